@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# What `make run` tunes, with any flags of `tunery tune`.
+INPUT ?= demo
+# Real MIOpen and hiprtc on a null device. Setting it up needs root and takes 1 GB.
+ROCM_NULL ?= ../shared/tools/rocm-null
+ROCM_NULL_ROOT ?= $(HOME)/.cache/tunery/rocm-null
+
+.PHONY: run test lint test-gpu test-rocm constraints
+
+run: $(VENV)/.installed
+	$(BIN)/tunery tune $(INPUT)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest -m gpu
+
+test-rocm: $(VENV)/.installed-dev $(VENV)/.installed-amd $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so
+	ROCM_NULL=$(abspath $(ROCM_NULL)) ROCM_NULL_ROOT=$(abspath $(ROCM_NULL_ROOT)) $(BIN)/pytest -m rocm -n 2
+
+$(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so:
+	command -v debootstrap || (apt-get update && apt-get install -y debootstrap)
+	$(ROCM_NULL)/setup.sh $(ROCM_NULL_ROOT)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
+
+# Pins the newest versions that work together on Python 3.11 and later. Needs uv.
+constraints:
+	uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras --no-annotate --no-header \
+		--output-file constraints.txt pyproject.toml

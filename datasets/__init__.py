@@ -1,0 +1,1 @@
+"""Problem sets of well-known models, one TOML file each."""

@@ -1,0 +1,3 @@
+from tunery_flows.cli import main
+
+main()

@@ -1,0 +1,45 @@
+"""The command line. Commands import what they need when they run, so that each starts quickly."""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import tunery
+from tunery.errors import Refused, TuneryError, log
+from tunery_flows.cli import formats, machine, queries, releases, tune
+from tunery_flows.cli.output import MessageHandler
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in (tune, formats, queries, releases, machine):
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(tunery.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Tune DNN problems, and publish the files that MIOpen and hipDNN choose their kernels from.
+
+    Exit status: 0 done, 1 a check said no, 2 bad input or usage.
+    """
+
+
+def main() -> None:
+    log.addHandler(MessageHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        app(prog_name="tunery")
+    except (TuneryError, OSError) as error:
+        log.error("tunery: %s", error)
+        sys.exit(1 if isinstance(error, Refused) else 2)

@@ -1,0 +1,49 @@
+"""The commands that look at this machine."""
+
+from dataclasses import asdict, astuple, fields
+from typing import Annotated
+
+import typer
+
+import tunery
+from tunery_flows.cli import options as o
+from tunery_flows.cli.output import RowFormat, TextFormat, print_json, print_rows
+
+app = typer.Typer()
+
+
+@app.command()
+def solvers(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these.")] = None,
+    provider: o.Providers = None,
+    option: o.ProviderOptions = None,
+    format: RowFormat = RowFormat.TABLE,
+) -> None:
+    """List the available providers' solvers and their traits."""
+    settings = tunery.MeasureSettings(options=o.provider_options(dict(locals())))
+    from tunery.providers import Solver
+
+    tables = tunery.solvers(provider or (), names or (), settings)
+    rows = ((name, *astuple(solver)) for name, table in tables.items() for solver in table)
+    print_rows(["provider", *(field.name for field in fields(Solver))], rows, format)
+
+
+@app.command()
+def doctor(
+    provider: o.Providers = None, option: o.ProviderOptions = None, format: TextFormat = TextFormat.TABLE
+) -> None:
+    """Show devices and providers, and why one is unavailable."""
+    found = tunery.doctor(provider or (), tunery.MeasureSettings(options=o.provider_options(dict(locals()))))
+    if format is TextFormat.JSON:
+        print_json({name: {"unavailable": own} if isinstance(own, str) else asdict(own) for name, own in found.items()})
+        return
+    for name, own in found.items():
+        if isinstance(own, str):
+            print(f"{name}: unavailable: {own}")
+            continue
+        device = own.device
+        print(f"{name}: {len(own.solvers)} solvers, build {own.build}")
+        print(f"  device: {device.name}")
+        print(f"  found: {own.device_count} x {device.product} ({device.arch}, {device.compute_units} units)")
+        for fact, value in own.facts.items():
+            print(f"  {fact}: {value}")

@@ -1,0 +1,97 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from tunery.publishing.options import PublishOptions
+
+Value = TypeVar("Value")
+STORE, OUT = Path("tunery-store"), Path("tunery-releases")
+
+
+def _parser(read: Callable[[Any, str], Value], expected: str) -> Callable[[str], Value]:
+    def parse(text: str) -> Value:
+        import humanfriendly
+
+        try:
+            return read(humanfriendly, str(text))
+        except (ValueError, humanfriendly.InvalidTimespan, humanfriendly.InvalidSize):
+            raise typer.BadParameter(f"expected {expected}, got {text!r}") from None
+
+    return parse
+
+
+def seconds(*names: str, help: str) -> Any:
+    parse = _parser(lambda friendly, text: float(friendly.parse_timespan(text)), "a time such as 90s, 10m or 2h")
+    return Option(*names, parser=parse, metavar="TIME", help=help)
+
+
+def share(help: str) -> Any:
+    parse = _parser(lambda _, text: float(text[:-1]) / 100 if text.endswith("%") else float(text), "1% or 0.01")
+    return Option(parser=parse, metavar="SHARE", help=help)
+
+
+_size = _parser(lambda friendly, text: int(friendly.parse_size(text)), "a size such as 0, 512MiB or 2GB")
+
+Inputs = Annotated[
+    list[str], Argument(metavar="INPUT...", help="Files, folders, - or data sets such as resnet50:batch=64.")
+]
+StorePath = Annotated[Path, Option("--store", metavar="DIR", help="The store of results.")]
+OutPath = Annotated[Path, Option("--out", metavar="DIR", help="The folder of releases.")]
+ReleasePath = Annotated[Path, Argument(help="A release, or the folder that it is current in.")]
+Strict = Annotated[bool, Option("--strict", help="Exit with 2 if a line is damaged.")]
+Batch = Annotated[int | None, Option(min=1, help="The batch size of data sets.")]
+Providers = Annotated[list[str] | None, Option("--provider", metavar="NAME", help="May be repeated.")]
+ProviderOptions = Annotated[
+    list[str] | None, Option("--option", metavar="NAME=VALUE", help="A setting for a provider.")
+]
+
+Builds = Annotated[list[str] | None, Option("--build", metavar="ID", help="Publish this build, and not the newest.")]
+MaxWorkspace = Annotated[int | None, Option(parser=_size, metavar="SIZE", help="Publish nothing that needs more.")]
+AllowUnverified = Annotated[bool, Option("--allow-unverified", help="Publish unchecked or synthetic results, marked.")]
+Rocm = Annotated[str | None, Option(metavar="VERSION", help="Write the database formats of this ROCm, such as 6.1.")]
+UserDb = Annotated[bool, Option("--user-db", help="Name the databases as user databases.")]
+UserVersion = Annotated[str | None, Option(metavar="VER", help="The version in user databases' names.")]
+DbName = Annotated[str | None, Option(metavar="BASE", help="Name the databases for this device, such as gfx110060.")]
+Bases = Annotated[list[Path] | None, Option("--base", metavar="PATH", help="Databases to lay the records over.")]
+NoBase = Annotated[bool, Option("--no-base", help="Leave out the workers' installed databases.")]
+Compact = Annotated[bool, Option("--compact", help="Merge override rules into wildcards.")]
+MaxLoss = Annotated[float | None, share("What --compact may lose overall.  [default: 1%]")]
+MaxProblemLoss = Annotated[float | None, share("What --compact may lose on any one problem.")]
+
+
+def provider_options(given: dict[str, Any]) -> dict[str, str]:
+    """From a command's parameters."""
+    options = {}
+    for text in given["option"] or []:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"--option needs NAME=VALUE, got {text!r}")
+        options[name] = value
+    return options
+
+
+def publish_options(given: dict[str, Any]) -> "PublishOptions":
+    """From a command's parameters."""
+    from tunery.formats.hipdnn.compaction import LossBounds
+    from tunery.formats.miopen.names import MiopenTarget
+    from tunery.publishing.options import PublishOptions
+
+    bounds = {"overall": given["max_loss"], "per_problem": given["max_problem_loss"]}
+    bounds = {name: bound for name, bound in bounds.items() if bound is not None}
+    return PublishOptions(
+        builds=given["build"] or (),
+        max_workspace_bytes=given["max_workspace"],
+        allow_unverified=given["allow_unverified"],
+        miopen=MiopenTarget(
+            given["rocm"], given["user_db"] or bool(given["user_version"]), given["user_version"], given["db_name"]
+        ),
+        bases=given["base"] or (),
+        use_base=not given["no_base"],
+        compact=LossBounds(**bounds) if given["compact"] or bounds else None,
+    )

@@ -1,0 +1,84 @@
+"""`tunery tune`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tunery_flows.cli import options as o
+from tunery_flows.cli.output import messages
+
+app = typer.Typer()
+
+
+@app.command()
+def tune(
+    inputs: o.Inputs,
+    store: o.StorePath = o.STORE,
+    out: o.OutPath = o.OUT,
+    provider: o.Providers = None,
+    workload: Annotated[
+        str | None, Option(metavar="NAME", help="One name for all inputs.  [default: each its own]")
+    ] = None,
+    batch: o.Batch = None,
+    strict: o.Strict = False,
+    address: Annotated[str | None, Option(metavar="RAY", help="Join this Ray cluster.")] = None,
+    budget: Annotated[float | None, o.seconds(help="Start nothing new after this long, such as 10m.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the work, and do none.")] = False,
+    remeasure: Annotated[bool, Option("--remeasure", help="Also measure what the store has.")] = False,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Race again wherever a candidate failed.")] = False,
+    no_prefect: Annotated[bool, Option("--no-prefect", help="Call the stages directly.")] = False,
+    no_ray: Annotated[bool, Option("--no-ray", help="Use one device of this machine, without Ray.")] = False,
+    solver: Annotated[list[str] | None, Option(metavar="NAME", help="Race only these and the default.")] = None,
+    timeout: Annotated[float, o.seconds(help="For one step of one candidate.")] = 120,
+    search_time: Annotated[float, o.seconds(help="For a library's own search of one solver.")] = 60,
+    no_verify: Annotated[bool, Option("--no-verify", help="Do not check outputs. Such results are marked.")] = False,
+    no_tf32: Annotated[bool, Option("--no-tf32", help="Skip candidates that compute FP32 in TF32.")] = False,
+    option: o.ProviderOptions = None,
+    build: o.Builds = None,
+    max_workspace: o.MaxWorkspace = None,
+    allow_unverified: o.AllowUnverified = False,
+    rocm: o.Rocm = None,
+    user_db: o.UserDb = False,
+    user_version: o.UserVersion = None,
+    db_name: o.DbName = None,
+    base: o.Bases = None,
+    no_base: o.NoBase = False,
+    compact: o.Compact = False,
+    max_loss: o.MaxLoss = None,
+    max_problem_loss: o.MaxProblemLoss = None,
+) -> None:
+    """Plan, measure, store and publish. The same command again resumes."""
+    given = dict(locals())
+    from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    import tunery
+    import tunery_flows
+    from tunery.errors import Refused
+    from tunery.measure.jobs import MeasureSettings
+    from tunery_flows.cli.summary import print_plan, print_summary
+
+    settings = MeasureSettings(
+        timeout, search_time, not no_verify, not no_tf32, tuple(solver or ()), o.provider_options(given)
+    )
+    console = messages()
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=2, disable=dry_run) as bar:
+        task = bar.add_task("Starting", total=None)
+        summary = (tunery if no_prefect else tunery_flows).tune(
+            *inputs,
+            progress=lambda done, total: bar.update(task, description="Tuning", completed=done, total=total),
+            **{name: given[name] for name in ("store", "out", "workload", "batch", "strict", "address")},
+            **{name: given[name] for name in ("dry_run", "remeasure", "retry_failed")},
+            providers=provider or (),
+            use_ray=not no_ray,
+            budget_s=budget,
+            measure=settings,
+            publish=o.publish_options(given),
+        )
+    if dry_run:
+        print_plan(summary)
+        return
+    print_summary(summary, store)
+    if summary.refusal:
+        raise Refused(summary.refusal)

@@ -1,0 +1,1 @@
+"""The `cpu` provider: NumPy solvers."""

@@ -1,0 +1,1 @@
+"""One thin layer over the HIP and CUDA runtimes."""

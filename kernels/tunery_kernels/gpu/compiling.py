@@ -1,0 +1,41 @@
+"""Compiling kernels through a cache that all problems, devices and runs on a machine share."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from filelock import FileLock
+
+from tunery.files import replacing
+from tunery_kernels.gpu import vendors
+
+TYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 2}
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("TUNERY_CACHE") or caches / "tunery") / "kernels"
+
+
+@cache
+def read_source(package: str, *names: str) -> str:
+    """The files joined, after the prelude that they all use."""
+    files = [resources.files("tunery_kernels.gpu") / "prelude.cu", *(resources.files(package) / name for name in names)]
+    return "\n".join(file.read_text(encoding="utf-8") for file in files)
+
+
+def compiled(source: str, defines: Mapping[str, object], arch: str) -> bytes:
+    compiler = vendors.compiler_for(arch)
+    options = [f"-D{name}={value}" for name, value in sorted(defines.items())]
+    key = hashlib.sha256(repr((source, options, compiler.version, arch)).encode()).hexdigest()
+    path = cache_folder() / key[:2] / key
+    if not path.exists():
+        # Candidates that differ only in launch settings arrive together, and want the same code.
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                with replacing(path) as staged:
+                    staged.write_bytes(compiler.compile(source, options, arch))
+    return path.read_bytes()

@@ -1,0 +1,106 @@
+"""NVIDIA's driver and NVRTC, through cuda-bindings."""
+
+from typing import Any
+
+from cuda.bindings import driver as cu
+from cuda.bindings import nvrtc
+
+from tunery.errors import Unavailable
+from tunery.providers import CandidateError, Status
+from tunery.runtime import Array, Device, Launch, slug
+from tunery_kernels.gpu.driver import Arguments, Compiler, Driver, Extent, checked, is_done
+
+
+class Nvrtc(Compiler):
+    def __init__(self) -> None:
+        try:
+            self.version = "nvrtc {}.{}".format(*checked(nvrtc.nvrtcVersion()))
+        except RuntimeError as error:
+            raise Unavailable(f"NVRTC cannot be loaded: {str(error).splitlines()[0]}") from None
+
+    def compile(self, source: str, options: list[str], arch: str) -> bytes:
+        program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+        try:
+            words = [word.encode() for word in (f"--gpu-architecture={arch}", "--std=c++17", *options)]
+            if int(nvrtc.nvrtcCompileProgram(program, len(words), words)[0]):
+                log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
+                checked(nvrtc.nvrtcGetProgramLog(program, log))
+                raise CandidateError(Status.COMPILE_ERROR, log.decode(errors="replace").strip("\0\n")[:2000])
+            code = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
+            checked(nvrtc.nvrtcGetCUBIN(program, code))
+            return bytes(code)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+class CudaDriver(Driver):
+    def __init__(self) -> None:
+        try:
+            checked(cu.cuInit(0))
+        except RuntimeError:
+            raise Unavailable("NVIDIA's driver is not installed") from None
+        except CandidateError as error:
+            raise Unavailable(f"CUDA finds no device ({error.message})") from None
+        handle = checked(cu.cuDeviceGet(0))
+        # The primary context is the one that cuDNN and PyTorch use too.
+        checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(handle))))
+
+        def attribute(name: str) -> int:
+            return int(checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], handle)))
+
+        product = checked(cu.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
+        arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+        units = attribute("MULTIPROCESSOR_COUNT")
+        self.device = Device(slug(product), product, "nvidia", arch, units, f"{arch.replace('_', '')}_{units}")
+        self.device_count = checked(cu.cuDeviceGetCount())
+        self.version = f"cuda {checked(cu.cuDriverGetVersion())}"
+        self.max_shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.cache_bytes = attribute("L2_CACHE_SIZE")
+        self._stream = checked(cu.cuStreamCreate(0))
+        self.stream = int(self._stream)
+
+    def allocate(self, nbytes: int) -> int:
+        return int(checked(cu.cuMemAlloc(nbytes)))
+
+    def free(self, address: int) -> None:
+        checked(cu.cuMemFree(address))
+
+    def upload(self, address: int, data: Array) -> None:
+        checked(cu.cuMemcpyHtoD(address, data.ctypes.data, data.nbytes))
+
+    def download(self, address: int, data: Array) -> None:
+        checked(cu.cuMemcpyDtoH(data.ctypes.data, address, data.nbytes))
+
+    def fill(self, address: int, nbytes: int, byte: int) -> None:
+        checked(cu.cuMemsetD8Async(address, byte, nbytes, self._stream))
+
+    def synchronize(self) -> None:
+        checked(cu.cuCtxSynchronize())
+
+    def load_module(self, code: bytes) -> Any:
+        return checked(cu.cuModuleLoadData(code))
+
+    def function(self, module: Any, name: str) -> Any:
+        return checked(cu.cuModuleGetFunction(module, name.encode()))
+
+    def launcher(self, function: Any, grid: Extent, block: Extent, packed: bytes, shared_bytes: int = 0) -> Launch:
+        if shared_bytes:
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(cu.cuFuncSetAttribute(function, limit, shared_bytes))
+        arguments = Arguments(packed, end_marker=0)
+        return lambda: checked(
+            cu.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, 0, arguments.address)
+        )
+
+    def new_event(self) -> Any:
+        return checked(cu.cuEventCreate(0))
+
+    def record(self, event: Any) -> None:
+        checked(cu.cuEventRecord(event, self._stream))
+
+    def has_happened(self, event: Any) -> bool:
+        return is_done(cu.cuEventQuery(event))
+
+    def elapsed_ms(self, start: Any, stop: Any) -> float:
+        checked(cu.cuEventSynchronize(stop))
+        return float(checked(cu.cuEventElapsedTime(start, stop)))

@@ -1,0 +1,42 @@
+// The kernels that measurement itself needs.
+
+struct Hold { long long cycles; };
+
+// Keeps the stream busy while the host queues what is to be timed.
+extern "C" __global__ void hold(Hold p) {
+    long long start = clock64();
+    while (clock64() - start < p.cycles) {}
+}
+
+struct Compare {
+    const void* values;
+    const float* expected;  // NaN marks a gap in the tensor, which must still hold its poison
+    unsigned* result;       // the bits of the largest error, and the count of blocks that finished
+    long long count;
+    float scale;
+    int dtype;
+};
+
+extern "C" __global__ void __launch_bounds__(256) compare(Compare p) {
+    __shared__ float largest[256];
+    const float infinity = __uint_as_float(0x7F800000);
+    float worst = 0;
+    for (long long i = blockIdx.x * 256 + threadIdx.x; i < p.count; i += gridDim.x * 256) {
+        float want = p.expected[i];
+        float got = p.dtype == 0   ? ((const float*)p.values)[i]
+                    : p.dtype == 1 ? widen(((const fp16*)p.values)[i])
+                                   : widen(((const bf16*)p.values)[i]);
+        float error = fabsf(got - want) / (fabsf(want) + p.scale);
+        if (error != error) error = want != want && got != got ? 0 : infinity;
+        worst = fmaxf(worst, error);
+    }
+    largest[threadIdx.x] = worst;
+    for (int half = 128; half; half /= 2) {
+        __syncthreads();
+        if (threadIdx.x < half) largest[threadIdx.x] = fmaxf(largest[threadIdx.x], largest[threadIdx.x + half]);
+    }
+    if (threadIdx.x == 0) {
+        atomicMax(p.result, __float_as_uint(largest[0]));  // floats of one sign are ordered as their bits are
+        atomicAdd(p.result + 1, 1u);
+    }
+}

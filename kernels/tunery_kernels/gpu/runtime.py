@@ -1,0 +1,107 @@
+"""A GPU as measurement sees it, on either vendor's driver."""
+
+import struct
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tunery.problems.graph import Tensor
+from tunery.runtime import Array, Launch, Runtime
+from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
+from tunery_kernels.gpu.driver import Driver
+
+_CYCLES_PER_S = 2e9  # a guess is enough: a hold that was too short is noticed
+_MIN_HOLD_S, _MAX_HOLD_S = 5e-5, 0.02
+_HOLD_TRIES = 3
+_COMPARE_THREADS = 256
+
+
+class GpuRuntime(Runtime):
+    timing = "device-events"
+    min_sample_ms = 0.2
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.device, self.device_count = driver, driver.device, driver.device_count
+        self._modules: dict[bytes, Any] = {}
+        self._events = driver.new_event(), driver.new_event()
+        self._queueing_s = 2e-5
+        """The host's time to queue one launch, as last seen."""
+
+    def function(self, code: bytes, name: str) -> Any:
+        if code not in self._modules:
+            self._modules[code] = self.driver.load_module(code)
+        return self.driver.function(self._modules[code], name)
+
+    @cached_property
+    def _own_kernels(self) -> dict[str, Any]:
+        code = compiled(read_source("tunery_kernels.gpu", "measure.cu"), {}, self.device.arch)
+        return {name: self.function(code, name) for name in ("hold", "compare")}
+
+    def allocate(self, nbytes: int) -> int:
+        return self.driver.allocate(nbytes)
+
+    def free(self, address: int) -> None:
+        self.driver.free(address)
+
+    def upload(self, address: int, data: Array) -> None:
+        self.driver.upload(address, data)
+
+    def download(self, address: int, nbytes: int) -> Array:
+        data = np.empty(nbytes, dtype=np.uint8)
+        self.driver.download(address, data)
+        return data
+
+    def fill(self, address: int, nbytes: int, byte: int) -> None:
+        self.driver.fill(address, nbytes, byte)
+
+    def synchronize(self) -> None:
+        self.driver.synchronize()
+
+    def time_ms(self, launch: Launch, repeats: int) -> float:
+        """The device is held until all launches are queued, so the events see none of the host's overhead."""
+        driver, (start, stop) = self.driver, self._events
+        for _ in range(_HOLD_TRIES):
+            hold_s = min(_MAX_HOLD_S, _MIN_HOLD_S + 1.5 * repeats * self._queueing_s)
+            cycles = struct.pack("q", int(hold_s * _CYCLES_PER_S))
+            driver.launcher(self._own_kernels["hold"], (1, 1, 1), (1, 1, 1), cycles)()
+            began = time.perf_counter()
+            driver.record(start)
+            for _ in range(repeats):
+                launch()
+            driver.record(stop)
+            held, queueing_s = not driver.has_happened(start), time.perf_counter() - began
+            self._queueing_s = queueing_s / repeats
+            elapsed_ms = driver.elapsed_ms(start, stop)
+            if held or 1e3 * queueing_s < 0.002 * elapsed_ms:
+                break
+        return elapsed_ms / repeats
+
+    @contextmanager
+    def comparison(self, address: int, tensor: Tensor, expected: Array, scale: float) -> Iterator[Callable[[], float]]:
+        """On the device, so that eight bytes come back for each candidate, and not its output."""
+        blocks = min(8 * self.device.compute_units, -(-len(expected) // _COMPARE_THREADS))
+        result = self.allocate(16 + expected.nbytes)
+        try:
+            self.upload(result + 16, expected)
+            packed = struct.pack(
+                "3Pqfi", address, result + 16, result, len(expected), scale, TYPE_NUMBERS[tensor.dtype]
+            )
+            launch = self.driver.launcher(
+                self._own_kernels["compare"], (blocks, 1, 1), (_COMPARE_THREADS, 1, 1), packed
+            )
+            with super().comparison(address, tensor, expected, scale) as on_host:
+
+                def compare() -> float:
+                    self.fill(result, 8, 0)
+                    launch()
+                    error, finished = struct.unpack("fI", self.download(result, 8).tobytes())
+                    # A device that skips kernels would also skip this one, and report no error.
+                    return float(error) if finished == blocks else on_host()
+
+                yield compare
+        finally:
+            self.free(result)

@@ -1,0 +1,1 @@
+"""The `kernels` provider: our own GPU kernels, compiled at run time."""

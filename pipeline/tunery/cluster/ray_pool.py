@@ -1,0 +1,157 @@
+"""One supervisor actor for each device of a Ray cluster, as nodes come and go."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+import psutil
+import ray
+
+from tunery import __version__
+from tunery.cluster.workers import Pool, Tiers, Wanted, Worker, available, reasons
+from tunery.errors import log
+from tunery.measure.jobs import MeasureSettings, Profile
+from tunery.measure.supervisor import Supervisor
+
+_LOOK_EVERY_S = 1.0
+# Ray takes a minute to notice a frozen node.
+SILENCE_S = 30.0
+# For a GPU that another job holds, or a slow file system.
+_START_S = 600.0
+_MAX_STARTS = 4
+
+# A node, and the number of one of its GPUs; or None for its CPU.
+Slot = tuple[str, int | None]
+
+
+def own_device_mask(
+    environment: Mapping[str, str], gpu_ids: Sequence[int | str], node_has_cuda_mask: bool
+) -> dict[str, str]:
+    """Ray narrows one variable only, and takes an AMD host for NVIDIA's if it finds no AMD SMI."""
+    shown = environment.get("HIP_VISIBLE_DEVICES", "").split(",")
+    if len(shown) < 2 or not gpu_ids:
+        return {}
+    assigned = str(gpu_ids[0])
+    # Ray's id is an entry of CUDA's mask where the node has one, and else a count from 0.
+    own = assigned if node_has_cuda_mask else shown[int(assigned)]
+    return {"HIP_VISIBLE_DEVICES": own, "CUDA_VISIBLE_DEVICES": own}
+
+
+class SupervisorActor:
+    def version(self) -> str:
+        from tunery import __version__ as installed  # the worker's, and not a value sent by the driver
+
+        return installed
+
+    def create(self, settings: MeasureSettings, tiers: Tiers, neighbours: int) -> dict[str, Profile | str]:
+        inherited = psutil.Process(os.getppid()).environ()  # the node's, which Ray has not narrowed
+        mask = own_device_mask(os.environ, ray.get_gpu_ids(), "CUDA_VISIBLE_DEVICES" in inherited)
+        self._supervisor = Supervisor(settings, mask, neighbours)
+        return self._supervisor.start_first(tiers)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        return getattr(self._supervisor, method)(*arguments)
+
+
+class RayWorker(Worker):
+    def __init__(self, slot: Slot, label: str) -> None:
+        self.slot, self.label, self.profiles = slot, label, {}
+        # The second thread answers heartbeats while the first runs a job.
+        options = {"num_cpus": 0, "num_gpus": int(slot[1] is not None), "max_concurrency": 2}
+        self.actor: Any = (
+            ray.remote(SupervisorActor).options(**options, label_selector={"ray.io/node-id": slot[0]}).remote()
+        )
+        self.creating: Future[Any] | None = None
+        self.beat()
+
+    def beat(self) -> None:
+        self.heartbeat: Future[str] = self.actor.version.remote().future()
+        self.asked_at = time.monotonic()
+
+    def call(self, method: str, *arguments: object) -> "Future[Any]":
+        future: Future[Any] = self.actor.call.remote(method, *arguments).future()
+        return future
+
+
+class RayPool(Pool):
+    def __init__(self, wanted: Wanted, settings: MeasureSettings) -> None:
+        self._wanted, self._settings = wanted, settings
+        self._workers: dict[Slot, RayWorker] = {}
+        self._starts: Counter[Slot] = Counter()
+        self._slots_on: Counter[str] = Counter()
+        self._looked_at = 0.0
+
+    def _slots(self) -> dict[Slot, str]:
+        nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        slots: dict[Slot, str] = {}
+        for node in nodes if self._wanted.gpu else ():
+            gpus = range(int(node["Resources"].get("GPU", 0)))
+            slots |= {(node["NodeID"], gpu): f"{node['NodeName']} GPU {gpu}" for gpu in gpus}
+        if self._wanted.cpu and not (self._wanted.automatic and (slots or any(g is not None for _, g in self._starts))):
+            slots |= {(node["NodeID"], None): node["NodeName"] for node in nodes if node["Resources"].get("CPU")}
+        return slots
+
+    def arrivals(self) -> list[Worker]:
+        if time.monotonic() - self._looked_at > _LOOK_EVERY_S:
+            self._looked_at = time.monotonic()
+            slots = self._slots()
+            self._slots_on = Counter(node for node, _ in slots)
+            for worker in list(self._workers.values()):
+                self._watch(worker)
+            for slot, label in slots.items():
+                if slot not in self._workers and self._starts[slot] < _MAX_STARTS:
+                    self._starts[slot] += 1
+                    self._workers[slot] = RayWorker(slot, label)
+        return [worker for worker in list(self._workers.values()) if not worker.profiles and self._is_ready(worker)]
+
+    def _watch(self, worker: RayWorker) -> None:
+        limit_s = SILENCE_S if worker.creating else _START_S
+        if worker.heartbeat.done() and worker.creating:
+            worker.beat()
+        elif time.monotonic() - worker.asked_at > limit_s and not worker.heartbeat.done():
+            self._refuse(worker, f"it has not answered for {limit_s:.0f} s")
+
+    def _is_ready(self, worker: RayWorker) -> bool:
+        pending: Future[Any] = worker.creating or worker.heartbeat
+        if not pending.done():
+            return False
+        if error := pending.exception():
+            log.warning("%s did not start (is Tunery %s installed there?): %s", worker.label, __version__, error)
+            self.discard(worker)
+        elif not worker.creating and pending.result() != __version__:
+            self._refuse(worker, f"it has Tunery {pending.result()}, and the driver has {__version__}")
+        elif not worker.creating:
+            node, gpu = worker.slot
+            tiers = self._wanted.cpu if gpu is None else self._wanted.gpu
+            worker.creating = worker.actor.create.remote(self._settings, tiers, self._slots_on[node] or 1).future()
+        elif profiles := available(pending.result()):
+            worker.profiles = profiles
+            if not self._wanted.automatic and (missing := reasons(pending.result())):
+                log.warning("%s lacks %s", worker.label, missing)
+        else:
+            self._refuse(worker, reasons(pending.result()))
+        return bool(worker.profiles)
+
+    def _refuse(self, worker: RayWorker, reason: str) -> None:
+        log.warning("%s is not used: %s", worker.label, reason)
+        self._starts[worker.slot] = _MAX_STARTS
+        self.discard(worker)
+
+    @property
+    def expecting(self) -> bool:
+        return not self._looked_at or any(not worker.profiles for worker in self._workers.values())
+
+    def discard(self, worker: Worker) -> None:
+        assert isinstance(worker, RayWorker)
+        ray.kill(worker.actor)
+        if self._workers.get(worker.slot) is worker:
+            del self._workers[worker.slot]
+            self._looked_at = 0.0
+
+    def close(self) -> None:
+        wait([worker.call("close") for worker in self._workers.values() if worker.creating], timeout=10)
+        for worker in self._workers.values():
+            ray.kill(worker.actor)

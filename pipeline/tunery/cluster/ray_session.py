@@ -1,0 +1,118 @@
+"""Starting or joining Ray. An embedded Ray stays on loopback, calls nobody and leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from tunery.errors import Unavailable
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run` Ray would upload the working directory, stores included.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "DO_NOT_TRACK": "1",
+}
+_EMBEDDED = {
+    # Despite its name, this selects loopback on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    # One for the life of the process, because Ray's client keeps the first that it sees.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    # At Ray's usual niceness of 15, a busy machine adds milliseconds to every request to a child.
+    "RAY_worker_niceness": "0",
+}
+# Ray adds up to 64 bytes to this folder's name to make a socket's, and those are limited to 107.
+_SHORT_FOLDER = "/tmp"
+# Jobs and results are small. Ray's default, a third of the memory, is more than many containers allow.
+_OBJECT_STORE_BYTES = 512 << 20
+
+
+def without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """Settings that keep loopback traffic away from a proxy."""
+    names = ("NO_PROXY", "no_proxy")
+    return {name: ",".join(filter(None, [environment.get(name), "127.0.0.1,localhost"])) for name in names}
+
+
+def amd_mask(environment: Mapping[str, str]) -> dict[str, str]:
+    """Slurm may export ROCR_VISIBLE_DEVICES alone, which Ray refuses. HIP's mask counts within ROCr's."""
+    devices = environment.get("ROCR_VISIBLE_DEVICES")
+    if not devices or "HIP_VISIBLE_DEVICES" in environment:
+        return {}
+    return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(devices.split(",")))))}
+
+
+@contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Ray's own handler aborts and Prefect's is not seen inside Ray's calls, so neither would clean up."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+def _start_embedded(stack: ExitStack, gpus: int) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise Unavailable(
+            "Ray was imported before Tunery could keep it on loopback. Import it later, "
+            "set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, or give the address of a cluster"
+        )
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=_SHORT_FOLDER, ignore_cleanup_errors=True)))
+    # Unless its home folder holds this file, a head asks cloud metadata services where it runs.
+    # Ray has no setting for that, which is why its version is pinned.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    home = str(Path.home())
+    stack.callback(ray.shutdown)
+    with patch.dict(os.environ, HOME=str(folder)):
+        ray.init(
+            address="local",
+            num_gpus=gpus,
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env={"env_vars": {"HOME": home}},
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _temp_dir=str(folder),
+        )
+
+
+def _join(stack: ExitStack, address: str) -> None:
+    import ray
+
+    if ray.is_initialized():  # the caller's connection is the caller's to end
+        return
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:  # Ray has a different type for each way to fail
+        raise Unavailable(f"cannot join the Ray cluster at {address}: {error}") from error
+    stack.callback(ray.shutdown)
+
+
+@contextmanager
+def ray_session(address: str | None, gpus: int = 0) -> Iterator[None]:
+    """Join the cluster at `address`, or start one here that has `gpus` GPUs."""
+    embedded = address in (None, "local")
+    settings = _QUIET | without_proxy(os.environ) | (_EMBEDDED | amd_mask(os.environ) if embedded else {})
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, settings))
+        stack.enter_context(exit_on_sigterm())  # to restore the caller's handler
+        if address is None or embedded:
+            _start_embedded(stack, gpus)
+        else:
+            _join(stack, address)
+        stack.enter_context(exit_on_sigterm())  # to replace Ray's
+        yield

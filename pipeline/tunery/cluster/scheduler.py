@@ -1,0 +1,106 @@
+"""The driver's queue: hands jobs to workers, and retries those that a machine lost."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+from typing import NamedTuple
+
+from tunery.cluster.workers import Pool, Worker
+from tunery.errors import log
+from tunery.measure.jobs import Job, Profile, RaceResult
+
+_POLL_S = 0.1
+_MAX_ATTEMPTS = 3
+
+
+class Finished(NamedTuple):
+    worker: Worker
+    profile: Profile
+    job: Job
+    result: RaceResult
+
+
+class Scheduler:
+    def __init__(
+        self,
+        pool: Pool,
+        jobs_for: Callable[[Worker, Profile], Iterable[Job]],
+        ready: Iterable[Worker] = (),
+        deadline: float = math.inf,
+        patience_s: float = 0.0,
+    ) -> None:
+        """`jobs_for` is asked once for each kind of device and build, when its first worker arrives.
+
+        `ready` are workers that have arrived already. `deadline` is on the monotonic clock.
+        `patience_s` is how long work waits for a worker to come back.
+        """
+        self._pool, self._jobs_for, self._deadline, self._patience_s = pool, jobs_for, deadline, patience_s
+        self._queues: dict[object, deque[Job]] = {}
+        self._idle: list[Worker] = []
+        self._running: dict[Future[RaceResult], tuple[Worker, Profile, Job]] = {}
+        self._attempts: Counter[object] = Counter()
+        self._welcome(ready)
+
+    def add(self, profile: Profile, jobs: Iterable[Job]) -> None:
+        self._queues.setdefault(profile.target, deque()).extend(jobs)
+
+    def _welcome(self, workers: Iterable[Worker]) -> None:
+        for worker in workers:
+            self._idle.append(worker)
+            for profile in worker.profiles.values():
+                if profile.target not in self._queues:
+                    self.add(profile, self._jobs_for(worker, profile))
+
+    def _dispatch(self) -> None:
+        self._welcome(self._pool.arrivals())
+        left_s = self._deadline - time.monotonic()
+        for worker in list(self._idle) if left_s > 0 else ():
+            # A GPU's providers take turns, so that each has its heaviest problems done first.
+            profile = max(worker.profiles.values(), key=lambda own: len(self._queues[own.target]))
+            if queue := self._queues[profile.target]:
+                job = queue.popleft()
+                self._idle.remove(worker)
+                limited = replace(job, budget_s=left_s) if left_s < math.inf else job
+                self._running[worker.call("run", limited)] = worker, profile, job
+
+    def _collect(self) -> list[Finished]:
+        finished = []
+        for future in wait(self._running, _POLL_S, FIRST_COMPLETED).done:
+            worker, profile, job = self._running.pop(future)
+            if not (fault := future.exception()):
+                self._idle.append(worker)
+                finished.append(Finished(worker, profile, job, future.result()))
+                continue
+            self._pool.discard(worker)
+            key = profile.target, job.problem.id, job.find_key
+            self._attempts[key] += 1
+            again = self._attempts[key] < _MAX_ATTEMPTS
+            cause = str(fault).strip().rpartition("\n")[2] or type(fault).__name__
+            fate = "is tried again" if again else "is left for the next run"
+            log.warning("%s lost problem %s, which %s: %s", worker.label, job.problem.id, fate, cause)
+            if again:
+                self._queues[profile.target].appendleft(job)
+        return finished
+
+    def results(self) -> Iterator[list[Finished]]:
+        """Batches of results. Workers get their next job first, so they never wait for the store."""
+        last_busy = time.monotonic()
+        self._dispatch()
+        while True:
+            now = time.monotonic()
+            if self._running:
+                finished = self._collect()
+                self._dispatch()
+                if finished:
+                    yield finished
+                    self._dispatch()
+                last_busy = time.monotonic()
+                continue
+            waiting = any(self._queues.values()) and now - last_busy < self._patience_s
+            if now >= self._deadline or not (self._pool.expecting or waiting):
+                return
+            time.sleep(_POLL_S)
+            self._dispatch()

@@ -1,0 +1,1 @@
+"""hipDNN: graphs, override tables and the policy that applies them."""

@@ -1,0 +1,1 @@
+"""MIOpen: driver commands, keys, databases and Fin output."""

@@ -1,0 +1,128 @@
+"""The child process: the only place where vendor and kernel code runs."""
+
+import ctypes
+import os
+import pickle
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tunery.errors import TuneryError
+from tunery.measure.bench import Bench, Check
+from tunery.measure.case import Case, write_case
+from tunery.measure.jobs import Profile
+from tunery.problems.problem import Problem
+from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    """Have the kernel kill this process when the thread that started it ends, even in a hang."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+class Agent:
+    """Each public method is a request that the supervisor can make."""
+
+    def __init__(self, name: str, setup: Setup) -> None:
+        self._name, self._setup = name, setup
+        self._bench: Bench | None = None
+
+    @cached_property
+    def _provider(self) -> Provider:
+        return provider_class(self._name)(self._setup)
+
+    def profile(self) -> Profile:
+        provider = self._provider
+        runtime = provider.runtime
+        return Profile(
+            *(self._name, runtime.device, runtime.device_count, dict(provider.build())),
+            method="synthetic" if runtime.device.synthetic else runtime.timing,
+            solvers=tuple(provider.all_solvers()),
+            installed_files=tuple(map(str, provider.installed_files())),
+            searches=provider.searches,
+            compiles=provider.compiles,
+        )
+
+    def environments(self, purpose: Purpose, candidates: Sequence[Candidate | None]) -> list[Mapping[str, str]]:
+        return [dict(self._provider.environment(purpose, candidate)) for candidate in candidates]
+
+    def applicable(self, problem: Problem) -> list[Solver]:
+        return self._provider.applicable(problem)
+
+    def default(self, problem: Problem) -> Candidate | None:
+        return self._provider.default(problem)
+
+    def listed(self, problem: Problem, solver: Solver) -> list[str]:
+        provider = self._provider
+        default = provider.default_params(problem, solver)
+        return [default] if provider.searches else [default, *provider.all_params(problem, solver)]
+
+    def search(self, problem: Problem, solver: Solver, budget_s: float) -> list[str]:
+        return list(self._provider.search(problem, solver, budget_s))
+
+    def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
+        return self._provider.compile(problem, candidate, arch)
+
+    def write_case(self, problem: Problem, folder: Path, verify: bool) -> Case:
+        return write_case(problem, folder, verify)
+
+    def open(self, problem: Problem, case: Case) -> None:
+        self.close()
+        self._bench = Bench(self._provider, problem, case)
+
+    def prepare(self, candidate: Candidate, code: bytes) -> Check:
+        assert self._bench
+        return self._bench.prepare(candidate, code)
+
+    def check(self, candidate: Candidate) -> Check:
+        assert self._bench
+        return self._bench.check(candidate)
+
+    def sample(self, candidate: Candidate) -> float:
+        assert self._bench
+        return self._bench.sample(candidate)
+
+    def close(self) -> None:
+        bench, self._bench = self._bench, None
+        if bench:
+            bench.close()
+
+
+def _as_failure(error: Exception) -> Exception:
+    if isinstance(error, CandidateError | TuneryError):
+        return error
+    if isinstance(error, MemoryError):
+        return CandidateError(Status.OUT_OF_MEMORY, str(error))
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return CandidateError(Status.ERROR, f"{error!r} at {Path(frame.filename).name}:{frame.lineno}")
+
+
+def serve(connection: Connection) -> None:
+    agent = Agent(*connection.recv())
+    while True:
+        request, arguments = connection.recv()
+        try:
+            reply = pickle.dumps(getattr(agent, request)(*arguments))
+        except Exception as error:  # whatever a provider raises is a result
+            reply = pickle.dumps(_as_failure(error))
+        connection.send_bytes(reply)
+
+
+def main() -> None:
+    die_with_parent()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
+    try:
+        serve(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        os._exit(0)  # a vendor library's exit handlers may hang
+
+
+if __name__ == "__main__":
+    main()

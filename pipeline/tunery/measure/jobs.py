@@ -1,0 +1,117 @@
+"""What passes between the driver and a device's supervisor."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from tunery.errors import InputError
+from tunery.measure.race import RaceRules
+from tunery.problems.problem import Problem
+from tunery.providers import Candidate, Solver, Status
+from tunery.runtime import Device
+
+
+@dataclass(frozen=True)
+class MeasureSettings:
+    timeout_s: float = 120.0
+    """For one step of one candidate: compiling, checking, or one sample."""
+    search_s: float = 60.0
+    """For a library's own search of one solver's parameters."""
+    verify: bool = True
+    allow_tf32: bool = True
+    solvers: tuple[str, ...] = ()
+    """Only these, and the default; or all."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """For the providers."""
+    rules: RaceRules = field(default_factory=RaceRules)
+
+    def __post_init__(self) -> None:
+        if not (self.timeout_s > 0 and self.search_s > 0):
+            raise InputError("time limits must be more than zero")
+
+    @property
+    def scope(self) -> str:
+        """How these settings narrow a race. One of another scope does not count as done."""
+        limits = ["no-verify"] * (not self.verify) + ["no-tf32"] * (not self.allow_tf32)
+        return " ".join([*limits, *sorted(self.solvers)])
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A provider as one worker has it."""
+
+    provider: str
+    device: Device
+    device_count: int
+    facts: Mapping[str, str]
+    """What `Provider.build` said."""
+    method: str
+    solvers: tuple[Solver, ...]
+    installed_files: tuple[str, ...] = ()
+    searches: bool = False
+    compiles: bool = False
+
+    @property
+    def build(self) -> str:
+        # Where a library lies does not change what it does.
+        facts = {name: value for name, value in self.facts.items() if not name.endswith("path")}
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+
+    @property
+    def target(self) -> tuple[str, str, str, str]:
+        """Workers with equal targets can do each other's jobs."""
+        return self.device.name, self.provider, self.build, self.method
+
+
+@dataclass(frozen=True)
+class Job:
+    provider: str
+    problem: Problem
+    find_key: str | None
+    calls: int = 1
+    budget_s: float | None = None
+    """After this long no further candidate is started."""
+    candidates: tuple[Candidate, ...] = ()
+    """Race these and the default, without listing or searching."""
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    candidate: Candidate
+    samples_ms: tuple[float, ...]
+    workspace_bytes: int = 0
+    error: float | None = None
+    tolerance: float | None = None
+    """None if the output was not checked."""
+    math: str = ""
+    tied: bool = False
+
+    @property
+    def time_ms(self) -> float:
+        return median(self.samples_ms)
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    candidate: Candidate
+    status: Status
+    message: str
+    error: float | None = None
+
+
+@dataclass(frozen=True)
+class RaceResult:
+    timed: tuple[Timed, ...]
+    """The winner first."""
+    failed: tuple[Failed, ...] = ()
+    default: Candidate | None = None
+    complete: bool = True
+    """False if not every candidate had its turn, so that the next run tries again."""
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    """Wall time by phase."""
+
+
+# Stands in a row that is about the problem, and not about one candidate.
+NO_CANDIDATE = Candidate("", "", "", "")

@@ -1,0 +1,1 @@
+"""Problems, and the inputs they are read from."""

@@ -1,0 +1,59 @@
+"""A named set of problems with call counts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tunery.formats.miopen.keys import find_key
+from tunery.problems.problem import Problem
+
+# A problem's id and its find key. With size-1 axes, NCHW and NHWC can be the same work under two keys.
+Identity = tuple[str, str | None]
+
+
+@dataclass(slots=True)
+class Entry:
+    problem: Problem
+    find_key: str | None
+    executions: int
+
+    @property
+    def identity(self) -> Identity:
+        return self.problem.id, self.find_key
+
+    @property
+    def calls(self) -> int:
+        """The problem's weight. One that a log shows only in a Find call still counts once."""
+        return max(1, self.executions)
+
+
+class Workload:
+    def __init__(self, name: str, calls: Iterable[tuple[Problem, int]] = ()) -> None:
+        self.name = name
+        self._entries: dict[Identity, Entry] = {}
+        self.add(calls)
+
+    def add(self, calls: Iterable[tuple[Problem, int]]) -> None:
+        # Readers of logs hand over the same few objects for ever, and a key takes a while to build.
+        known: dict[int, Entry] = {}
+        for problem, count in calls:
+            entry = known.get(id(problem))
+            if entry is None:
+                entry = Entry(problem, find_key(problem), 0)
+                entry = self._entries.setdefault(entry.identity, entry)
+                if entry.problem is problem:  # only then is it kept alive, and its address not reused
+                    known[id(problem)] = entry
+            entry.executions += count
+
+    @classmethod
+    def union(cls, name: str, workloads: Iterable["Workload"]) -> "Workload":
+        return cls(name, ((entry.problem, entry.calls) for workload in workloads for entry in workload))
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(dict.fromkeys(entry.problem for entry in self))
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries.values())
+
+    def __len__(self) -> int:
+        return len(self._entries)

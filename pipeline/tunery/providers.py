@@ -1,0 +1,186 @@
+"""The interface of providers, which run problems on a device, and how they are found.
+
+A provider is made, and all its methods are called, in a child process that may be killed at any time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from tunery.errors import InputError, Unavailable
+from tunery.problems.problem import Problem
+from tunery.runtime import Launch, Runtime
+
+ENTRY_POINT_GROUP = "tunery.providers"
+
+Purpose = Literal["list", "default", "search", "run"]
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG_RESULT = "wrong_result"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    COMPILE_ERROR = "compile_error"
+    ERROR = "error"
+    """The provider raised an exception, or its library returned a failure."""
+    SKIPPED = "skipped"
+    INVALID_TIME = "invalid_time"
+    """A time of zero or less."""
+    PARAMS_ONLY = "params_only"
+    """An imported perf-db entry, which has no time."""
+
+
+class CandidateError(Exception):
+    """Raise it to fail one candidate with a typed status. It becomes a row, and the run goes on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(status, message)
+        self.status, self.message = status, message
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Solver:
+    name: str
+    id: int
+    algorithm: str
+    """As a find-db has it: GEMM, Direct, FFT, Winograd or ImplicitGEMM."""
+    engine: str
+    dynamic: bool | None = True
+    """Needs no compilation for each shape. None where the library does not tell."""
+    tunable: bool | None = False
+
+    def candidate(self, params: str = "") -> "Candidate":
+        return Candidate(self.engine, self.name, params, self.algorithm)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Candidate:
+    engine: str
+    solver: str
+    params: str = ""
+    """Opaque. Printable ASCII without = ; or : because a perf-db has no escaping."""
+    algorithm: str = field(default="Direct", compare=False)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A candidate that is ready to run."""
+
+    bind: Callable[[Mapping[int, int], int], Launch]
+    """Takes the address of each tensor by uid and that of the workspace; gives what runs the kernel once."""
+    workspace_bytes: int = 0
+    math: str = ""
+    """A type that it computes in although the tensors are more precise, such as `tf32`."""
+    close: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Setup:
+    scratch: Path
+    """A private folder, shared by this device's children and removed after the run."""
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+class Provider(ABC):
+    """Making one must be cheap and load no library; `runtime` is called first, and may."""
+
+    needs_gpu: ClassVar[bool] = False
+    automatic: ClassVar[int | None] = None
+    """Without `--provider`, the available providers with the lowest such number run. None: only by name."""
+    searches: ClassVar[bool] = False
+    """It cannot list parameter sets, so `search` is called in place of `all_params`."""
+    compiles: ClassVar[bool] = False
+    """`compile` works without a device, and is called ahead of time in other processes."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @property
+    @abstractmethod
+    def runtime(self) -> Runtime:
+        """Raises Unavailable, saying what is missing."""
+
+    @abstractmethod
+    def build(self) -> Mapping[str, str]:
+        """Versions and hashes of all that affects results. When one changes, they are measured again."""
+
+    @abstractmethod
+    def all_solvers(self) -> Sequence[Solver]: ...
+
+    def solvers(self, names: Iterable[str] | None = None) -> list[Solver]:
+        """All solvers, or those named."""
+        known = {solver.name: solver for solver in self.all_solvers()}
+        wanted = list(known if names is None else names)
+        if unknown := [name for name in wanted if name not in known]:
+            raise InputError(f"no solver is called {', '.join(unknown)}; `tunery solvers` lists them")
+        return [known[name] for name in wanted]
+
+    @abstractmethod
+    def is_applicable(self, problem: Problem, solver: Solver) -> bool: ...
+
+    def applicable(self, problem: Problem) -> list[Solver]:
+        return [solver for solver in self.all_solvers() if self.is_applicable(problem, solver)]
+
+    def default(self, problem: Problem) -> Candidate | None:
+        """What the library picks untuned. Unless overridden, the first applicable solver."""
+        solvers = self.applicable(problem)
+        return solvers[0].candidate(self.default_params(problem, solvers[0])) if solvers else None
+
+    def default_params(self, problem: Problem, solver: Solver) -> str:
+        return ""
+
+    def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
+        return [self.default_params(problem, solver)]
+
+    def valid_params(self, problem: Problem, solver: Solver, params: str) -> bool:
+        return params == self.default_params(problem, solver) or params in self.all_params(problem, solver)
+
+    def search(self, problem: Problem, solver: Solver, budget_s: float) -> Sequence[str]:
+        """The parameter sets that the library's own search ends with. Runs in a process of its own."""
+        return []
+
+    def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
+        """Variables for a library that reads them once. Steps with equal environments share a process.
+
+        `list` is for the process that answers questions, and is the base of the others. `default` is for
+        finding and timing the default; `search` and `run` are for one candidate.
+        """
+        return {}
+
+    def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
+        return 0
+
+    def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
+        """Code for `prepare`. Raises CandidateError."""
+        return b""
+
+    @abstractmethod
+    def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel: ...
+
+    def installed_files(self) -> Sequence[Path]:
+        """The library's own databases and models, which a release lays its records over."""
+        return []
+
+
+def provider_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def provider_class(name: str) -> type[Provider]:
+    found = entry_points(group=ENTRY_POINT_GROUP, name=name)
+    if not found:
+        raise InputError(f"no provider is called {name!r}; installed are {', '.join(provider_names())}")
+    try:
+        loaded: type[Provider] = found[name].load()
+    except Exception as error:  # somebody's plug-in must not take the others down
+        raise Unavailable(f"the plug-in {found[name].value} cannot be loaded: {error!r}") from error
+    return loaded

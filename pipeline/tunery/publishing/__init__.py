@@ -1,0 +1,1 @@
+"""Releases: writing them from a store, verifying them and reading them."""

@@ -1,0 +1,32 @@
+"""What can be chosen about a release."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tunery.errors import InputError
+from tunery.files import StrPath
+from tunery.formats.hipdnn.compaction import LossBounds
+from tunery.formats.miopen.names import MiopenTarget
+
+DEFAULT_OUT = "tunery-releases"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishOptions:
+    builds: Sequence[str] = ()
+    """Build ids, or their beginnings. A device and provider that has none of them takes its newest."""
+    max_workspace_bytes: int | None = None
+    allow_unverified: bool = False
+    """Also publish results whose output was not checked, or whose times are synthetic. The manifest says so."""
+    miopen: MiopenTarget = field(default_factory=MiopenTarget)
+    bases: Sequence[StrPath] = ()
+    """Databases, or folders of them, to lay the records over, in place of the workers' installed ones."""
+    use_base: bool = True
+    compact: LossBounds | None = None
+    """Merge override rules into wildcards, within these bounds."""
+
+    def __post_init__(self) -> None:
+        if (self.max_workspace_bytes or 0) < 0:
+            raise InputError("the workspace limit must be 0 or more")
+        if self.bases and not self.use_base:
+            raise InputError("--base and --no-base contradict each other")

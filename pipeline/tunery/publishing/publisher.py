@@ -1,0 +1,158 @@
+"""A release from a store: whole or not at all, and the same bytes from the same store."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import duckdb
+import pyarrow.parquet as pq
+
+from tunery import __version__
+from tunery.errors import InputError, Refused
+from tunery.files import StrPath, sha256, write_lines
+from tunery.publishing.base import base_files
+from tunery.publishing.layout import (
+    CURRENT,
+    FORMAT,
+    MANIFEST,
+    changed_files,
+    point_current,
+    release_files,
+    release_name,
+)
+from tunery.publishing.miopen_files import write_miopen_files
+from tunery.publishing.options import DEFAULT_OUT, PublishOptions
+from tunery.publishing.overrides import write_overrides
+from tunery.publishing.perf_choice import choose_parameters
+from tunery.publishing.plans import plan_tables, plans_writer
+from tunery.publishing.selection import Folder, Race, Selection, folders
+from tunery.store.catalog import locked
+from tunery.store.store import DEFAULT_STORE, Store, records
+
+
+def _gain(races: Sequence[Race]) -> dict[str, Any] | None:
+    """Over the problems whose default ran."""
+    timed = [
+        (r.calls, r.default["time_ms"], r.ranked[0]["time_ms"]) for r in races if r.default and r.default["time_ms"]
+    ]
+    if not timed:
+        return None
+    default_ms, tuned_ms = (sum(calls * times[i] for calls, *times in timed) for i in (0, 1))
+    return {
+        "problems": len(timed),
+        "default_ms": default_ms,
+        "tuned_ms": tuned_ms,
+        "weighted": default_ms / tuned_ms,
+        "geomean": geometric_mean(default / tuned for _, default, tuned in timed),
+    }
+
+
+class _Draft:
+    """A release that is being written."""
+
+    def __init__(self, root: Path, store: Store, db: duckdb.DuckDBPyConnection, options: PublishOptions) -> None:
+        self._root, self._store, self._db, self._options = root, store, db, options
+        self._runs: set[str] = set()
+        self._reports: list[dict[str, Any]] = []
+        self._withheld = 0
+
+    def add_device(self, device: str, own: Sequence[Folder]) -> None:
+        before = len(self._reports)
+        with plans_writer(self._root / device) as plans:
+            for folder in own:
+                self._add_folder(Selection(self._db, folder, self._options), plans)
+        if len(self._reports) == before:
+            shutil.rmtree(self._root / device)
+
+    def _add_folder(self, selection: Selection, plans: pq.ParquetWriter) -> None:
+        folder, options = selection.folder, self._options
+        races = [race for race in selection.races if race.ranked]
+        self._withheld += sum(race.rows[0]["status"] == "ok" for race in selection.races if not race.ranked)
+        carried = dict(self._db.execute("SELECT run_id, count(DISTINCT find_key) FROM carried GROUP BY ALL").fetchall())
+        if not (races or carried or selection.imported_parameters):
+            return
+        self._runs |= {*carried, *(race.rows[0]["run_id"] for race in races)}
+        self._runs |= {run_id for *_, run_id in selection.imported_parameters}
+
+        path = self._root / folder.device / folder.provider
+        path.mkdir()
+        measured = [race for race in races if race.rows[0]["source"] == "measured"]
+        report: dict[str, Any] = {
+            name: getattr(folder, name) for name in ("device", "provider", "build", "method", "facts")
+        }
+        report |= {
+            "measured": len(measured),
+            "imported": len(races) - len(measured) + sum(carried.values()),
+            "unverified": sum(not race.ranked[0]["checked"] for race in measured),
+            "synthetic": folder.synthetic and bool(measured),
+            "without_winner": [race.rows[0]["problem_id"] for race in selection.races if not race.ranked],
+            "gain": _gain(measured),
+        }
+        report["overrides"], engines = write_overrides(path, selection.races, folder.provider, options.compact)
+        choice = choose_parameters(selection.races)
+        target = options.miopen.completed(folder.facts)
+        db_name = target.db_name or folder.db_name
+        base = base_files(self._store, folder, db_name, options)
+        report["databases"] = write_miopen_files(path, db_name, selection, choice, base, target)
+        for table in plan_tables(selection, choice, engines):
+            plans.write_table(table)
+        self._reports.append(report)
+
+    def finish(self) -> str:
+        """Writes the manifest, and returns the release's name."""
+        if not self._reports:
+            held = f"; {self._withheld} problems have only unchecked, synthetic or oversized results" * bool(
+                self._withheld
+            )
+            raise Refused(f"nothing is published: {self._store.path} holds no checked winner{held}")
+        query = (
+            "SELECT run_id, kind, started_at, inputs FROM runs WHERE run_id IN (SELECT unnest(?)) ORDER BY started_at"
+        )
+        runs = records(self._db, query, [sorted(self._runs)])
+        manifest = {
+            "format": FORMAT,
+            "tunery_version": __version__,
+            "unverified": any(report["unverified"] or report["synthetic"] for report in self._reports),
+            "inputs": sorted({name for run in runs for name in run["inputs"]}),
+            "runs": runs,
+            "options": asdict(self._options) | {"bases": [Path(base).name for base in self._options.bases]},
+            "folders": self._reports,
+            "checksums": {name: sha256(self._root / name) for name in release_files(self._root)},
+        }
+        write_lines(self._root / MANIFEST, [json.dumps(manifest, indent=1, default=str, allow_nan=False)])
+        return release_name(self._root)
+
+
+def publish_with(store: Store, out: StrPath, options: PublishOptions) -> Path:
+    out = Path(out)
+    out.mkdir(parents=True, exist_ok=True)
+    if (out / CURRENT).exists() and not (out / CURRENT).is_symlink():
+        raise InputError(f"{out / CURRENT} is in the way: that name is for the link to the current release")
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as staging, store.connect() as db:
+        root = Path(staging, "release")
+        draft = _Draft(root, store, db, options)
+        for device, own in groupby(folders(db, options), key=lambda folder: folder.device):
+            draft.add_device(device, list(own))
+        release = out / draft.finish()
+        for name in release_files(root):
+            with (root / name).open("rb") as file:
+                os.fsync(file.fileno())
+        with locked(out):
+            if release.exists() and changed_files(release):
+                release.rename(Path(staging, "damaged"))
+            if not release.exists():
+                root.rename(release)
+            point_current(out, release.name)
+    return release
+
+
+def publish(*, store: StrPath = DEFAULT_STORE, out: StrPath = DEFAULT_OUT, **options: Any) -> Path:
+    """Write a release and make it current. The other keywords are the fields of PublishOptions."""
+    return publish_with(Store(store), out, PublishOptions(**options))

@@ -1,0 +1,1 @@
+"""The store: immutable Parquet files, read through DuckDB views."""

@@ -1,0 +1,231 @@
+"""The main job as plain functions: plan, measure and store, publish."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tunery.cluster.ray_session import ray_session
+from tunery.cluster.scheduler import Finished, Scheduler
+from tunery.cluster.workers import LocalPool, Pool, Wanted, Worker
+from tunery.errors import InputError, Refused, Unavailable, log
+from tunery.files import StrPath
+from tunery.measure.jobs import Job, MeasureSettings, Profile
+from tunery.planning import finished_problems, jobs_for
+from tunery.problems.inputs import Input, read_workloads
+from tunery.problems.workload import Workload
+from tunery.publishing.options import DEFAULT_OUT, PublishOptions
+from tunery.publishing.publisher import publish_with
+from tunery.store import rows
+from tunery.store.catalog import CATALOG
+from tunery.store.schema import now, table_of
+from tunery.store.store import DEFAULT_STORE, Store
+
+# How long queued work waits for a cluster's lost workers to be replaced.
+_PATIENCE_S = 600.0
+
+Progress = Callable[[int, int], None]
+"""Called with the problems done and the problems to do."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions:
+    store: StrPath = DEFAULT_STORE
+    out: StrPath = DEFAULT_OUT
+    providers: Sequence[str] = ()
+    """By default a GPU's own, or else `cpu`."""
+    workload: str | None = None
+    batch: int | None = None
+    """For data sets."""
+    strict: bool = False
+    address: str | None = None
+    """Of a Ray cluster. By default Ray starts embedded."""
+    use_ray: bool = True
+    """Without Ray, only this machine's first GPU is used."""
+    budget_s: float | None = None
+    dry_run: bool = False
+    remeasure: bool = False
+    retry_failed: bool = False
+    measure: MeasureSettings = field(default_factory=MeasureSettings)
+    publish: PublishOptions = field(default_factory=PublishOptions)
+
+    def __post_init__(self) -> None:
+        if self.address and not self.use_ray:
+            raise InputError("a cluster's address needs Ray")
+        if self.budget_s is not None and not self.budget_s > 0:
+            raise InputError("the budget must be more than zero")
+
+
+@dataclass
+class Work:
+    """What one provider has to do on one kind of device."""
+
+    profile: Profile
+    jobs: list[Job]
+    already_done: int
+
+
+@dataclass
+class TuneSummary:
+    workload: Workload
+    work: list[Work] = field(default_factory=list)
+    run_id: str | None = None
+    measured: int = 0
+    """Races that this run completed."""
+    statuses: Counter[str] = field(default_factory=Counter)
+    """Of this run's candidates."""
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    device_seconds: dict[str, float] = field(default_factory=dict)
+    """By phase, summed over the devices."""
+    release: Path | None = None
+    refusal: str | None = None
+    """Why nothing was published."""
+
+    @property
+    def remaining(self) -> int:
+        return sum(len(work.jobs) for work in self.work) - self.measured
+
+
+class Tuning:
+    """One run. Its stages are methods, so that a flow can wrap each as a task."""
+
+    def __init__(self, inputs: Sequence[Input], options: TuneOptions, progress: Progress | None = None) -> None:
+        self._started = time.monotonic()
+        self.options, self._progress = options, progress or (lambda done, total: None)
+        self._inputs = [given.name if isinstance(given, Workload) else str(given) for given in inputs]
+        self._wanted = Wanted.of(options.providers)
+        self.workloads = read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
+        self.summary = TuneSummary(Workload.union("all", self.workloads))
+        self._stack = ExitStack()
+        self._ready: list[Worker] = []
+
+    def run(self, wrap: Callable[[Callable[[], None]], Callable[[], object]] = lambda stage: stage) -> TuneSummary:
+        self.summary.stage_seconds["start"] = time.monotonic() - self._started
+        with self._stack:
+            wrap(self.plan)()
+            if not self.options.dry_run:
+                wrap(self.measure)()
+        if not self.options.dry_run:
+            wrap(self.publish)()
+        return self.summary
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.summary.stage_seconds[name] = time.monotonic() - start
+
+    def _ray_pool(self, gpus: int = 0) -> Pool:
+        self._stack.enter_context(ray_session(self.options.address, gpus))
+        from tunery.cluster.ray_pool import RayPool  # only now: Ray reads its settings on import
+
+        return self._stack.enter_context(closing(RayPool(self._wanted, self.options.measure)))
+
+    def _work_for(self, profile: Profile) -> Work:
+        for work in self.summary.work:
+            if work.profile.target == profile.target:
+                return work
+        options, finished = self.options, set()
+        if unknown := set(options.measure.solvers) - {solver.name for solver in profile.solvers}:
+            log.warning("%s has no solver called %s", profile.provider, ", ".join(sorted(unknown)))
+        if not options.remeasure and Path(options.store, CATALOG).exists():
+            finished = finished_problems(Store(options.store), profile, options.measure.scope, options.retry_failed)
+        jobs = jobs_for(self.summary.workload, profile, finished)
+        self.summary.work.append(Work(profile, jobs, len(self.summary.workload) - len(jobs)))
+        return self.summary.work[-1]
+
+    def plan(self) -> None:
+        """Find the devices, and for each what the store lacks."""
+        with self._stage("plan"):
+            self._pool: Pool
+            if self.options.address not in (None, "local"):
+                self._pool = self._ray_pool()
+            else:
+                self._pool = self._stack.enter_context(closing(LocalPool(self._wanted, self.options.measure)))
+                if self._wanted.automatic and not self._pool.gpu_count:
+                    log.info("No GPU found, so the cpu provider is used (`tunery doctor` says why)")
+            self._ready = self._pool.arrivals()
+            while self._pool.expecting and (self.options.dry_run or not self._ready):
+                time.sleep(0.05)
+                self._ready += self._pool.arrivals()
+            if not self._ready:
+                raise Unavailable(f"the cluster at {self.options.address} has no usable worker")
+            for worker in self._ready:
+                for profile in worker.profiles.values():
+                    self._work_for(profile)
+
+    def measure(self) -> None:
+        """Run the jobs, and store each result as it arrives."""
+        options = self.options
+        store = Store(options.store, create=True)
+        with self._stage("measure"), rows.recorded_run(store, "tune", self._inputs, asdict(options)) as run_id:
+            self.summary.run_id = run_id
+            self._store_workloads(store, run_id)
+            pool = self._pool
+            # A second GPU may be another product, with work of its own.
+            if isinstance(pool, LocalPool) and options.use_ray and (self.summary.remaining or pool.gpu_count > 1):
+                pool.close()
+                pool, self._ready = self._ray_pool(pool.gpu_count), []
+
+            def jobs(worker: Worker, profile: Profile) -> list[Job]:
+                self._store_build(store, run_id, worker, profile)
+                work = self._work_for(profile)
+                self._report_progress()
+                return work.jobs
+
+            deadline = self._started + (options.budget_s or math.inf)
+            scheduler = Scheduler(pool, jobs, self._ready, deadline, _PATIENCE_S if options.address else 0)
+            for batch in scheduler.results():
+                self._store_results(store, run_id, batch)
+
+    def _report_progress(self) -> None:
+        self._progress(self.summary.measured, self.summary.measured + self.summary.remaining)
+
+    def _store_workloads(self, store: Store, run_id: str) -> None:
+        with store.connect() as db:
+            known = {
+                id for (id,) in db.execute("SELECT problem_id FROM stored_problems WHERE graph NOT NULL").fetchall()
+            }
+        calls: Counter[tuple[str, str]] = Counter()
+        for workload in self.workloads:
+            for entry in workload:
+                calls[workload.name, entry.problem.id] += entry.calls
+        shared = {"run_id": run_id, "recorded_at": now()}
+        counts = (shared | {"workload": name, "problem_id": id, "calls": n} for (name, id), n in calls.items())
+        new = [entry for entry in self.summary.workload if entry.problem.id not in known]
+        store.append(problems=rows.problem_table(new), workloads=table_of("workloads", counts))
+
+    def _store_build(self, store: Store, run_id: str, worker: Worker, profile: Profile) -> None:
+        files = {
+            Path(name).name: store.add_blob(worker.call("installed_file", profile.provider, index).result())
+            for index, name in enumerate(profile.installed_files)
+        }
+        store.append(builds=table_of("builds", [rows.build_row(run_id, profile, files)]))
+
+    def _store_results(self, store: Store, run_id: str, batch: Sequence[Finished]) -> None:
+        summary, scope = self.summary, self.options.measure.scope
+        table = [row for f in batch for row in rows.race_rows(run_id, f.profile, f.job, f.result, scope)]
+        store.append(results=table_of("results", table))
+        summary.statuses.update(row["status"] for row in table)
+        for finished in batch:
+            summary.measured += finished.result.complete
+            for phase, seconds in finished.result.seconds.items():
+                summary.device_seconds[phase] = summary.device_seconds.get(phase, 0.0) + seconds
+        self._report_progress()
+
+    def publish(self) -> None:
+        """Write a release from all that the store holds."""
+        with self._stage("publish"):
+            try:
+                self.summary.release = publish_with(Store(self.options.store), self.options.out, self.options.publish)
+            except Refused as refusal:
+                self.summary.refusal = str(refusal)
+
+
+def tune(*inputs: Input, progress: Progress | None = None, **options: Any) -> TuneSummary:
+    """Plan, measure, store and publish, without Prefect. The keywords are the fields of TuneOptions."""
+    return Tuning(inputs, TuneOptions(**options), progress).run()

@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+
+import tunery
+from tunery.formats.miopen.keys import find_key
+from tunery.measure.bench import Bench
+from tunery.measure.case import write_case
+from tunery.measure.jobs import Failed, Job, MeasureSettings, Profile, RaceResult, Timed
+from tunery.problems.workload import Entry
+from tunery.providers import Candidate, Status
+from tunery.runtime import Device
+from tunery.store import rows
+from tunery.store.schema import now, table_of
+from tunery.store.store import Store
+
+ROOT = Path(__file__).parents[1]
+TUNERY = [sys.executable, "-m", "tunery_flows"]
+MI210 = Device("mi210", "AMD Instinct MI210", "amd", "gfx90a", 104, "gfx90a68")
+
+
+def cli(*arguments, expect=0, **options):
+    done = subprocess.run([*TUNERY, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def query(sql, store="tunery-store"):
+    return [tuple(row.values()) for row in tunery.sql(sql, store=store).to_pylist()]
+
+
+def manifest(release="tunery-releases/current"):
+    return json.loads(Path(release, "manifest.json").read_text())
+
+
+def conv(**changes):
+    return tunery.convolution(**{"n": 2, "c": 4, "k": 4, "image": (8, 8), "filter": 3, "pad": 1} | changes)
+
+
+def scripted(*inputs, options=None, measure=None, **more):
+    """Tune with the scripted provider, in this process."""
+    settings = MeasureSettings(options=options or {}, **measure or {})
+    return tunery.tune(*inputs, **{"providers": ["scripted"], "use_ray": False, "measure": settings} | more)
+
+
+def outcome(name, value, workspace=0, checked=True):
+    """`name` is solver, solver(params) or engine/solver(params); `value` a time, samples or a status."""
+    engine, _, rest = name.rpartition("/")
+    solver, _, params = rest.removesuffix(")").partition("(")
+    candidate = Candidate(engine or "MIOPEN_ENGINE", solver, params, "GEMM" if "Gemm" in solver else "Direct")
+    if isinstance(value, str):
+        return Failed(candidate, Status(value), "made up")
+    samples = tuple(value) if isinstance(value, list | tuple) else (value,) * 5
+    return Timed(candidate, samples, workspace, *((1e-7, 1e-4) if checked else (None, None)))
+
+
+def record(races, *, store="tunery-store", device=MI210, provider="miopen", version="1", calls=None, files=None):
+    """Store made-up races: {problem: [outcome, ...]} or {problem: {name: value}}, the default first."""
+    target = Store(store, create=True)
+    profile = Profile(provider, device, 1, {"version": version}, "made-up", ())
+    with rows.recorded_run(target, "tune", ["made up"], {}) as run_id:
+        results, entries = [], []
+        for problem, given in races.items() if isinstance(races, dict) else races:
+            outcomes = [outcome(*item) for item in given.items()] if isinstance(given, dict) else given
+            timed = sorted((o for o in outcomes if isinstance(o, Timed)), key=lambda o: o.time_ms)
+            result = RaceResult(tuple(timed), tuple(o for o in outcomes if o not in timed), outcomes[0].candidate)
+            entries.append(Entry(problem, find_key(problem), (calls or {}).get(problem, 1)))
+            results += rows.race_rows(run_id, profile, Job(provider, problem, find_key(problem)), result)
+        shared = {"run_id": run_id, "workload": "model", "recorded_at": now()}
+        weights = {entry.problem.id: entry.calls for entry in entries}
+        blobs = {name: target.add_blob(data) for name, data in (files or {}).items()}
+        target.append(
+            builds=table_of("builds", [rows.build_row(run_id, profile, blobs)]),
+            problems=rows.problem_table(entries),
+            workloads=table_of("workloads", [shared | {"problem_id": p, "calls": n} for p, n in weights.items()]),
+            results=table_of("results", results),
+        )
+    return run_id
+
+
+def check_candidates(provider, problem, choose=lambda sets: sets):
+    """Run a provider's candidates in this process. Returns each one's Check."""
+    case = write_case(problem, provider.setup.scratch / problem.id, verify=True)
+    with closing(Bench(provider, problem, case)) as bench:
+        return {
+            candidate: bench.prepare(candidate, provider.compile(problem, candidate, provider.runtime.device.arch))
+            for solver in provider.applicable(problem)
+            for candidate in map(solver.candidate, choose(provider.all_params(problem, solver)))
+        }
+
+
+def faults(checks):
+    assert checks
+    return {candidate: check.fault for candidate, check in checks.items() if check.fault or check.tolerance is None}
+
+
+def wait_for(condition, limit_s=120):
+    deadline = time.monotonic() + limit_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return value
+
+
+def marked_processes(mark):
+    """The live processes that inherited TEST_MARK=mark."""
+    found = psutil.process_iter(["environ", "status", "cmdline"])
+    return [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == mark and p.info["status"] != "zombie"]

@@ -1,0 +1,172 @@
+"""The main job in this process, without Ray and Prefect; and the commands round it."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+
+import tunery
+from helpers import cli, conv, manifest, query, record, scripted
+from tunery.errors import InputError
+
+LINE = "MIOpenDriver conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1"
+
+
+def test_every_candidate_is_stored_and_a_second_run_measures_nothing():
+    Path("model.log").write_text(f"{LINE} -F 1\n{LINE} -F 1\n{LINE} -F 2\n")
+    options = {"solvers": "Slow,Fast,Wrong"}
+    first = scripted("model.log", options=options)
+    assert query(
+        "SELECT solver, status, time_ms, len(samples_ms) > 1, error < 1e-6, count() FROM results GROUP BY ALL "
+        "ORDER BY 1"
+    ) == [
+        ("Fast", "ok", 2.0, True, True, 2),
+        ("Slow", "ok", 4.0, True, True, 2),
+        ("Wrong", "wrong_result", None, None, False, 2),
+    ]
+    assert query("SELECT workload, op, calls, in_h FROM workloads JOIN problems USING (problem_id) ORDER BY calls") == [
+        ("model", "conv_dgrad", 1, 8),
+        ("model", "conv_fprop", 2, 8),
+    ]
+    second = scripted("model.log", options=options)
+    assert (first.measured, second.measured, second.release) == (2, 0, first.release)
+    assert query("SELECT count(*) FROM results") == [(6,)] and query("SELECT DISTINCT status FROM runs") == [
+        ("finished",)
+    ]
+
+
+def test_what_is_measured_again():
+    def measured(*problems, **more):
+        return scripted(conv(), *problems, **more).measured
+
+    assert measured() == 1
+    assert measured(conv(k=8)) == 1
+    assert measured(remeasure=True, options={"solvers": "Slow,Raises"}) == 1
+    assert measured(conv(k=8), retry_failed=True) == 1
+    assert measured(options={"build": "2"}) == 1
+    assert measured(measure={"solvers": ("Fast",)}) == 1
+    assert measured() == 1
+
+
+def test_reading_a_workload_again_replaces_it():
+    scripted(conv(), conv(k=8), workload="model")
+    scripted(conv(), conv(), workload="model")
+    assert query("FROM workloads") == [("model", conv().id, 2)]
+
+
+def test_a_budget_goes_to_the_heaviest_problems_and_the_next_run_goes_on():
+    problems = [conv(k=k) for k in range(1, 31)]
+    first = scripted(*problems, budget_s=5, options={"sleep_s": "0.3"})
+    assert first.remaining and first.remaining + first.measured == 30
+    assert query("SELECT coalesce(min(k), 31) FROM results JOIN problems USING (problem_id) WHERE complete") == [
+        (31 - first.measured,)
+    ]
+    assert scripted(*problems).measured == first.remaining
+
+
+def test_a_dry_run_shows_the_work_and_writes_nothing():
+    assert "12 problems to measure" in cli("tune", "demo", "--dry-run", "--provider", "cpu").stdout
+    assert not list(Path().iterdir())
+
+
+def test_when_nothing_is_right_nothing_is_published():
+    Path("a.txt").write_text(f"{LINE} -F 1")
+    done = cli(
+        "tune", "a.txt", "--no-prefect", "--no-ray", "--provider", "scripted", "--option", "solvers=Wrong", expect=1
+    )
+    assert "wrong_result" in done.stdout and "nothing is published" in done.stderr
+
+
+def test_a_published_plan_runs_on_the_users_arrays():
+    problem = conv(layout="NHWC")
+    plan = tunery.open_release(tunery.tune(problem, providers=["cpu"], use_ray=False).release).select(problem)
+    x, w = np.random.default_rng(0).random((2, 4, 8, 8)), np.zeros((4, 4, 3, 3))
+    w[:, :, 1, 1] = 2 * np.eye(4)
+    np.testing.assert_allclose(plan.run(x=x, w=w), 2 * x, atol=1e-4)
+    assert [c.rank for c in plan] == list(range(1, len(plan) + 1)) and manifest()["unverified"] is False
+    with pytest.raises(InputError, match="shape"):
+        plan.run(x=x[0], w=w)
+    with pytest.raises(InputError, match="expected the tensors"):
+        plan.run(image=x)
+    assert not tunery.open_release("tunery-releases").select(f"{LINE} -F 4")
+
+
+def test_sql_formats_keep_text_as_text():
+    record({conv(): {"=cmd|[b]<2-3>": 1.5}})
+    select = "SELECT solver, time_ms, sum(workspace_bytes) AS total, 'inf'::DOUBLE AS odd FROM best GROUP BY ALL"
+    assert json.loads(cli("sql", select, "--format", "json").stdout) == [
+        {"solver": "=cmd|[b]<2-3>", "time_ms": 1.5, "total": 0, "odd": None}
+    ]
+    assert list(csv.reader(io.StringIO(cli("sql", select, "--format", "csv").stdout)))[1][:2] == [
+        "'=cmd|[b]<2-3>",
+        "1.5",
+    ]
+    assert "=cmd|[b]<2-3>" in cli("sql", select).stdout
+    assert "deciding_races" in cli("sql", "SHOW TABLES").stdout
+
+
+@pytest.mark.parametrize(
+    "statement, cause",
+    [
+        ("COPY results TO 'out.csv'", "only read"),
+        ("SELECT 1; DROP VIEW best", "only read"),
+        ("SELECT nope FROM best", "nope"),
+    ],
+)
+def test_sql_reads_only_and_explains_errors(statement, cause):
+    record({conv(): {"A": 1.0}})
+    assert cause in cli("sql", statement, expect=2).stderr and not Path("out.csv").exists()
+
+
+def test_a_stock_duckdb_opens_the_store(monkeypatch):
+    record({conv(): {"A": 2.0, "B": 1.0}})
+    monkeypatch.chdir("tunery-store")
+    db = duckdb.connect()
+    db.execute(Path("views.sql").read_text())
+    assert db.execute("SELECT best_solver, gain FROM gains").fetchall() == [("B", 2.0)]
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        (["tune", "missing.log"], "no such file"),
+        (["tune", "demo", "--provider", "nope"], "no provider is called"),
+        (["tune", "demo", "--budget", "soon"], "a time such as"),
+        (["sql", "SELECT 1"], "not a store"),
+        (["verify", "."], "not a release"),
+        (["solvers", "Nope", "--provider", "cpu"], "no solver is called"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_leaves_nothing(arguments, cause):
+    assert cause in cli(*arguments, expect=2).stderr and not list(Path().iterdir())
+
+
+def test_problems_from_standard_input_in_every_format():
+    def lines(format):
+        return cli("problems", "-", "--format", format, input=f"{LINE} -F 1\n{LINE} -F 1\n").stdout.splitlines()
+
+    assert [json.loads(line)["calls"] for line in lines("json")] == [2]
+    assert lines("find-key") == ["4-8-8-3x3-4-8-8-2-1x1-1x1-1x1-0-NCHW-FP32-F"]
+    assert lines("perf-key") == ["2x4x8x8x1x3x3x1x4x2x1x1x0x1x1x0x1x1x0x0x1xNCHWxFP32xF"]
+    assert conv().id in lines("table")[2] and tunery.parse_problem(*lines("driver")) == conv()
+
+
+def test_doctor_and_solvers():
+    assert "device: cpu-" in cli("doctor", "--provider", "cpu").stdout
+    (row,) = json.loads(cli("solvers", "CpuFft", "--provider", "cpu", "--format", "json").stdout)
+    assert (row["algorithm"], row["tunable"]) == ("FFT", False)
+
+
+def test_the_library_imports_neither_ray_prefect_nor_a_provider():
+    code = """
+import sys, tunery
+for name in tunery.__all__: getattr(tunery, name)
+print([m for m in sys.modules if m.startswith(("ray", "prefect", "cuda", "rocm", "tunery_"))])
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
