@@ -20,7 +20,7 @@ from tunery.problems.graph import Tensor
 Array = NDArray[Any]
 Launch = Callable[[], object]
 
-_NUMPY_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "boolean": "bool"}
+_NUMPY_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "boolean": "uint8"}
 _ML_DTYPES_NAMES = {"bf16": "bfloat16", "fp8": "float8_e4m3fn", "bf8": "float8_e5m2"}
 # All bits set is NaN in every floating-point type.
 POISON = 0xFF

@@ -55,6 +55,7 @@ static void run_grid(unsigned x, unsigned y, unsigned z, unsigned count) {
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+static float rsqrtf(float value) { return 1 / sqrtf(value); }
 static int min(int a, int b) { return a < b ? a : b; }
 static long long clock64() { static long long now; return now += 1 << 20; }
 static void atomicMax(unsigned* at, unsigned value) { if (value > *at) *at = value; }

@@ -60,6 +60,9 @@ class HostDriver(Driver):
     def download(self, address, data):
         data[:] = self._memory.download(address, data.nbytes)
 
+    def copy(self, to, source, nbytes):
+        ctypes.memmove(to, source, nbytes)
+
     def fill(self, address, nbytes, byte):
         self._memory.fill(address, nbytes, byte)
 

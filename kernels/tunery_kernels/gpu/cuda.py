@@ -71,6 +71,9 @@ class CudaDriver(Driver):
     def download(self, address: int, data: Array) -> None:
         checked(cu.cuMemcpyDtoH(data.ctypes.data, address, data.nbytes))
 
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        checked(cu.cuMemcpyDtoDAsync(to, source, nbytes, self._stream))
+
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         checked(cu.cuMemsetD8Async(address, byte, nbytes, self._stream))
 

@@ -74,6 +74,9 @@ class Driver(ABC):
     def download(self, address: int, data: Array) -> None: ...
 
     @abstractmethod
+    def copy(self, to: int, source: int, nbytes: int) -> None: ...
+
+    @abstractmethod
     def fill(self, address: int, nbytes: int, byte: int) -> None: ...
 
     @abstractmethod

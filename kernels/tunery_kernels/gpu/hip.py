@@ -68,6 +68,9 @@ class HipDriver(Driver):
     def download(self, address: int, data: Array) -> None:
         checked(hip.hipMemcpy(data.ctypes.data, address, data.nbytes, hip.hipMemcpyKind.hipMemcpyDeviceToHost))
 
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        checked(hip.hipMemcpyAsync(to, source, nbytes, hip.hipMemcpyKind.hipMemcpyDeviceToDevice, self._stream))
+
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         checked(hip.hipMemsetAsync(address, byte, nbytes, self._stream))
 

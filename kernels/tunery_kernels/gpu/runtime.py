@@ -83,6 +83,10 @@ class GpuRuntime(Runtime):
     @contextmanager
     def comparison(self, address: int, tensor: Tensor, expected: Array, scale: float) -> Iterator[Callable[[], float]]:
         """On the device, so that eight bytes come back for each candidate, and not its output."""
+        if tensor.dtype not in TYPE_NUMBERS:
+            with super().comparison(address, tensor, expected, scale) as on_host:
+                yield on_host
+            return
         blocks = min(8 * self.device.compute_units, -(-len(expected) // _COMPARE_THREADS))
         result = self.allocate(16 + expected.nbytes)
         try:

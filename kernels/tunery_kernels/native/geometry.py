@@ -1,4 +1,4 @@
-"""A convolution, in any direction and layout, as the implicit GEMMs that gemm_index.cu describes."""
+"""A convolution in any direction and layout, or a matrix product, as the implicit GEMMs of gemm_index.cu."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -189,4 +189,28 @@ def conv_gemm(problem: Problem, conv: Conv) -> Gemm | None:
         )
     return Gemm(
         x, y, w, [(taps, pixels)], k, (y.strides[1], w.strides[0]), conv.groups, (x_group, y_group, w_group), image
+    )
+
+
+def matmul_gemm(problem: Problem) -> Gemm | None:
+    """The largest batch axis becomes the kernel's groups, and each index of the others a launch."""
+    a, b, c = (problem.operands(problem.nodes[0])[role] for role in "abc")
+
+    def step(tensor: Tensor, axis: int) -> int:
+        """Counted from the last axis. A tensor that is broadcast along it does not move."""
+        return tensor.strides[axis] if -axis <= len(tensor.dims) and tensor.dims[axis] > 1 else 0
+
+    batches = [(c.dims[axis], tuple(step(t, axis) for t in (a, b, c))) for axis in range(-len(c.dims), -2)]
+    *others, (groups, (a_group, b_group, c_group)) = sorted([(1, (0, 0, 0)), *batches])
+    if max(a.span, b.span, c.span) > _MAX_SPAN or groups > _MAX_GROUPS or prod(n for n, _ in others) > _MAX_PHASES:
+        return None
+    rows, terms = Digit(c.dims[-2], a.strides[-2], c.strides[-2]), Digit(a.dims[-1], a.strides[-1], b.strides[-2])
+    flat, phases = [Digit()] * 3, []
+    for at in product(*(range(n) for n, _ in others)):
+        a_start, b_start, c_start = (
+            sum(i * steps[t] for i, (_, steps) in zip(at, others, strict=True)) for t in range(3)
+        )
+        phases.append((Index(rows, flat, Digit(), a_start, c_start), Index(terms, flat, Digit(), 0, b_start)))
+    return Gemm(
+        a, b, c, phases, c.dims[-1], (b.strides[-1], c.strides[-1]), groups, (a_group, b_group, c_group), (1, 1, 1)
     )

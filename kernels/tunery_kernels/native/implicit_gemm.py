@@ -3,7 +3,6 @@
 import struct
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import product
 
 from tunery.problems.conv import Conv
@@ -12,7 +11,7 @@ from tunery.providers import Kernel, Solver
 from tunery.runtime import Device, Launch
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
 from tunery_kernels.gpu.runtime import GpuRuntime
-from tunery_kernels.native.geometry import Gemm, conv_gemm
+from tunery_kernels.native.geometry import Gemm, conv_gemm, matmul_gemm
 from tunery_kernels.native.solver import NativeSolver, in_turn, single_type
 
 ENGINE = "TUNERY_GEMM_ENGINE"
@@ -25,10 +24,17 @@ _MAX_SPLITS, _MAX_WORKSPACE_BYTES = 512, 1 << 30
 _MIN_SPLIT_TERMS = 128
 
 
-@lru_cache(maxsize=16)
 def gemm_of(problem: Problem) -> Gemm | None:
+    if not single_type(problem):
+        return None
     conv = Conv.of(problem)
-    return conv_gemm(problem, conv) if conv and not conv.variant and single_type(problem) else None
+    return (
+        conv_gemm(problem, conv)
+        if conv and not conv.variant
+        else matmul_gemm(problem)
+        if problem.op == "matmul"
+        else None
+    )
 
 
 def _parsed(problem: Problem, params: str) -> tuple[Gemm, Tile, int]:

@@ -9,12 +9,13 @@ from tunery_kernels.fingerprint import source_digest
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.compiling import compiled, read_source
 from tunery_kernels.gpu.runtime import GpuRuntime
+from tunery_kernels.native.batchnorm import BatchNormSolver
 from tunery_kernels.native.implicit_gemm import MatrixCoreGemm, TiledGemm
 from tunery_kernels.native.naive import NaiveDirect
 from tunery_kernels.native.solver import PACKAGE
 
 # The first that applies is the default.
-_SOLVERS = {own.solver.name: own for own in (MatrixCoreGemm(), TiledGemm(), NaiveDirect())}
+_SOLVERS = {own.solver.name: own for own in (MatrixCoreGemm(), TiledGemm(), NaiveDirect(), BatchNormSolver())}
 
 
 class KernelsProvider(Provider):

@@ -8,9 +8,10 @@ import numpy as np
 import psutil
 
 from tunery.ops import operation
-from tunery.ops.base import Operation
+from tunery.ops.base import Operation, Range
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
+from tunery.providers import CandidateError, Status
 from tunery.runtime import Array, numpy_type, strided
 
 # Allowed error in each type, relative to |expected| + the output's root mean square. Rounding the output
@@ -52,7 +53,7 @@ def why_uncheckable(problem: Problem) -> str | None:
         if reason := (known.why_uncheckable(node, problem.operands(node)) if known else node.op):
             return f"there is no reference for {reason}"
     for tensor in problem.tensors.values():
-        if tensor.value is None and tensor.dtype not in _ROUNDING_TOLERANCE:
+        if tensor.value is None and tensor.dtype not in (*_ROUNDING_TOLERANCE, "boolean"):
             return f"there is no reference for {tensor.dtype} tensors"
     return None
 
@@ -60,14 +61,14 @@ def why_uncheckable(problem: Problem) -> str | None:
 def tolerance(problem: Problem, math_type: str = "") -> float:
     """Follows the least precise type in the problem, and the length of its sums."""
     types = {tensor.dtype for tensor in problem.tensors.values() if tensor.value is None}
-    rounding = max(_ROUNDING_TOLERANCE.get(name, 0.0) for name in types | {math_type})
+    rounding = max(_ROUNDING_TOLERANCE.get(name, 0.0) for name in types | {math_type, "fp32"})
     terms = sum(_operation(node.op).reduction_length(node, problem.operands(node)) for node in problem.nodes)
     return rounding + _SUM_TOLERANCE * math.sqrt(terms)
 
 
 def draw_inputs(problem: Problem) -> dict[int, Array]:
     """Flat storage for each input that has a buffer. The same problem always gets the same values."""
-    ranges: dict[int, tuple[float, float]] = {}
+    ranges: dict[int, Range] = {}
     for node in reversed(problem.nodes):  # a tensor's first reader decides
         if known := operation(node.op):
             operands = problem.operands(node)
@@ -78,8 +79,11 @@ def draw_inputs(problem: Problem) -> dict[int, Array]:
         if tensor.value is None:
             low, high = ranges.get(tensor.uid, (-1.0, 1.0))
             values = random.random(tensor.span, dtype=np.float32)
-            values *= high - low
-            values += low
+            elements = strided(values, tensor) if np.ndim(low) else values
+            elements *= high - low
+            elements += low
+            if tensor.dtype == "boolean":
+                values[:] = values > 0
             storages[tensor.uid] = values.astype(numpy_type(tensor.dtype), copy=False)
     return storages
 
@@ -91,7 +95,8 @@ def reference_outputs(problem: Problem, storages: dict[int, Array]) -> dict[int,
         values[uid] = strided(storage.astype(np.float32, copy=False), problem.tensors[uid])
     for node in problem.nodes:
         inputs = {role: values[uid] for role, uid in node.inputs.items()}
-        outputs = _operation(node.op).reference(node, problem.operands(node), inputs)
+        with np.errstate(all="ignore"):
+            outputs = _operation(node.op).reference(node, problem.operands(node), inputs)
         values |= {uid: outputs[role].reshape(problem.tensors[uid].dims) for role, uid in node.outputs.items()}
     return {tensor.uid: values[tensor.uid] for tensor in problem.outputs}
 
@@ -110,9 +115,11 @@ def write_case(problem: Problem, folder: Path, verify: bool) -> Case:
         storage.tofile(folder / f"{uid}.in")
     scales = {}
     for uid, expected in reference_outputs(problem, storages).items() if verify else ():
+        if not math.isfinite(scale := scale_of(expected)):
+            raise CandidateError(Status.SKIPPED, "cannot be checked: its outputs are not finite on random inputs")
         tensor = problem.tensors[uid]
         laid_out = np.full(tensor.span, np.nan, dtype=np.float32)
         strided(laid_out, tensor)[...] = expected
         laid_out.tofile(folder / f"{uid}.out")
-        scales[uid] = scale_of(expected)
+        scales[uid] = scale
     return Case(folder, scales)

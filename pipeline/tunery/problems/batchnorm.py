@@ -43,6 +43,19 @@ class BatchNorm(NamedTuple):
         spatial, running = scale.size == x.dims[1], "next_running_mean" in operands
         return cls(node.op, x.dims, spatial, x.dtype, layouts.pop(), saved, running, scale.dtype)
 
+    def is_plain(self, problem: Problem) -> bool:
+        """Whether a problem's tensors are laid out as this batch norm's are, with single-precision statistics."""
+        own, node = self.problem(), problem.nodes[0]
+        expected = own.operands(own.nodes[0])
+
+        def matches(tensor: Tensor, like: Tensor) -> bool:
+            if like.value is not None:
+                return tensor.value is not None
+            return (tensor.dtype, tensor.dims) == (like.dtype, like.dims) and tensor.has_strides(like.strides)
+
+        plain = self.scale_dtype == "fp32" and not node.attributes
+        return plain and all(matches(tensor, expected[role]) for role, tensor in problem.operands(node).items())
+
     def problem(self) -> Problem:
         if not all(1 <= n <= MAX_EXTENT for n in self.dims):
             raise InputError(f"sizes must be 1 to {MAX_EXTENT}")

@@ -1,0 +1,34 @@
+"""Matrix products, batched and broadcast."""
+
+import numpy as np
+
+from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, product_range, require
+from tunery.problems.graph import Node
+
+
+class Matmul(Operation):
+    def validate(self, node: Node, operands: Operands) -> None:
+        a, b, c = (operands[role].dims for role in "abc")
+        fits = min(map(len, (a, b, c))) >= 2 and a[-1] == b[-2] and c[-2:] == (a[-2], b[-1])
+        fits = fits and broadcasts_to(a[:-2], c[:-2]) and broadcasts_to(b[:-2], c[:-2])
+        require(fits, f"{list(a)} times {list(b)} does not give {list(c)}")
+
+    def flops(self, node: Node, operands: Operands) -> int:
+        return 2 * operands["c"].size * self.reduction_length(node, operands)
+
+    def reduction_length(self, node: Node, operands: Operands) -> int:
+        return operands["a"].dims[-1]
+
+    def input_range(self, node: Node, operands: Operands, role: str) -> Range:
+        return product_range(self.reduction_length(node, operands))
+
+    def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
+        exact = in_doubles(inputs)
+        product = np.einsum("...mk,...kn->...mn", exact["a"], exact["b"], optimize=True)
+        return {"c": np.broadcast_to(product, operands["c"].dims)}
+
+    def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
+        return {"c": np.matmul(inputs["a"], inputs["b"], out=np.empty(operands["c"].dims, dtype=np.float32))}
+
+
+OPERATIONS = {"matmul": Matmul()}
