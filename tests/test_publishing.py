@@ -9,7 +9,7 @@ import tunery
 from helpers import MI210, cli, conv, manifest, outcome, query, record
 from tunery.errors import InputError, Refused
 from tunery.formats.miopen.keys import find_key, perf_key
-from tunery.publishing import miopen_files
+from tunery.publishing import miopen_files, perf_choice
 
 FOLDER = Path("tunery-releases/current/mi210/miopen")
 DIRECT = "miopenConvolutionFwdAlgoDirect"
@@ -189,6 +189,6 @@ def test_verify_catches_damage_and_publishing_again_mends_it(damage, message):
 def test_verify_replays_the_files(monkeypatch):
     record({conv(): {"A(1)": 2.0, "B": 1.0}})
     monkeypatch.setattr(miopen_files, "perf_lines", lambda records: [])
-    monkeypatch.setattr(miopen_files, "find_line", lambda key, op, entries: f"{key}=A:1,0,{DIRECT};B:2,0,{DIRECT}")
+    monkeypatch.setattr(perf_choice, "find_line", lambda key, op, entries: f"{key}=A:1,0,{DIRECT};B:2,0,{DIRECT}")
     rank, params = tunery.verify(tunery.publish())
     assert "would rank ['A', 'B']" in rank and "would load ''" in params

@@ -22,6 +22,7 @@ _HOMES = {
     "publishing.publisher": "publish",
     "publishing.release": "open_release",
     "publishing.verification": "verify",
+    "selftest": "self_test",
     "store.importer": "import_files",
     "store.store": "open_store sql",
     "tuning": "tune",

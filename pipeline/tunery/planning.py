@@ -1,11 +1,14 @@
 """What a store lacks."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
-from tunery.measure.jobs import Job, Profile
+from tunery.formats.miopen.keys import perf_key
+from tunery.measure.jobs import SEARCH_PARAMS, Job, Profile
 from tunery.problems.workload import Entry, Identity
-from tunery.store.rows import flops, moved_bytes
-from tunery.store.store import Store
+from tunery.providers import Candidate
+from tunery.store.rows import flops, moved_bytes, problem_from_row
+from tunery.store.store import Store, records
 
 # The latest complete race of each problem, if it was run as this one would be.
 _DONE = """
@@ -34,3 +37,39 @@ def jobs_for(entries: Iterable[Entry], profile: Profile, finished: set[Identity]
 
     lacking = sorted((entry for entry in entries if entry.identity not in finished), key=weight, reverse=True)
     return [Job(profile.provider, entry.problem, entry.find_key, entry.calls) for entry in lacking]
+
+
+_SHARERS = """
+    SELECT DISTINCT ON (problem_id, find_key) problem_id, find_key, perf_key, graph FROM stored_problems
+    WHERE find_key NOT NULL AND perf_key IN (SELECT unnest(?::TEXT[])) ORDER BY problem_id, find_key, graph IS NULL"""
+_LATEST_CANDIDATES = """
+    SELECT problem_id, find_key, engine, solver, params, algorithm, status FROM stored_results
+    WHERE (device, provider, build, method) = (?, ?, ?, ?) AND complete AND perf_key IN (SELECT unnest(?::TEXT[]))
+    QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key) ORDER BY place"""
+
+
+def sharer_jobs(store: Store, entries: Iterable[Entry], profile: Profile) -> list[Job]:
+    """MIOpen loads one parameter set for all problems of a perf key, so each must meet the others' finalists.
+
+    A search gives every problem sets of its own. These jobs race them on every known problem of the key.
+    """
+    keys = list({perf_key(entry.problem) for entry in entries})
+    with store.connect() as db:
+        known = records(db, _SHARERS, [keys])
+        rows = db.execute(_LATEST_CANDIDATES, [*profile.target, keys]).fetchall()
+    raced: dict[Identity, dict[Candidate, bool]] = defaultdict(dict)
+    for problem_id, find_key, *candidate, status in rows:
+        raced[problem_id, find_key][Candidate(*candidate)] = status == "ok"
+    groups = defaultdict(list)
+    for row in known:
+        groups[row["perf_key"]].append((row, raced[row["problem_id"], row["find_key"]]))
+
+    jobs = []
+    for group in groups.values():
+        sound = dict.fromkeys(candidate for _, own in group for candidate, ok in own.items() if ok)
+        finalists = {c for _, own in group for c in {c.solver: c for c in reversed(own) if own[c]}.values() if c.params}
+        for row, own in group:
+            if finalists - own.keys():  # its own failures too, or the new race would forget them
+                candidates = tuple(c for c in sound | own if c.solver and c.params != SEARCH_PARAMS)
+                jobs.append(Job(profile.provider, problem_from_row(row), row["find_key"], candidates=candidates))
+    return jobs

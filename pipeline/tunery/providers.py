@@ -89,6 +89,11 @@ class Setup:
     """A private folder, shared by this device's children and removed after the run."""
     options: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def databases(self) -> Path:
+        """For a provider that `follows` another: that one's records for the problem in hand, as user databases."""
+        return self.scratch / "databases"
+
 
 class Provider(ABC):
     """Making one must be cheap and load no library; `runtime` is called first, and may."""
@@ -100,6 +105,9 @@ class Provider(ABC):
     """It cannot list parameter sets, so `search` is called in place of `all_params`."""
     compiles: ClassVar[bool] = False
     """`compile` works without a device, and is called ahead of time in other processes."""
+
+    follows: ClassVar[str | None] = None
+    """A provider whose library this one's calls. It is tuned first, and its winners are in `setup.databases`."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

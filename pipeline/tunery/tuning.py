@@ -15,10 +15,11 @@ from tunery.cluster.workers import LocalPool, Pool, Wanted, Worker
 from tunery.errors import InputError, Refused, Unavailable, log
 from tunery.files import StrPath
 from tunery.measure.jobs import Job, MeasureSettings, Profile
-from tunery.planning import finished_problems, jobs_for
+from tunery.planning import finished_problems, jobs_for, sharer_jobs
 from tunery.problems.inputs import Input, read_workloads
 from tunery.problems.workload import Workload
 from tunery.publishing.options import DEFAULT_OUT, PublishOptions
+from tunery.publishing.preview import with_databases
 from tunery.publishing.publisher import publish_with
 from tunery.store import rows
 from tunery.store.catalog import CATALOG
@@ -171,16 +172,38 @@ class Tuning:
                 pool.close()
                 pool, self._ready = self._ray_pool(pool.gpu_count), []
 
-            def jobs(worker: Worker, profile: Profile) -> list[Job]:
-                self._store_build(store, run_id, worker, profile)
-                work = self._work_for(profile)
-                self._report_progress()
-                return work.jobs
+            self._run_jobs(store, run_id, pool)
 
-            deadline = self._started + (options.budget_s or math.inf)
-            scheduler = Scheduler(pool, jobs, self._ready, deadline, _PATIENCE_S if options.address else 0)
+    def _run_jobs(self, store: Store, run_id: str, pool: Pool) -> None:
+        options, summary = self.options, self.summary
+        followers_wait = True
+
+        def jobs_of(work: Work) -> list[Job]:
+            if not work.profile.follows:
+                return work.jobs
+            return [] if followers_wait else with_databases(work.jobs, work.profile, store, options.publish)
+
+        def welcome(worker: Worker, profile: Profile) -> list[Job]:
+            self._store_build(store, run_id, worker, profile)
+            return jobs_of(self._work_for(profile))
+
+        def drain() -> None:
             for batch in scheduler.results():
                 self._store_results(store, run_id, batch)
+
+        deadline = self._started + (options.budget_s or math.inf)
+        scheduler = Scheduler(pool, welcome, self._ready, deadline, _PATIENCE_S if options.address else 0)
+        self._report_progress()
+        drain()
+        for work in [work for work in summary.work if work.profile.searches]:
+            jobs = sharer_jobs(store, summary.workload, work.profile)
+            work.jobs += jobs
+            scheduler.add(work.profile, jobs)
+        drain()
+        followers_wait = False
+        for work in [work for work in summary.work if work.profile.follows]:
+            scheduler.add(work.profile, jobs_of(work))
+        drain()
 
     def _report_progress(self) -> None:
         self._progress(self.summary.measured, self.summary.measured + self.summary.remaining)

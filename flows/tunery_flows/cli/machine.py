@@ -1,6 +1,7 @@
 """The commands that look at this machine."""
 
 from dataclasses import asdict, astuple, fields
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,6 +18,9 @@ def solvers(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these.")] = None,
     provider: o.Providers = None,
     option: o.ProviderOptions = None,
+    miopen_lib: o.MiopenLib = None,
+    from_python: o.FromPython = None,
+    plugin_dir: o.PluginDirs = None,
     format: RowFormat = RowFormat.TABLE,
 ) -> None:
     """List the available providers' solvers and their traits."""
@@ -30,10 +34,26 @@ def solvers(
 
 @app.command()
 def doctor(
-    provider: o.Providers = None, option: o.ProviderOptions = None, format: TextFormat = TextFormat.TABLE
+    provider: o.Providers = None,
+    option: o.ProviderOptions = None,
+    miopen_lib: o.MiopenLib = None,
+    from_python: o.FromPython = None,
+    plugin_dir: o.PluginDirs = None,
+    format: TextFormat = TextFormat.TABLE,
+    self_test: Annotated[bool, typer.Option("--self-test", help="Tune, publish and read back three problems.")] = False,
+    bundle: Annotated[Path, typer.Option(metavar="FILE", help="Where the self-test leaves what it saw.")] = Path(
+        "tunery-self-test.zip"
+    ),
+    no_verify: o.NoVerify = False,
 ) -> None:
     """Show devices and providers, and why one is unavailable."""
-    found = tunery.doctor(provider or (), tunery.MeasureSettings(options=o.provider_options(dict(locals()))))
+    settings = tunery.MeasureSettings(verify=not no_verify, options=o.provider_options(dict(locals())))
+    if self_test:
+        outcome = tunery.self_test(provider or (), settings, bundle)
+        print("\n".join(outcome.faults) or "The self-test passed" + ", with outputs unchecked" * no_verify)
+        print(f"Diagnostic bundle: {outcome.bundle}")
+        raise typer.Exit(bool(outcome.faults))
+    found = tunery.doctor(provider or (), settings)
     if format is TextFormat.JSON:
         print_json({name: {"unavailable": own} if isinstance(own, str) else asdict(own) for name, own in found.items()})
         return

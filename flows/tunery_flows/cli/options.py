@@ -50,6 +50,10 @@ Providers = Annotated[list[str] | None, Option("--provider", metavar="NAME", hel
 ProviderOptions = Annotated[
     list[str] | None, Option("--option", metavar="NAME=VALUE", help="A setting for a provider.")
 ]
+MiopenLib = Annotated[Path | None, Option(metavar="PATH", help="Use this libMIOpen, and the HIP runtime beside it.")]
+FromPython = Annotated[str | None, Option(metavar="PYTHON", help="Use the MIOpen that this Python's PyTorch bundles.")]
+PluginDirs = Annotated[list[Path] | None, Option("--plugin-dir", metavar="DIR", help="More hipDNN engine plug-ins.")]
+NoVerify = Annotated[bool, Option("--no-verify", help="Do not check outputs. Such results are marked.")]
 
 Builds = Annotated[list[str] | None, Option("--build", metavar="ID", help="Publish this build, and not the newest.")]
 MaxWorkspace = Annotated[int | None, Option(parser=_size, metavar="SIZE", help="Publish nothing that needs more.")]
@@ -67,7 +71,11 @@ MaxProblemLoss = Annotated[float | None, share("What --compact may lose on any o
 
 def provider_options(given: dict[str, Any]) -> dict[str, str]:
     """From a command's parameters."""
-    options = {}
+    named = {"miopen_lib": given["miopen_lib"], "from_python": given["from_python"]}
+    if all(named.values()):
+        raise typer.BadParameter("give --miopen-lib or --from-python, and not both")
+    named["plugin_dir"] = ":".join(map(str, given["plugin_dir"] or []))
+    options = {name: str(value) for name, value in named.items() if value}
     for text in given["option"] or []:
         name, equals, value = text.partition("=")
         if not equals:

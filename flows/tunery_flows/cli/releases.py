@@ -1,5 +1,7 @@
 """The commands that write and check releases."""
 
+from typing import Annotated
+
 import typer
 
 import tunery
@@ -43,9 +45,19 @@ def publish(
 
 
 @app.command()
-def verify(release: o.ReleasePath) -> None:
+def verify(
+    release: o.ReleasePath,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also ask the installed MIOpen and hipDNN what they pick.")
+    ] = False,
+    option: o.ProviderOptions = None,
+    miopen_lib: o.MiopenLib = None,
+    from_python: o.FromPython = None,
+    plugin_dir: o.PluginDirs = None,
+) -> None:
     """Check a release's checksums, and replay its files as their consumers would."""
-    faults = tunery.verify(release)
+    settings = tunery.MeasureSettings(options=o.provider_options(dict(locals())))
+    faults = tunery.verify(release, live=live, settings=settings)
     for fault in faults:
         print(fault)
     if faults:

@@ -45,14 +45,15 @@ class Scheduler:
         self._welcome(ready)
 
     def add(self, profile: Profile, jobs: Iterable[Job]) -> None:
-        self._queues.setdefault(profile.target, deque()).extend(jobs)
+        """For a kind of worker that has arrived. Jobs for any other are dropped."""
+        self._queues.get(profile.target, deque()).extend(jobs)
 
     def _welcome(self, workers: Iterable[Worker]) -> None:
         for worker in workers:
             self._idle.append(worker)
             for profile in worker.profiles.values():
                 if profile.target not in self._queues:
-                    self.add(profile, self._jobs_for(worker, profile))
+                    self._queues[profile.target] = deque(self._jobs_for(worker, profile))
 
     def _dispatch(self) -> None:
         self._welcome(self._pool.arrivals())

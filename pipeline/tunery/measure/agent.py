@@ -48,6 +48,7 @@ class Agent:
             installed_files=tuple(map(str, provider.installed_files())),
             searches=provider.searches,
             compiles=provider.compiles,
+            follows=provider.follows,
         )
 
     def environments(self, purpose: Purpose, candidates: Sequence[Candidate | None]) -> list[Mapping[str, str]]:

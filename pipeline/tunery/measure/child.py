@@ -42,6 +42,9 @@ class Child:
             self._started = True
             self.call("close", timeout_s=START_S)
         try:
+            if request == "close" and self.alive:  # a library that logs each launch would fill the disk
+                self._log.truncate(0)
+                os.lseek(self._log.fileno(), 0, os.SEEK_SET)  # the child shares this position
             self._connection.send((request, arguments))
             if not self._connection.poll(timeout_s):
                 self.kill()

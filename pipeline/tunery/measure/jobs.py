@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -52,6 +52,7 @@ class Profile:
     installed_files: tuple[str, ...] = ()
     searches: bool = False
     compiles: bool = False
+    follows: str | None = None
 
     @property
     def build(self) -> str:
@@ -75,6 +76,8 @@ class Job:
     """After this long no further candidate is started."""
     candidates: tuple[Candidate, ...] = ()
     """Race these and the default, without listing or searching."""
+    databases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Lines by file name, for `Setup.databases`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,3 +118,5 @@ class RaceResult:
 
 # Stands in a row that is about the problem, and not about one candidate.
 NO_CANDIDATE = Candidate("", "", "", "")
+# The parameters of a row that says a solver's search failed.
+SEARCH_PARAMS = "(search)"

@@ -8,10 +8,12 @@ from pathlib import Path
 import psutil
 
 from tunery.errors import TuneryError
+from tunery.formats.miopen.records import write_user_db
 from tunery.measure.children import THREAD_VARIABLES, Children, Environment
 from tunery.measure.jobs import Job, MeasureSettings, Profile, RaceResult
 from tunery.measure.trial import Trial
-from tunery.providers import CandidateError, Setup
+from tunery.problems.problem import Problem
+from tunery.providers import Candidate, CandidateError, Setup
 
 
 class Supervisor:
@@ -48,7 +50,19 @@ class Supervisor:
     def installed_file(self, provider: str, index: int) -> bytes:
         return Path(self._profiles[provider].installed_files[index]).read_bytes()
 
+    def default(self, provider: str, problem: Problem) -> Candidate | str | None:
+        """What the library picks for the problem, or why it could not be asked."""
+        children, timeout_s = self._children[provider], self._settings.timeout_s
+        try:
+            (environment,) = children.shared({}).call("environments", "default", [None], timeout_s=timeout_s)
+            picked: Candidate | None = children.shared(environment).call("default", problem, timeout_s=timeout_s)
+        except CandidateError as error:
+            return str(error)
+        return picked
+
     def run(self, job: Job) -> RaceResult:
+        for name, lines in job.databases.items():
+            write_user_db(self._children[job.provider].setup.databases / name, lines)
         return Trial(job, self._profiles[job.provider], self._children[job.provider], self._settings).run()
 
     def close(self) -> None:

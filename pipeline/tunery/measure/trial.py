@@ -16,7 +16,7 @@ from tunery.measure.bench import Check
 from tunery.measure.case import Case, why_uncheckable
 from tunery.measure.child import START_S, Child
 from tunery.measure.children import Children, Environment
-from tunery.measure.jobs import NO_CANDIDATE, Failed, Job, MeasureSettings, Profile, RaceResult, Timed
+from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Failed, Job, MeasureSettings, Profile, RaceResult, Timed
 from tunery.measure.race import race
 from tunery.providers import Candidate, CandidateError, Solver, Status
 
@@ -143,7 +143,7 @@ class Trial:
                 with self._phase("search"):
                     params += self._search(solver)
         except CandidateError as error:
-            self._fail(solver.candidate("(search)"), error)
+            self._fail(solver.candidate(SEARCH_PARAMS), error)
         return [solver.candidate(one) for one in params]
 
     def _search(self, solver: Solver) -> list[str]:

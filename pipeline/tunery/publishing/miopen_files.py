@@ -13,14 +13,7 @@ from tunery.files import sha256, write_lines
 from tunery.formats.miopen.databases import read_any_perf_db
 from tunery.formats.miopen.keys import BATCHNORM_KEY, LETTERS, conv_perf_key, parse_find_key
 from tunery.formats.miopen.names import MiopenTarget
-from tunery.formats.miopen.records import (
-    ALGORITHM_PREFIXES,
-    FindEntry,
-    find_line,
-    legacy_find_line,
-    parse_find_item,
-    perf_lines,
-)
+from tunery.formats.miopen.records import ALGORITHM_PREFIXES, FindEntry, legacy_find_line, parse_find_item, perf_lines
 from tunery.formats.miopen.sqlite import fits_sqlite, write_sqlite_perf_db
 from tunery.publishing.base import BaseFiles
 from tunery.publishing.perf_choice import Choice
@@ -40,14 +33,10 @@ Parameters = dict[str, dict[str, str]]
 def _our_lines(selection: Selection, choice: Choice) -> Iterator[tuple[str, str]]:
     """Key and line, in the order of the keys."""
 
-    def chosen() -> Iterator[tuple[str, str]]:
-        for key, rows in sorted(choice.records.items()):
-            entries = [FindEntry(r["solver"], r["record_ms"], r["workspace_bytes"], r["algorithm"]) for r in rows]
-            yield key, find_line(key, parse_find_key(key).op, entries)
-
+    chosen = ((key, choice.find_line(key)) for key in sorted(choice.records))
     cursor = selection.db.execute(_CARRIED_LINES)
     carried = (row for batch in iter(lambda: cursor.fetchmany(10_000), []) for row in batch)
-    return heapq.merge(chosen(), carried)
+    return heapq.merge(chosen, carried)
 
 
 def _entries(line: str) -> tuple[str, str, list[FindEntry]]:

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tunery.formats.miopen.keys import parse_find_key
+from tunery.formats.miopen.records import FindEntry, find_line
 from tunery.publishing.selection import Race, Row
 
 # More than MIOpen's single-precision times can lose, and far less than any noise.
@@ -24,6 +26,12 @@ class Choice:
     shared_keys: int = 0
     loss: float = 0.0
     """Weighted time with one set for each key, over that with each problem's own best."""
+
+    def find_line(self, key: str) -> str:
+        entries = [
+            FindEntry(r["solver"], r["record_ms"], r["workspace_bytes"], r["algorithm"]) for r in self.records[key]
+        ]
+        return find_line(key, parse_find_key(key).op, entries)
 
 
 def _with_record_times(ranked: Sequence[Row]) -> list[Row]:

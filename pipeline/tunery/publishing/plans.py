@@ -1,13 +1,14 @@
 """plans.parquet: a device's ranked candidates for each problem."""
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tunery.publishing.perf_choice import Choice
-from tunery.publishing.selection import Selection
+from tunery.publishing.selection import Row, Selection
 
 PLANS_NAME = "plans.parquet"
 
@@ -61,3 +62,11 @@ def plan_tables(selection: Selection, choice: Choice, engines: Mapping[str, str 
     batches: pa.RecordBatchReader = selection.db.sql(_CARRIED, params=names).to_arrow_reader(_BATCH_ROWS)
     for batch in batches:
         yield pa.Table.from_batches([batch]).cast(SCHEMA)
+
+
+def read_plans(device: Path, provider: str) -> Iterator[list[Row]]:
+    """Each problem's rows, without their measurements."""
+    columns = [field.name for field in SCHEMA if field.type == pa.string()] + ["in_find_db"]
+    batches = pq.ParquetFile(device / PLANS_NAME).iter_batches(columns=columns)
+    rows = (row for batch in batches for row in batch.to_pylist() if row["provider"] == provider)
+    return (list(own) for _, own in groupby(rows, key=lambda row: (row["problem_id"], row["find_key"])))

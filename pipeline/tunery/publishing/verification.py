@@ -1,11 +1,8 @@
 """Reading a release back as its consumers would."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
 from pathlib import Path
 from typing import Any
-
-import pyarrow.parquet as pq
 
 from tunery.errors import Diagnostics, InputError
 from tunery.files import Source, StrPath
@@ -14,20 +11,13 @@ from tunery.formats.hipdnn.table import parse_table
 from tunery.formats.miopen.databases import database_kind, read_any_perf_db
 from tunery.formats.miopen.keys import parse_find_key
 from tunery.formats.miopen.records import FindEntry, parse_find_item
+from tunery.measure.jobs import MeasureSettings
 from tunery.publishing.layout import changed_files, read_manifest, release_folder
+from tunery.publishing.live import live_faults
 from tunery.publishing.overrides import TABLE_NAME
-from tunery.publishing.plans import PLANS_NAME
+from tunery.publishing.plans import read_plans
+from tunery.publishing.selection import Row
 from tunery.store.rows import problem_from_row
-
-Row = dict[str, Any]
-_COLUMNS = ["provider", "problem_id", "find_key", "perf_key", "engine", "solver", "params", "source"]
-_COLUMNS += ["in_find_db", "override_engine", "graph"]
-
-
-def _plans(device: Path, provider: str) -> Iterator[list[Row]]:
-    batches = pq.ParquetFile(device / PLANS_NAME).iter_batches(columns=_COLUMNS)
-    rows = (row for batch in batches for row in batch.to_pylist() if row["provider"] == provider)
-    return (list(own) for _, own in groupby(rows, key=lambda row: (row["problem_id"], row["find_key"])))
 
 
 class _Consumer:
@@ -74,8 +64,8 @@ class _Consumer:
                 yield f"hipDNN would pick {engine} for {first['problem_id']}, and not {first['override_engine']}"
 
 
-def verify(release: StrPath) -> list[str]:
-    """What is wrong with a release: nothing, if the list is empty."""
+def verify(release: StrPath, *, live: bool = False, settings: MeasureSettings | None = None) -> list[str]:
+    """What is wrong with a release: nothing, if the list is empty. `live` also asks the installed libraries."""
     root = release_folder(release)
     if faults := changed_files(root):
         return faults
@@ -83,8 +73,8 @@ def verify(release: StrPath) -> list[str]:
         folder = Path(report["device"], report["provider"])
         try:
             consumer = _Consumer(root / folder, report)
-            for plan in _plans(root / report["device"], report["provider"]):
+            for plan in read_plans(root / report["device"], report["provider"]):
                 faults += [f"{folder}: {fault}" for fault in consumer.faults(plan)]
         except InputError as error:
             faults.append(f"{folder}: {error}")
-    return faults
+    return faults + (live_faults(root, settings or MeasureSettings()) if live else [])

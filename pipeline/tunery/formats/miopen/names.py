@@ -51,6 +51,12 @@ def base_in(file_name: str) -> Base | None:
     return match and Base(match[0], match[1], int(match[2]) if match[2] else int(match[3], 16))
 
 
+def rocm_of(miopen_version: tuple[int, ...]) -> str:
+    """The first ROCm that came with this MIOpen, or the latest that is known."""
+    known = (rocm for rocm, own in _MIOPEN_VERSIONS.items() if tuple(map(int, own.split("_"))) <= miopen_version)
+    return ".".join(map(str, max(known)))
+
+
 def is_companion(file_name: str, base: str) -> bool:
     """Whether MIOpen looks for this file beside a device's databases: heuristic models, and fusions."""
     known = base_in(base)
@@ -81,9 +87,10 @@ class MiopenTarget:
 
     def completed(self, facts: Mapping[str, str]) -> "MiopenTarget":
         """With what is not chosen taken from the facts of the MIOpen that was measured."""
+        named = replace(self, db_name=self.db_name or facts.get("db_name"))
         if self.rocm:
-            return self
-        return replace(self, rocm=facts.get("rocm"), user_version=self.user_version or facts.get("user_version"))
+            return named
+        return replace(named, rocm=facts.get("rocm"), user_version=self.user_version or facts.get("user_version"))
 
     @property
     def _version(self) -> tuple[int, ...]:

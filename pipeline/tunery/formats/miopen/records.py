@@ -2,12 +2,14 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import itemgetter
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tunery.errors import Diagnostics, InputError
-from tunery.files import Source
+from tunery.files import Source, write_lines
 from tunery.formats.miopen.keys import LETTERS, parse_find_key, parse_perf_key
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
@@ -83,10 +85,10 @@ def parse_find_item(item: str, op: str) -> FindEntry:
     name, _, values = item.partition(":")
     try:
         if name.startswith("miopenConvolution"):
-            algorithm, (name, time, workspace, _) = name, values.split(",", 3)
+            algorithm, (name, milliseconds, workspace, _) = name, values.split(",", 3)
         else:
-            time, workspace, algorithm = values.split(",")
-        entry = FindEntry(name, float(time), int(workspace), _SHORT_NAMES[op][algorithm])
+            milliseconds, workspace, algorithm = values.split(",")
+        entry = FindEntry(name, float(milliseconds), int(workspace), _SHORT_NAMES[op][algorithm])
     except ValueError:
         raise InputError(f"expected SOLVER:TIME,WORKSPACE,ALGORITHM, got {item[:100]!r}") from None
     except KeyError:
@@ -153,3 +155,9 @@ def perf_lines(records: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
     for key in sorted(records):
         if records[key]:
             yield f"{key}={';'.join(f'{solver}:{params}' for solver, params in records[key].items())}"
+
+
+def write_user_db(path: Path, lines: Iterable[str]) -> None:
+    """For a MIOpen that is running: it reads a user database again only when the tick count beside it advances."""
+    write_lines(path, lines)
+    write_lines(path.with_name(f"{path.name}.time"), [str(time.monotonic_ns())])
