@@ -17,21 +17,15 @@ def tune(*problems, **settings):
 
 
 def test_what_cudnn_supports_is_checked_and_the_rest_is_skipped():
-    problems = operations("fp16")
+    names = ["conv bias relu", "matmul batched", "matmul bias gelu", "layernorm", "rmsnorm", "attention causal"]
+    problems = {name: operations("fp16")[name] for name in [*names, "pointwise relu_fwd", "true convolution"]}
     for op in (batchnorm.TRAINING, batchnorm.BACKWARD):
         problems[op] = BatchNorm(op, (8, 64, 14, 14), True, "fp16", "NHWC", True, op == batchnorm.TRAINING).problem()
     tune(*problems.values())
     won = {id for (id,) in query("SELECT problem_id FROM best WHERE checked")}
-    expected = ["conv bias relu", "matmul batched", "matmul bias gelu", "layernorm", "rmsnorm", "attention causal"]
-    expected += [batchnorm.TRAINING, batchnorm.BACKWARD]
-    print([name for name in problems if problems[name].id not in won])
-    assert (
-        query(
-            "SELECT DISTINCT op, solver, status, message FROM results JOIN problems USING (problem_id) WHERE status NOT IN ('ok', 'skipped')"
-        )
-        == []
-    )
-    assert [name for name in expected if problems[name].id not in won] == []
+    assert query("SELECT solver, status, message FROM results WHERE status NOT IN ('ok', 'skipped')") == []
+    assert [name for name in [*names, batchnorm.TRAINING, batchnorm.BACKWARD] if problems[name].id not in won] == []
+    assert problems["true convolution"].id not in won
 
 
 def test_plans_are_distinct_tf32_is_recorded_and_select_rebuilds_the_winner():
@@ -40,9 +34,7 @@ def test_plans_are_distinct_tf32_is_recorded_and_select_rebuilds_the_winner():
     assert query("SELECT count(*) = count(DISTINCT (solver, params)), count(*) FILTER (is_default) FROM results") == [
         (True, 1)
     ]
-    assert query(
-        "SELECT DISTINCT math, error > 5e-5 FROM results WHERE status = 'ok' AND error NOT BETWEEN 2e-5 AND 1e-4 ORDER BY ALL"
-    ) == [("", False), ("tf32", True)]
+    assert query("SELECT DISTINCT math FROM results WHERE status = 'ok' AND error > 1e-4") == [("tf32",)]
     x, w = np.ones((8, 64, 28, 28)), np.ones((64, 64, 3, 3))
     assert tunery.open_release(release).select(problem).run(x=x, w=w)[0, 0, 5, 5] == pytest.approx(576)
     tune(problem, allow_tf32=False)

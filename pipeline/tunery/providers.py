@@ -104,7 +104,7 @@ class Provider(ABC):
     searches: ClassVar[bool] = False
     """It cannot list parameter sets, so `search` is called in place of `all_params`."""
     compiles: ClassVar[bool] = False
-    """`compile` works without a device, and is called ahead of time in other processes."""
+    """`compile` is called ahead of time, in other processes. It must launch nothing."""
 
     follows: ClassVar[str | None] = None
     """A provider whose library this one's calls. It is tuned first, and its winners are in `setup.databases`."""
@@ -166,6 +166,9 @@ class Provider(ABC):
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
         return 0
+
+    def needs_compiling(self, problem: Problem, candidate: Candidate) -> bool:
+        return self.compiles
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
         """Code for `prepare`. Raises CandidateError."""

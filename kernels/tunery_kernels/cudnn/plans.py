@@ -11,6 +11,7 @@ from typing import Any
 import cudnn
 
 from tunery.problems.problem import Problem
+from tunery.providers import CandidateError, Status
 from tunery_kernels.cudnn.graphs import Unsupported, operation_graph
 
 # Knob spaces reach 4e11 settings, and settings from outside the heuristics can be wrong or fault.
@@ -25,6 +26,13 @@ class PlanConfig:
     knobs: Mapping[Any, int] | None
     """None if a heuristic chose them."""
 
+    def built(self) -> Any:
+        try:
+            self.graph.build_plan_at_index(self.index)
+        except REFUSALS as refusal:
+            raise CandidateError(Status.SKIPPED, f"cuDNN declines to build it: {str(refusal).strip()[:300]}") from None
+        return self.graph
+
 
 def _identity(graph: Any, index: int) -> tuple[int, str]:
     """From a name such as `eng36_k2=1_k13=0` to 36 and `k2.1,k13.0`."""
@@ -37,6 +45,7 @@ class Plans:
         self.problem, self._handle = problem, handle
         self._by_engine: dict[int, dict[str, PlanConfig]] = {}
         self._uses_tensor_cores: dict[int, bool] = {}
+        self._compiles: dict[int, bool] = {}
 
     def _with_heuristics(self) -> Any:
         graph = operation_graph(self.problem, self._handle)
@@ -93,11 +102,25 @@ class Plans:
         return self.suggested.get((engine, params)) or self.of_engine(engine).get(params)
 
     def first_choice(self) -> tuple[int, str] | None:
-        for identity, config in self.suggested.items():
+        for (engine, params), config in self.suggested.items():
             with suppress(*REFUSALS):
-                config.graph.build_plan_at_index(config.index)
-                return identity
+                if not self.compiles_at_run_time(engine, config):  # those are built elsewhere
+                    config.graph.build_plan_at_index(config.index)
+                return engine, params
         return None
+
+    def _alone(self, engine: int, config: PlanConfig) -> Any:
+        """A graph with just this plan. The frontend mixes up the notes of plans that are added one by one."""
+        graph = operation_graph(self.problem, self._handle)
+        graph.create_execution_plan(engine, config.knobs)
+        return graph
+
+    def compiles_at_run_time(self, engine: int, config: PlanConfig) -> bool:
+        if engine not in self._compiles:
+            graph, index = (config.graph, config.index) if config.knobs is None else (self._alone(engine, config), 0)
+            notes = graph.get_behavior_notes_for_plan_at_index(index)
+            self._compiles[engine] = cudnn.behavior_note.RUNTIME_COMPILATION in notes
+        return self._compiles[engine]
 
     @cached_property
     def _heuristic_probe(self) -> Any:
@@ -109,9 +132,7 @@ class Plans:
             if config.knobs is None:
                 probe, index = self._heuristic_probe, config.index
             else:
-                probe, index = operation_graph(self.problem, self._handle), 0
-                probe.create_execution_plan(engine, config.knobs)
-                _barring(probe)
+                probe, index = _barring(self._alone(engine, config)), 0
             try:
                 probe.build_plan_at_index(index)
             except REFUSALS as refusal:

@@ -1,19 +1,22 @@
 """The `cudnn` provider: cuDNN's engines, through its frontend."""
 
 import ctypes
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tunery.errors import Unavailable
+from tunery.measure.jobs import LOOK_AHEAD
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Solver, Status
 from tunery.runtime import Launch
 from tunery_kernels.gpu import vendors
+from tunery_kernels.gpu.compiling import cached
 from tunery_kernels.gpu.runtime import GpuRuntime
 
 if TYPE_CHECKING:
-    from tunery_kernels.cudnn.plans import Plans
+    from tunery_kernels.cudnn.plans import PlanConfig, Plans
 
 # Engines are numbered anew for each kind of graph. No kind has this many.
 _MAX_ENGINES = 128
@@ -27,7 +30,7 @@ def _solver(engine: int) -> Solver:
 class CudnnProvider(Provider):
     needs_gpu = True
     automatic = 0
-    _latest: "Plans | None" = None
+    compiles = True
 
     @cached_property
     def runtime(self) -> GpuRuntime:
@@ -50,13 +53,20 @@ class CudnnProvider(Provider):
         self._cudnn.set_stream(handle, stream)
         return handle
 
+    @cached_property
+    def _recent(self) -> deque["Plans"]:
+        return deque(maxlen=LOOK_AHEAD + 1)
+
     def _plans(self, problem: Problem) -> "Plans":
         handle = self._handle
         from tunery_kernels.cudnn.plans import Plans
 
-        if self._latest is None or self._latest.problem.graph != problem.graph:
-            self._latest = Plans(problem, handle)
-        return self._latest
+        if known := [
+            plans for plans in self._recent if plans.problem == problem and plans.problem.graph == problem.graph
+        ]:
+            return known[0]
+        self._recent.append(Plans(problem, handle))
+        return self._recent[-1]
 
     def build(self) -> Mapping[str, str]:
         versions = {"cudnn": self._cudnn.backend_version_string(), "frontend": self._cudnn.__version__}
@@ -84,19 +94,39 @@ class CudnnProvider(Provider):
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
         return self.prepare(problem, candidate, b"").workspace_bytes
 
-    def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
+    def _find(self, problem: Problem, candidate: Candidate) -> tuple["Plans", int, "PlanConfig"]:
         plans, engine = self._plans(problem), int(candidate.solver.removeprefix("eng"))
-        from tunery_kernels.cudnn.graphs import cudnn_uid
-        from tunery_kernels.cudnn.plans import REFUSALS
-
         config = plans.find(engine, candidate.params)
         if config is None:
             raise CandidateError(Status.SKIPPED, "this cuDNN has no such plan for the problem")
-        graph, index, handle = config.graph, config.index, self._handle
-        try:
-            graph.build_plan_at_index(index)
-        except REFUSALS as refusal:
-            raise CandidateError(Status.SKIPPED, f"cuDNN declines to build it: {str(refusal).strip()[:300]}") from None
+        return plans, engine, config
+
+    def needs_compiling(self, problem: Problem, candidate: Candidate) -> bool:
+        plans, engine, config = self._find(problem, candidate)
+        return plans.compiles_at_run_time(engine, config)
+
+    def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
+        """Some engines compile for each plan, which takes a second or so. The plan then travels serialized."""
+
+        def serialized() -> bytes:
+            graph = self._find(problem, candidate)[2].built()
+            try:
+                return bytes(graph.serialize())
+            except RuntimeError:  # not every engine can; `prepare` then builds it again
+                return b""
+
+        key = problem.graph, candidate, self.build(), self.runtime.device
+        return cached(key, serialized) if self.needs_compiling(problem, candidate) else b""
+
+    def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
+        (plans, engine, config), handle = self._find(problem, candidate), self._handle
+        from tunery_kernels.cudnn.graphs import cudnn_uid
+
+        if code:
+            graph, index = self._cudnn.pygraph(handle=handle), 0
+            graph.deserialize(handle, list(code))
+        else:
+            graph, index = config.built(), config.index
         scalars = {t.uid: ctypes.c_float(t.value) for t in problem.inputs if t.value is not None}
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:

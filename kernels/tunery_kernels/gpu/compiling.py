@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -27,15 +27,20 @@ def read_source(package: str, *names: str) -> str:
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
 
 
-def compiled(source: str, defines: Mapping[str, object], arch: str) -> bytes:
-    compiler = vendors.compiler_for(arch)
-    options = [f"-D{name}={value}" for name, value in sorted(defines.items())]
-    key = hashlib.sha256(repr((source, options, compiler.version, arch)).encode()).hexdigest()
-    path = cache_folder() / key[:2] / key
+def cached(key: tuple[object, ...], produce: Callable[[], bytes]) -> bytes:
+    """`key` must hold all that the result depends on."""
+    digest = hashlib.sha256(repr(key).encode()).hexdigest()
+    path = cache_folder() / digest[:2] / digest
     if not path.exists():
         # Candidates that differ only in launch settings arrive together, and want the same code.
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 with replacing(path) as staged:
-                    staged.write_bytes(compiler.compile(source, options, arch))
+                    staged.write_bytes(produce())
     return path.read_bytes()
+
+
+def compiled(source: str, defines: Mapping[str, object], arch: str) -> bytes:
+    compiler = vendors.compiler_for(arch)
+    options = [f"-D{name}={value}" for name, value in sorted(defines.items())]
+    return cached((source, options, compiler.version, arch), lambda: compiler.compile(source, options, arch))

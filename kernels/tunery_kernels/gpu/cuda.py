@@ -46,7 +46,9 @@ class CudaDriver(Driver):
         checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(handle))))
 
         def attribute(name: str) -> int:
-            return int(checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], handle)))
+            return int(
+                checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle))
+            )
 
         product = checked(cu.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
         arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"

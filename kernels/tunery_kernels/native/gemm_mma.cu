@@ -4,6 +4,8 @@
 
 const int THREADS = 32 * WM * WN;
 const int M_FRAGMENTS = BM / WM / 16, N_FRAGMENTS = BN / WN / 8;
+// Where A is contiguous along k, a run of 8 terms lies along the channel and is located once.
+const int RUN = A_K_FAST ? 8 : 1, SPAN = THREADS * RUN / BK;
 
 // A ROWS x BK tile in shared memory, contiguous as the operand is. Lines are padded against bank conflicts.
 template <int ROWS, bool K_FAST> struct Tile {
@@ -56,8 +58,8 @@ struct __align__(4) Pair { T first, second; };
 
 extern "C" __global__ void __launch_bounds__(THREADS) gemm(const Gemm p) {
     extern __shared__ uint4 memory[];
-    __shared__ Place m_place[BM], k_place[2][BK];
-    __shared__ int m_offset[BM], k_offset[2][BK];
+    __shared__ Place m_place[BM], k_place[2 * THREADS];
+    __shared__ int m_offset[BM], k_offset[2 * THREADS];
 
     const int columns = (p.n + BN - 1) / BN;
     const int m0 = blockIdx.x / columns * BM, n0 = blockIdx.x % columns * BN;
@@ -67,12 +69,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const Gemm p) {
     const int lane = threadIdx.x % 32, warp_m = threadIdx.x / 32 / WN * (BM / WM), warp_n = threadIdx.x / 32 % WN * (BN / WN);
 
     auto stage = [&](int tile) { return (T*)memory + tile % STAGES * (TileA::SIZE + TileB::SIZE); };
-    auto locate_tile = [&](int tile) {
-        const int k = threadIdx.x * (A_K_FAST && B_K_FAST ? 8 : 1);  // only the start of a run is asked for
-        if (k < BK) locate(p.k, k0 + tile * BK + k, k_end, k_place[tile % 2][k], k_offset[tile % 2][k]);
+    // Locating is a long chain of divisions, so all threads do it together, for SPAN tiles at a time.
+    auto locate_tiles = [&](int first) {
+        const int slot = first / SPAN % 2 * THREADS + threadIdx.x;
+        locate(p.k, k0 + first * BK + threadIdx.x * RUN, k_end, k_place[slot], k_offset[slot]);
     };
     for (int m = threadIdx.x; m < BM; m += THREADS) locate(p.m, m0 + m, p.m.count, m_place[m], m_offset[m]);
-    locate_tile(0);
+    locate_tiles(0);
     __syncthreads();
 
     Place rows[TileA::LOADS];
@@ -82,21 +85,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const Gemm p) {
     auto fetch = [&](int tile) {
         if (tile < tiles) {
             T *a_tile = stage(tile), *b_tile = a_tile + TileA::SIZE;
+            const int slot = tile % (2 * SPAN) * (BK / RUN);
 #pragma unroll
             for (int i = 0, row, k; i < TileA::LOADS; i++) {
                 if (!TileA::run(i, row, k)) continue;
-                const Place along_k = k_place[tile % 2][k];
+                const Place along_k = k_place[slot + k / RUN];
                 const bool valid = inside(p, rows[i], along_k);
                 copy_async(a_tile + TileA::at(row, k), a + (valid ? rows[i].a + along_k.a : 0), valid);
             }
 #pragma unroll
             for (int i = 0, row, k; i < TileB::LOADS; i++) {
                 if (!TileB::run(i, row, k)) continue;
-                const int offset = k_offset[tile % 2][k];
+                const int offset = k_offset[slot + k / RUN], within = k % RUN * p.k.digits[0].other;
                 const bool valid = offset >= 0 && n0 + row < p.n;
-                copy_async(b_tile + TileB::at(row, k), b + (valid ? offset + (n0 + row) * p.b_step : 0), valid);
+                copy_async(b_tile + TileB::at(row, k), b + (valid ? offset + within + (n0 + row) * p.b_step : 0), valid);
             }
-            locate_tile(tile + 1);
+            if ((tile + 1) % SPAN == 0) locate_tiles(tile + 1);
         }
         asm volatile("cp.async.commit_group;");
     };

@@ -94,9 +94,8 @@ class Gemm:
 
         def add(index: Index, name: str, contiguous: bool) -> None:
             own = [d for d in (index.inner, *index.space[::-1], index.outer) if d.size > 1]
-            if contiguous:  # a run must not cross the padding, so it cannot lie along the image
-                run = index.first
-                steps.extend([run.size, 8 * (getattr(run, name) == 1 and not run.position) or 1])
+            if contiguous:  # along the channel: along the image, a run could cross the padding
+                steps.extend([index.inner.size, 8 * (getattr(index.inner, name) == 1) or 1])
             steps.extend([getattr(index, name), *(getattr(digit, name) for digit in own[contiguous:])])
 
         for m, k in self.phases:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tunery.cluster.workers import Pool, Worker
 from tunery.errors import log
-from tunery.measure.jobs import Job, Profile, RaceResult
+from tunery.measure.jobs import LOOK_AHEAD, Job, Profile, RaceResult
 
 _POLL_S = 0.1
 _MAX_ATTEMPTS = 3
@@ -40,6 +40,7 @@ class Scheduler:
         self._pool, self._jobs_for, self._deadline, self._patience_s = pool, jobs_for, deadline, patience_s
         self._queues: dict[object, deque[Job]] = {}
         self._idle: list[Worker] = []
+        self._reserved: dict[Worker, deque[tuple[Profile, Job]]] = defaultdict(deque)
         self._running: dict[Future[RaceResult], tuple[Worker, Profile, Job]] = {}
         self._attempts: Counter[object] = Counter()
         self._welcome(ready)
@@ -59,13 +60,34 @@ class Scheduler:
         self._welcome(self._pool.arrivals())
         left_s = self._deadline - time.monotonic()
         for worker in list(self._idle) if left_s > 0 else ():
-            # A GPU's providers take turns, so that each has its heaviest problems done first.
-            profile = max(worker.profiles.values(), key=lambda own: len(self._queues[own.target]))
-            if queue := self._queues[profile.target]:
-                job = queue.popleft()
+            reserved = self._reserve(worker)
+            if reserved:
+                profile, job = reserved.popleft()
                 self._idle.remove(worker)
                 limited = replace(job, budget_s=left_s) if left_s < math.inf else job
-                self._running[worker.call("run", limited)] = worker, profile, job
+                upcoming = [job for _, job in reserved] if profile.device.vendor != "cpu" else []
+                self._running[worker.call("run", limited, upcoming)] = worker, profile, job
+
+    @staticmethod
+    def _targets(worker: Worker) -> dict[object, Profile]:
+        return {profile.target: profile for profile in worker.profiles.values()}
+
+    def _reserve(self, worker: Worker) -> deque[tuple[Profile, Job]]:
+        """The worker's next jobs, which it prepares ahead. At the end, it takes over what others have not begun."""
+        reserved, profiles = self._reserved[worker], self._targets(worker)
+        while len(reserved) <= LOOK_AHEAD:
+            # A GPU's providers take turns, so that each has its heaviest problems done first.
+            target = max(profiles, key=lambda own: len(self._queues[own]))
+            # The heaviest jobs lead the queue, so other idle workers start on those before any is set aside.
+            waiting = any(other is not worker and target in self._targets(other) for other in self._idle)
+            if not self._queues[target] or (reserved and waiting):
+                break
+            reserved.append((profiles[target], self._queues[target].popleft()))
+        for other in [] if reserved else sorted(self._reserved.values(), key=len, reverse=True):
+            if other and other[-1][0].target in profiles:
+                reserved.append(other.pop())
+                break
+        return reserved
 
     def _collect(self) -> list[Finished]:
         finished = []
@@ -76,7 +98,9 @@ class Scheduler:
                 finished.append(Finished(worker, profile, job, future.result()))
                 continue
             self._pool.discard(worker)
-            key = profile.target, job.problem.id, job.find_key
+            for own, unstarted in reversed(self._reserved.pop(worker)):
+                self._queues[own.target].appendleft(unstarted)
+            key = profile.target, job.key
             self._attempts[key] += 1
             again = self._attempts[key] < _MAX_ATTEMPTS
             cause = str(fault).strip().rpartition("\n")[2] or type(fault).__name__

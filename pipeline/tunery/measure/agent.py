@@ -47,7 +47,6 @@ class Agent:
             solvers=tuple(provider.all_solvers()),
             installed_files=tuple(map(str, provider.installed_files())),
             searches=provider.searches,
-            compiles=provider.compiles,
             follows=provider.follows,
         )
 
@@ -67,6 +66,9 @@ class Agent:
 
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> list[str]:
         return list(self._provider.search(problem, solver, budget_s))
+
+    def need_compiling(self, problem: Problem, candidates: Sequence[Candidate]) -> list[bool]:
+        return [self._provider.needs_compiling(problem, candidate) for candidate in candidates]
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
         return self._provider.compile(problem, candidate, arch)

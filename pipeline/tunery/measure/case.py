@@ -109,7 +109,7 @@ def write_case(problem: Problem, folder: Path, verify: bool) -> Case:
     needed = _BYTES_PER_ELEMENT * sum(tensor.span for tensor in problem.tensors.values())
     if needed > psutil.virtual_memory().available:
         raise MemoryError(f"the test data needs {needed >> 20} MiB, which is more than the host has free")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
     storages = draw_inputs(problem)
     for uid, storage in storages.items():
         storage.tofile(folder / f"{uid}.in")

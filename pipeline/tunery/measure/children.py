@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 from tunery.measure.child import START_S, Child
-from tunery.measure.jobs import Profile
+from tunery.measure.jobs import LOOK_AHEAD, Profile
 from tunery.providers import Setup
 
 Environment = Mapping[str, str]
@@ -15,14 +15,16 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 class Children:
-    def __init__(self, provider: str, setup: Setup, base: Environment, spare_cores: int) -> None:
+    def __init__(self, provider: str, setup: Setup, base: Environment, cores: int, on_host: bool) -> None:
         self.provider, self.setup, self._base = provider, setup, dict(base)
         self._by_environment: dict[object, Child] = {}
         self._all: WeakSet[Child] = WeakSet()
-        self._closed = False
+        self._closed, self._lock = False, threading.Lock()
         # A child dies with the thread that started it, so each of these threads keeps its own.
-        self._spare = ThreadPoolExecutor(spare_cores)
-        self._reference = ThreadPoolExecutor(1)
+        self._spare = ThreadPoolExecutor(max(1, cores - 1))  # one core feeds the device
+        # A host that is itself the device works on one reference at a time, between races.
+        references = 1 if on_host else min(LOOK_AHEAD, max(1, cores // 3))
+        self._reference, self._reference_threads = ThreadPoolExecutor(references), max(1, cores // references)
         self._own = threading.local()
 
     def start(self) -> Profile:
@@ -33,10 +35,11 @@ class Children:
         return profile
 
     def fresh(self, environment: Environment) -> Child:
-        if self._closed:
-            raise RuntimeError("the supervisor has been closed")
-        child = Child(self.provider, self.setup, {**self._base, **environment})
-        self._all.add(child)
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the supervisor has been closed")
+            child = Child(self.provider, self.setup, {**self._base, **environment})
+            self._all.add(child)
         return child
 
     def shared(self, environment: Environment) -> Child:
@@ -56,13 +59,15 @@ class Children:
 
         def work() -> Any:
             if not getattr(self._own, "child", None) or not self._own.child.alive:
-                self._own.child = self.fresh({} if pool is self._reference else dict.fromkeys(THREAD_VARIABLES, "1"))
+                threads = self._reference_threads if pool is self._reference else 1
+                self._own.child = self.fresh(dict.fromkeys(THREAD_VARIABLES, str(threads)))
             return self._own.child.call(request, *arguments, timeout_s=timeout_s)
 
         return pool.submit(work)
 
     def close(self) -> None:
-        self._closed = True
+        with self._lock:
+            self._closed = True
         for pool in (self._spare, self._reference):
             pool.shutdown(wait=False, cancel_futures=True)
         for child in list(self._all):

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import median
 
 from tunery.errors import InputError
@@ -11,6 +12,9 @@ from tunery.measure.race import RaceRules
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Solver, Status
 from tunery.runtime import Device
+
+# How many problems are compiled, and have their references computed, while a GPU works on the one before.
+LOOK_AHEAD = 5
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,9 @@ class Profile:
     solvers: tuple[Solver, ...]
     installed_files: tuple[str, ...] = ()
     searches: bool = False
-    compiles: bool = False
     follows: str | None = None
 
-    @property
+    @cached_property
     def build(self) -> str:
         # Where a library lies does not change what it does.
         facts = {name: value for name, value in self.facts.items() if not name.endswith("path")}
@@ -78,6 +81,10 @@ class Job:
     """Race these and the default, without listing or searching."""
     databases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Lines by file name, for `Setup.databases`."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.provider, self.problem.id, self.find_key, self.candidates
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from tunery.measure.children import THREAD_VARIABLES, Children, Environment
 from tunery.measure.jobs import Job, MeasureSettings, Profile, RaceResult
 from tunery.measure.trial import Trial
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Setup
+from tunery.providers import Candidate, CandidateError, Setup, provider_class
 
 
 class Supervisor:
@@ -26,16 +26,18 @@ class Supervisor:
         self._scratch = Path(tempfile.mkdtemp(prefix="tunery-"))
         self._children: dict[str, Children] = {}
         self._profiles: dict[str, Profile] = {}
+        self._trials: dict[object, Trial] = {}
 
     def start(self, provider: str) -> Profile | str:
         """The provider's profile on this device, or why it is unavailable."""
         setup = Setup(Path(tempfile.mkdtemp(dir=self._scratch)), self._settings.options)
-        # One core is left for the process that feeds the device.
-        children = self._children[provider] = Children(provider, setup, self._environment, max(1, self._cores - 1))
         try:
-            self._profiles[provider] = children.start()
+            on_host = not provider_class(provider).needs_gpu
+            self._children[provider] = Children(provider, setup, self._environment, self._cores, on_host)
+            self._profiles[provider] = self._children[provider].start()
         except (TuneryError, CandidateError) as error:
-            self._children.pop(provider).close()
+            if children := self._children.pop(provider, None):
+                children.close()
             return str(error)
         return self._profiles[provider]
 
@@ -60,10 +62,24 @@ class Supervisor:
             return str(error)
         return picked
 
-    def run(self, job: Job) -> RaceResult:
+    def _trial(self, job: Job) -> Trial:
+        if job.key not in self._trials:
+            self._trials[job.key] = Trial(
+                job, self._profiles[job.provider], self._children[job.provider], self._settings
+            )
+        return self._trials[job.key]
+
+    def run(self, job: Job, upcoming: Sequence[Job] = ()) -> RaceResult:
+        """`upcoming` are the jobs that this device will probably get next."""
+        for key in self._trials.keys() - {own.key for own in (job, *upcoming)}:
+            self._trials.pop(key).discard()
         for name, lines in job.databases.items():
             write_user_db(self._children[job.provider].setup.databases / name, lines)
-        return Trial(job, self._profiles[job.provider], self._children[job.provider], self._settings).run()
+        for own in (job, *upcoming):
+            if self._profiles[own.provider].device.vendor != "cpu":  # there, spare cores are the device
+                self._trial(own).look_ahead()
+        self._trial(job)
+        return self._trials.pop(job.key).run(job.budget_s)
 
     def close(self) -> None:
         for children in self._children.values():

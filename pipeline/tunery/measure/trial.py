@@ -2,12 +2,14 @@
 
 import math
 import shutil
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +44,36 @@ class Trial:
     def __init__(self, job: Job, profile: Profile, children: Children, settings: MeasureSettings) -> None:
         self._job, self._problem, self._profile = job, job.problem, profile
         self._children, self._settings = children, settings
-        self._deadline = time.monotonic() + (math.inf if job.budget_s is None else job.budget_s)
+        self._deadline = math.inf
+        self._folder = Path(tempfile.mkdtemp(prefix="case-", dir=children.setup.scratch))
+        self._case: Future[Case] | None = None
+        self._entrants: list[_Entrant] | None = None
         self._failed: dict[Candidate, Failed] = {}
         self._seconds: dict[str, float] = defaultdict(float)
         self._opened: set[Child] = set()
         self._default: Candidate | None = None
         self._complete = True
 
-    def run(self) -> RaceResult:
-        folder = self._children.setup.scratch / "case"
+    def look_ahead(self) -> None:
+        """Start on spare cores what needs no device."""
+        with suppress(CandidateError):  # `run` meets it again, and records it
+            self._start_case()
+            if not (self._profile.searches or self._profile.follows):
+                self._start_compiling()
+
+    def discard(self) -> None:
+        for entrant in self._entrants or ():
+            if entrant.code:
+                entrant.code.cancel()
+        if self._case and not self._case.cancel():
+            self._case.add_done_callback(lambda _: shutil.rmtree(self._folder, ignore_errors=True))
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def run(self, budget_s: float | None) -> RaceResult:
+        self._deadline = time.monotonic() + (math.inf if budget_s is None else budget_s)
         timed: list[Timed] = []
         try:
-            timed = self._measure(folder)
+            timed = self._measure()
         except CandidateError as error:
             self._fail(NO_CANDIDATE, error)
             self._complete &= error.status is Status.SKIPPED  # else it may be the machine's fault
@@ -61,26 +81,43 @@ class Trial:
             for child in self._opened:
                 with suppress(CandidateError):  # it is replaced, and no candidate is to blame
                     child.call("close", timeout_s=self._settings.timeout_s)
-            shutil.rmtree(folder, ignore_errors=True)
+            self.discard()
         return RaceResult(
             tuple(timed), tuple(self._failed.values()), self._default, self._complete, dict(self._seconds)
         )
 
-    def _measure(self, folder: Path) -> list[Timed]:
+    def _start_case(self) -> "Future[Case]":
         if self._settings.verify and (reason := why_uncheckable(self._problem)):
             raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
-        entrants = self._gather()
+        if self._case is None:
+            arguments = self._problem, self._folder, self._settings.verify
+            self._case = self._children.ahead("write_case", *arguments, timeout_s=_REFERENCE_S)
+        return self._case
+
+    def _start_compiling(self) -> list[_Entrant]:
+        if self._entrants is None:
+            entrants = self._gather()
+            with self._phase("listing"):
+                needs = self._ask("need_compiling", self._problem, [entrant.candidate for entrant in entrants])
+            for entrant in compress(entrants, needs):
+                arguments = self._problem, entrant.candidate, self._profile.device.arch
+                entrant.code = self._children.ahead("compile", *arguments, timeout_s=self._settings.timeout_s)
+            self._entrants = entrants
+        return self._entrants
+
+    def _measure(self) -> list[Timed]:
+        case = self._start_case()
+        entrants = self._start_compiling()
         if not entrants:
             if self._failed:
                 return []
             raise CandidateError(Status.SKIPPED, f"no solver of {self._job.provider} applies")
-        case = self._children.ahead("write_case", self._problem, folder, self._settings.verify, timeout_s=_REFERENCE_S)
-        for entrant in entrants if self._profile.compiles else ():
-            arguments = self._problem, entrant.candidate, self._profile.device.arch
-            entrant.code = self._children.ahead("compile", *arguments, timeout_s=self._settings.timeout_s)
+        self._children.keep_only(entrant.environment for entrant in entrants)
         with self._phase("reference"):
-            self._case: Case = case.result()
-        runners = [entrant for entrant in entrants if self._admit(entrant)]
+            case.result()
+        # After the default, those that need no compiling, which gives the others time.
+        in_turn = sorted(entrants, key=lambda entrant: (entrant.candidate != self._default, entrant.code is not None))
+        runners = [entrant for entrant in in_turn if self._admit(entrant)]
 
         # A finalist is checked again after its samples, in case it is only sometimes wrong.
         while True:
@@ -131,7 +168,6 @@ class Trial:
         entrants = list(map(_Entrant, candidates, self._ask("environments", "run", candidates)))
         if self._default:
             entrants.insert(0, _Entrant(self._default, default_environment))
-        self._children.keep_only(entrant.environment for entrant in entrants)
         return entrants
 
     def _candidates_of(self, solver: Solver) -> list[Candidate]:
@@ -194,7 +230,9 @@ class Trial:
         child, timeout_s = self._children.shared(entrant.environment), self._settings.timeout_s
         used_by_others = child.kernels_loaded > (entrant.child is child)
         if child not in self._opened:
-            child.call("open", self._problem, self._case, timeout_s=START_S)  # fails the problem, not the candidate
+            child.call(
+                "open", self._problem, self._start_case().result(), timeout_s=START_S
+            )  # fails the problem, not the candidate
             self._opened.add(child)
         try:
             reply = None
