@@ -17,6 +17,11 @@ from tunery.publishing.selection import Race
 TABLE_NAME = "engine_overrides.json"
 
 
+def has_knobs(provider: str) -> bool:
+    """A rule names an engine and nothing else, and hipDNN's knobs have no other file to travel in."""
+    return provider == "hipdnn"
+
+
 def _observation(race: Race, rules_carry_params: bool) -> Observation | None:
     times: dict[str, float] = {}
     floor = 0.0
@@ -36,8 +41,7 @@ def write_overrides(
     path: Path, races: Iterable[Race], provider: str, compact: LossBounds | None
 ) -> tuple[dict[str, Any], Mapping[str, str | None]]:
     """Returns what the manifest says of the table, and the engine that it gives each problem."""
-    # A rule names an engine and nothing else. hipDNN's knobs have no other file to travel in.
-    knobs = provider == "hipdnn"
+    knobs = has_knobs(provider)
     races = [race for race in races if race.rows[0]["source"] == "measured"]
     observations = list({o.problem_id: o for race in races if (o := _observation(race, not knobs))}.values())
     groups = collision_groups(observations)

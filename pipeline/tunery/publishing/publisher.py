@@ -29,18 +29,24 @@ from tunery.publishing.layout import (
 )
 from tunery.publishing.miopen_files import write_miopen_files
 from tunery.publishing.options import DEFAULT_OUT, PublishOptions
-from tunery.publishing.overrides import write_overrides
+from tunery.publishing.overrides import has_knobs, write_overrides
 from tunery.publishing.perf_choice import choose_parameters
 from tunery.publishing.plans import plan_tables, plans_writer
 from tunery.publishing.selection import Folder, Race, Selection, folders
 from tunery.store.catalog import locked
 from tunery.store.store import DEFAULT_STORE, Store, records
 
+# Beyond this limit DuckDB sorts a large database on disk. More threads would need more memory.
+_THREADS, _MEMORY_LIMIT = 2, "700MB"
 
-def _gain(races: Sequence[Race]) -> dict[str, Any] | None:
-    """Over the problems whose default ran."""
+
+def _gain(races: Sequence[Race], provider: str) -> dict[str, Any] | None:
+    """Over the problems whose default ran, by the winners that the library can be made to pick."""
     timed = [
-        (r.calls, r.default["time_ms"], r.ranked[0]["time_ms"]) for r in races if r.default and r.default["time_ms"]
+        (race.calls, race.default["time_ms"], row["time_ms"])
+        for race in races
+        if race.default and race.default["time_ms"]
+        for row in [row for row in race.ranked if not (has_knobs(provider) and row["params"])][:1]
     ]
     if not timed:
         return None
@@ -93,7 +99,7 @@ class _Draft:
             "unverified": sum(not race.ranked[0]["checked"] for race in measured),
             "synthetic": folder.synthetic and bool(measured),
             "without_winner": [race.rows[0]["problem_id"] for race in selection.races if not race.ranked],
-            "gain": _gain(measured),
+            "gain": _gain(measured, folder.provider),
         }
         report["overrides"], engines = write_overrides(path, selection.races, folder.provider, options.compact)
         choice = choose_parameters(selection.races)
@@ -137,6 +143,9 @@ def publish_with(store: Store, out: StrPath, options: PublishOptions) -> Path:
         raise InputError(f"{out / CURRENT} is in the way: that name is for the link to the current release")
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as staging, store.connect() as db:
         root = Path(staging, "release")
+        db.execute("SET threads = ?", [_THREADS])
+        db.execute("SET memory_limit = ?", [_MEMORY_LIMIT])
+        db.execute("SET temp_directory = ?", [staging])
         draft = _Draft(root, store, db, options)
         for device, own in groupby(folders(db, options), key=lambda folder: folder.device):
             draft.add_device(device, list(own))

@@ -1,5 +1,6 @@
 """Find-dbs, perf-dbs and Fin output as results."""
 
+import gc
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -185,6 +186,9 @@ def import_files(
         run_id = stack.enter_context(
             recorded_run(target, "import", [file.name for file, *_ in opened], {"device": device})
         )
+        if gc.isenabled():  # millions of tuples and no cycles: collecting would take a third of the time
+            gc.disable()
+            stack.callback(gc.enable)
         importer = _Importer(stack.enter_context(target.transaction()), run_id)
         for file, digest, kind in opened:
             if kind != "fin":

@@ -1,0 +1,214 @@
+"""Real MIOpen and hiprtc on the null device. No kernel executes, and every time is synthetic."""
+
+import bz2
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import tunery
+from helpers import manifest, query
+from null_device import MI210, MI300X, W7900
+from tunery.formats.miopen.driver import driver_command
+from tunery.formats.miopen.keys import find_key, perf_key
+
+pytestmark = pytest.mark.rocm
+
+POINTWISE = "conv -n 16 -c 64 -H 28 -W 28 -k 64 -y 1 -x 1 -F 1"
+STRIDED = "conv -n 8 -c 32 -H {0} -W {0} -k 64 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2 -F 2"
+GROUPED = "convfp16 -n 8 -c 64 -H 14 -W 14 -k 64 -y 3 -x 3 -p 1 -q 1 -g 2 -I NHWC -f NHWC -O NHWC -F 4"
+UNVERIFIED = ("--provider", "miopen", "--no-verify", "--allow-unverified")
+both_devices = pytest.mark.parametrize("device", [MI210, MI300X], ids=lambda device: device.base)
+
+
+def log_of(*commands):
+    Path("model.log").write_text(
+        "".join(f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {c}\n" for c in commands)
+    )
+    return "model.log"
+
+
+def records(text):
+    """Each key's solvers with a positive time, fastest first."""
+    items = (
+        (key, [item.replace(":", ",").split(",") for item in rest.split(";")])
+        for key, rest in (line.split("=") for line in text.splitlines())
+    )
+    return {
+        key: sorted(((item[0], float(item[1])) for item in own if float(item[1]) > 0), key=lambda pair: pair[1])
+        for key, own in items
+    }
+
+
+def test_amds_database_goes_through_and_miopen_reads_it_back(shared):
+    original, tuned = shared / "miopen/gfx90a68.HIP.fdb.txt.bz2", shared / "miopen-observed/user-db"
+    assert tunery.import_files(original).invalid_times == 1179
+    expected = {
+        key: ranking for key, ranking in records(bz2.decompress(original.read_bytes()).decode()).items() if ranking
+    }
+    assert records((tunery.publish() / "gfx90a68/miopen/gfx90a68.HIP.fdb.txt").read_text()) == expected
+
+    tunery.import_files(*tuned.glob("gfx90a68*"))
+    system = tunery.publish() / "gfx90a68/miopen"
+    user = tunery.publish(miopen=tunery.MiopenTarget("6.4", user=True)) / "gfx90a68/miopen"
+    assert tunery.verify(system.parents[1]) == []
+    published = records((system / "gfx90a68.HIP.fdb.txt").read_text())
+    known = {solver["name"] for solver in json.loads((shared / "miopen-observed/solver-ids.json").read_text())}
+    # This build lacks Composable Kernel and MLIR, and drops their solvers.
+    keys = [
+        key for key, ranking in expected.items() if "INT8" not in key and any("Naive" in name for name, _ in ranking)
+    ]
+    for key in random.Random(0).sample(keys, 6):
+        for folder, flags in ((system, []), (user, ["--user"])):
+            answer = [
+                (s["solver"], s["time_ms"])
+                for s in MI210.ask(folder, driver_command(tunery.parse_problem(key)), *flags)
+            ]
+            ours = [(name, pytest.approx(time, rel=1e-5)) for name, time in published[key] if name in dict(answer)]
+            assert answer == ours and set(dict(answer)) <= known
+    plan = {c.solver: c.params for c in tunery.open_release(system.parents[1]).select(POINTWISE) if c.params}
+    for folder, flags in ((system, []), (user, ["--user"])):
+        answer = MI210.ask(folder, POINTWISE, "--params", *flags)
+        assert plan and {s["solver"]: s["params"] for s in answer if s["perf_db"] == "loaded"} == plan
+
+
+@both_devices
+def test_nothing_executes_so_the_check_rejects_every_candidate(device):
+    done = device.tune(log_of(POINTWISE), "--provider", "miopen", "--allow-unverified", expect=1)
+    assert "nothing is published" in done.stderr and not Path("tunery-releases/current").exists()
+    assert query("SELECT DISTINCT status, message FROM results") == [
+        ("wrong_result", "an output element is unwritten or not finite")
+    ]
+
+
+@both_devices
+def test_from_a_log_to_a_release_that_miopen_reads_back(device):
+    commands = [POINTWISE, STRIDED.format(13), STRIDED.format(14), GROUPED]
+    device.tune(log_of(*commands), *UNVERIFIED)
+    assert manifest()["unverified"] and query("SELECT DISTINCT checked, method FROM results") == [(False, "synthetic")]
+    assert query("SELECT DISTINCT status FROM results") == [("ok",)]
+    assert not list(Path("home").rglob("miopen")), "the user's own databases and cache are not touched"
+    folder = Path("tunery-releases/current", device.name, "miopen")
+    ours = records((folder / f"{device.base}.HIP.fdb.txt").read_text())
+    params = dict(line.split("=") for line in (folder / f"{device.base}.db.txt").read_text().splitlines())
+    for command in commands:
+        problem, answer = tunery.parse_problem(command), device.ask(folder, command, "--params")
+        assert [(s["solver"], s["time_ms"]) for s in answer] == ours[find_key(problem)]
+        loaded = {f"{s['solver']}:{s['params']}" for s in answer if s["perf_db"] == "loaded"}
+        assert loaded == set(filter(None, params.get(perf_key(problem), "").split(";")))
+
+        # A normal Find records every applicable solver.
+        shutil.rmtree("found", ignore_errors=True)
+        variables = {
+            "MIOPEN_FIND_MODE": "NORMAL",
+            "MIOPEN_USER_DB_PATH": "found",
+            "MIOPEN_CUSTOM_CACHE_DIR": "found/cache",
+        }
+        device.run("MIOpenDriver", *command.split(), "-V", "0", "-i", "1", **variables)
+        (found,) = records(next(Path("found").glob("*.ufdb.txt")).read_text()).values()
+        raced = query(f"SELECT DISTINCT solver FROM latest WHERE problem_id = '{problem.id}'")
+        assert {name for (name,) in raced} == set(dict(found))
+
+    # Both problems of the shared perf key have met each other's parameters.
+    odd, even = (
+        query(f"SELECT solver, params FROM latest WHERE problem_id = '{tunery.parse_problem(c).id}'")
+        for c in commands[1:3]
+    )
+    assert set(odd) == set(even) and any(params for _, params in odd)
+    assert "Asked miopen about 4 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
+    assert "Measured 0 problems" in device.tune("model.log", *UNVERIFIED).stdout
+
+
+def bundled_miopen(folder, tail=b""):
+    """A wheel's layout: its own MIOpen and HIP runtime, and its own databases."""
+    root, libraries = Path(os.environ["ROCM_NULL_ROOT"]), Path(folder, "torch/lib")
+    libraries.mkdir(parents=True, exist_ok=True)
+    (libraries / "libMIOpen.so").write_bytes((root / "usr/lib/x86_64-linux-gnu/libMIOpen.so.1.0").read_bytes() + tail)
+    shutil.copy(root / "opt/rocm-null/lib/libamdhip64.so.6", libraries)
+    Path(folder, "torch/share/miopen/db").mkdir(parents=True, exist_ok=True)
+    return libraries / "libMIOpen.so"
+
+
+def test_an_applications_own_library_gives_the_default_and_the_base():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "app"], check=True)
+    packages = next(Path("app/lib").glob("python*/site-packages"))
+    library, problem = bundled_miopen(packages), tunery.parse_problem(POINTWISE)
+    installed = packages / "torch/share/miopen/db"
+    shipped = "ConvBinWinogradRxSf3x2:0.5,0,miopenConvolutionFwdAlgoWinograd"
+    untuned = f"{find_key(tunery.parse_problem(POINTWISE + ' -n 2'))}={shipped}"
+    (installed / "gfx90a68.HIP.fdb.txt").write_text(f"{find_key(problem)}={shipped}\n{untuned}\n")
+    (installed / "gfx90a68.db.txt").write_text(f"{perf_key(problem)}=ConvBinWinogradRxSf3x2:77\n")
+    (installed / "gfx90a_extra.model").write_text("weights")
+
+    MI210.tune(log_of(POINTWISE), *UNVERIFIED, "--from-python", "app/bin/python")
+    assert query("SELECT solver, params FROM results WHERE is_default") == [("ConvBinWinogradRxSf3x2", "77")]
+    facts, folder = manifest()["folders"][0]["facts"], Path("tunery-releases/current", MI210.name, "miopen")
+    assert (facts["library_path"], facts["miopen"]) == (str(library.resolve()), "3.4.0")
+    assert Path(facts["hip_path"]).parent == library.resolve().parent
+    assert untuned in (folder / "gfx90a68.HIP.fdb.txt").read_text() and (folder / "gfx90a_extra.model").exists()
+
+    assert "Measured 0 problems" in MI210.tune("model.log", *UNVERIFIED, "--miopen-lib", library).stdout
+    bundled_miopen(packages, tail=b"another build")
+    assert "Measured 1 problems" in MI210.tune("model.log", *UNVERIFIED, "--miopen-lib", library).stdout
+
+
+def test_a_live_check_notices_parameters_that_miopen_rejects():
+    problem = tunery.parse_problem(POINTWISE)
+    Path("gfx90a68.HIP.fdb.txt").write_text(f"{find_key(problem)}=ConvAsm1x1U:0.5,0,miopenConvolutionFwdAlgoDirect")
+    Path("gfx90a68.db.txt").write_text(f"{perf_key(problem)}=ConvAsm1x1U:9,9,9,9,9,9,9,9")
+    tunery.import_files("gfx90a68.HIP.fdb.txt", "gfx90a68.db.txt")
+    tunery.publish()
+    assert "picks ConvAsm1x1U() for" in MI210.tunery("verify", "--live", "tunery-releases", expect=1).stdout
+    assert "not this machine's" in MI300X.tunery("verify", "--live", "tunery-releases", expect=2).stderr
+
+
+def test_with_real_compiling_a_solver_that_does_not_build_is_a_row():
+    solvers = ("--solver", "ConvHipImplicitGemmV4R4Fwd", "--solver", "ConvOclDirectFwd1x1", "--search-time", "2s")
+    MI210.tune(log_of(POINTWISE), *UNVERIFIED, *solvers, "--timeout", "45s", ROCM_NULL_COMPILE="1")
+    statuses = dict(query("SELECT solver, status FROM results WHERE params = ''"))
+    assert (statuses["ConvHipImplicitGemmV4R4Fwd"], statuses["ConvOclDirectFwd1x1"]) == ("compile_error", "ok")
+
+
+def test_batch_norm(shared):
+    shutil.copy(shared / "miopen/commands/batch_norm.txt", ".")
+    MI210.tune("batch_norm.txt", *UNVERIFIED)
+    assert query("SELECT count(*), bool_and(solver LIKE 'Bn%') FROM best") == [
+        (len(tunery.read_problems("batch_norm.txt")), True)
+    ]
+
+
+@pytest.mark.parametrize("device", [MI210, MI300X, W7900], ids=lambda device: device.base)
+def test_our_kernels_compile_with_hiprtc_and_launch(device):
+    few = "convbfp16 -n 64 -c 8 -H 8 -W 8 -k 4 -y 3 -x 3 -F 4", "convfp16 -n 1 -c 4 -H 8 -W 8 -k 4 -y 1 -x 1 -F 1"
+    log = log_of(*few, "bnormfp16 -n 2 -c 8 -H 4 -W 4 -m 1 --forw 0 -b 1 -s 1")
+    device.tune(log, "--provider", "kernels", expect=1)
+    assert query("SELECT DISTINCT status FROM results") == [("wrong_result",)]
+    device.tune(
+        log, "--provider", "kernels", "--no-verify", "--allow-unverified", ROCM_NULL_LOG=str(Path("launches").resolve())
+    )
+    assert query("SELECT DISTINCT status, time_ms > 0 FROM latest") == [("ok", True)]
+    launches = [json.loads(line) for line in Path("launches").read_text().splitlines()]
+    assert {launch["kernel"] for launch in launches} == {
+        "hold",
+        "naive",
+        "gemm",
+        "add_splits",
+        "add_up",
+        "derive",
+        "apply",
+    }
+    assert all(launch["args"] for launch in launches)
+
+
+def test_a_gpu_uses_its_vendors_provider_and_the_self_test_leaves_a_bundle():
+    assert MI210.tunery("tune", "demo", "--dry-run").stdout.startswith(f"miopen on {MI210.name}")
+    assert "no checked winner" in MI210.tunery("doctor", "--self-test", expect=1).stdout
+    assert "passed" in MI210.tunery("doctor", "--self-test", "--no-verify", SECRET_TOKEN="hunter2").stdout
+    report = zipfile.ZipFile("tunery-self-test.zip").read("report.json").decode()
+    assert json.loads(report)["providers"]["miopen"]["facts"]["miopen"] == "3.4.0" and "hunter2" not in report
