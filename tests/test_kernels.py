@@ -1,6 +1,7 @@
 """Our GPU kernels: emulated on the host, compiled for real targets, and run where there is a GPU."""
 
 import shutil
+import struct
 
 import pytest
 from emulated_gpu import EmulatedKernelsProvider
@@ -11,6 +12,7 @@ from shapes import every_direction, every_shape, shaped
 from tunery.providers import CandidateError, Setup, Status
 from tunery.runtime import Device
 from tunery_kernels.gpu.compiling import compiled
+from tunery_kernels.gpu.runtime import measuring_code
 from tunery_kernels.native.implicit_gemm import MatrixCoreGemm, TiledGemm, gemm_of
 from tunery_kernels.native.provider import KernelsProvider
 
@@ -51,7 +53,7 @@ def test_other_tiles_and_many_splits_are_right_when_emulated(emulated):
 
 
 def test_a_kernel_that_writes_nothing_fails_the_check_on_the_device(emulated, monkeypatch):
-    monkeypatch.setattr("tunery_kernels.native.implicit_gemm.in_turn", lambda launches: lambda: None)
+    monkeypatch.setattr("tunery_kernels.native.implicit_gemm.InTurn", lambda launches: lambda: None)
     wrong = faults(check_candidates(emulated, conv(), lambda sets: sets[:1]))
     assert {c.solver: fault for c, fault in wrong.items()} == {
         "TuneryImplicitGemm": "an output element is unwritten or not finite"
@@ -115,3 +117,13 @@ def test_kernels_are_right_on_the_gpu(on_gpu, shape, direction, dtype, channels_
 @pytest.mark.parametrize("dtype", OTHERS)
 def test_matmul_and_batch_norm_are_right_on_the_gpu(on_gpu, name, dtype):
     assert not faults(check_candidates(on_gpu, OTHERS[dtype][name], lambda sets: dict.fromkeys([sets[0], sets[-1]])))
+
+
+@pytest.mark.gpu
+def test_graph_replay_times_the_kernel_that_was_last_put_in(on_gpu):
+    runtime = on_gpu.runtime
+    hold = runtime.function(measuring_code(runtime.device.arch), "hold")
+    short, long = (runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("q", n)) for n in (2000, 400_000))
+    times = [runtime.time_ms(launch, 8) for launch in (short, long, short)]
+    assert runtime.timing == "graph-replay" and times[1] > 10 * max(times[0], times[2])
+    assert runtime.conditions().clock_mhz > 0

@@ -196,6 +196,7 @@ def test_our_kernels_compile_with_hiprtc_and_launch(device):
     launches = [json.loads(line) for line in Path("launches").read_text().splitlines()]
     assert {launch["kernel"] for launch in launches} == {
         "hold",
+        "mark",
         "naive",
         "gemm",
         "add_splits",
@@ -212,3 +213,36 @@ def test_a_gpu_uses_its_vendors_provider_and_the_self_test_leaves_a_bundle():
     assert "passed" in MI210.tunery("doctor", "--self-test", "--no-verify", SECRET_TOKEN="hunter2").stdout
     report = zipfile.ZipFile("tunery-self-test.zip").read("report.json").decode()
     assert json.loads(report)["providers"]["miopen"]["facts"]["miopen"] == "3.4.0" and "hunter2" not in report
+
+
+GRAPH_UPDATE = """
+import struct
+from tunery_kernels.gpu.launches import KernelGraph
+from tunery_kernels.gpu.runtime import GpuRuntime, measuring_code
+from tunery_kernels.gpu.vendors import open_driver
+runtime = GpuRuntime(open_driver("amd"))
+def launch(name, blocks, value):
+    function = runtime.function(measuring_code("gfx90a"), name)
+    return runtime.driver.launcher(function, (blocks, 1, 1), (1, 1, 1), struct.pack("q", value))
+first = launch("hold", 1, 1)
+graph = KernelGraph(runtime.driver, [first, first])
+graph()
+graph.update([first, launch("mark", 3, 2)])
+graph()
+"""
+
+
+def test_updating_a_graphs_node_takes_effect_through_hip_python():
+    MI210.run(sys.executable, "-c", GRAPH_UPDATE, ROCM_NULL_LOG=str(Path("launches").resolve()))
+    launches = map(json.loads, Path("launches").read_text().splitlines())
+    assert [(own["kernel"], own["grid"][0], own["args"][:2]) for own in launches] == [("hold", 1, "01")] * 3 + [
+        ("mark", 3, "02")
+    ]
+
+
+def test_compiling_without_a_gpu_fills_the_cache_that_tuning_uses():
+    log = log_of("conv -n 1 -c 4 -H 8 -W 8 -k 4 -y 1 -x 1 -F 1")
+    MI300X.tunery("compile", log, "--target", "gfx942130", ROCM_NULL_DEVICES="0")
+    filled = set(Path("cache").rglob("*"))
+    MI300X.tune(log, "--provider", "kernels", "--no-verify", "--allow-unverified")
+    assert len(filled) > 3 and set(Path("cache").rglob("*")) == filled

@@ -14,6 +14,7 @@ _HOMES = {
     "formats.miopen.merge": "merge",
     "formats.miopen.names": "MiopenTarget",
     "measure.jobs": "MeasureSettings",
+    "precompiling": "compile_kernels",
     "problems.builders": "attention fused layer_norm matmul",
     "problems.conv": "convolution",
     "problems.inputs": "parse_problem read_problems",

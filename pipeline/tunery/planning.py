@@ -1,13 +1,18 @@
 """What a store lacks."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from tunery.formats.miopen.keys import perf_key
 from tunery.measure.jobs import SEARCH_PARAMS, Job, Profile
 from tunery.problems.workload import Entry, Identity
 from tunery.providers import Candidate
-from tunery.store.rows import flops, moved_bytes, problem_from_row
+from tunery.store.rows import flops, moved_bytes, problem_from_row, problem_table
 from tunery.store.store import Store, records
 
 # The latest complete race of each problem, if it was run as this one would be.
@@ -36,7 +41,36 @@ def jobs_for(entries: Iterable[Entry], profile: Profile, finished: set[Identity]
         return entry.calls * ((flops(entry.problem) or 0) + _FLOPS_PER_BYTE * moved_bytes(entry.problem))
 
     lacking = sorted((entry for entry in entries if entry.identity not in finished), key=weight, reverse=True)
-    return [Job(profile.provider, entry.problem, entry.find_key, entry.calls) for entry in lacking]
+    return [Job(profile.provider, entry.problem, entry.find_key, weight=weight(entry)) for entry in lacking]
+
+
+_FEATURES = ["flops", "bytes", "n", "c", "k", "groups", "in_h", "fil_h", "stride_h"]
+_WINNERS = f"""
+    SELECT op, dtype, layout, engine, solver, params, {", ".join(_FEATURES)} FROM best JOIN problems USING (problem_id)
+    WHERE device = ? AND provider = ? AND source = 'measured'"""
+_HINTS = 4
+
+
+def with_hints(jobs: Sequence[Job], profile: Profile, store: Store) -> list[Job]:
+    """Each job with the winners of the nearest problems of its kind, of any build."""
+
+    def point(row: Mapping[str, Any]) -> list[float]:
+        return [math.log(row[name] or 1) for name in _FEATURES]
+
+    by_kind = defaultdict(list)
+    with store.connect() as db:
+        for row in records(db, _WINNERS, [profile.device.name, profile.provider]):
+            by_kind[row["op"], row["dtype"], row["layout"]].append(row)
+    points = {kind: np.array(list(map(point, rows))) for kind, rows in by_kind.items()}
+    shapes = problem_table([Entry(job.problem, job.find_key, 1) for job in jobs] if by_kind else []).to_pylist()
+    hints = {}
+    for shape in shapes:
+        if (kind := (shape["op"], shape["dtype"], shape["layout"])) in by_kind:
+            nearest = (by_kind[kind][i] for i in np.abs(points[kind] - point(shape)).sum(axis=1).argsort()[:_HINTS])
+            hints[shape["problem_id"]] = tuple(
+                Candidate(row["engine"], row["solver"], row["params"]) for row in nearest
+            )
+    return [replace(job, hints=hints.get(job.problem.id, ())) for job in jobs]
 
 
 _SHARERS = """

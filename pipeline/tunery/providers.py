@@ -13,7 +13,7 @@ from typing import ClassVar, Literal
 
 from tunery.errors import InputError, Unavailable
 from tunery.problems.problem import Problem
-from tunery.runtime import Launch, Runtime
+from tunery.runtime import Array, Device, Launch, Runtime
 
 ENTRY_POINT_GROUP = "tunery.providers"
 
@@ -166,6 +166,14 @@ class Provider(ABC):
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
         return 0
+
+    def aim_at(self, device: Device) -> None:
+        """From now on list and compile candidates for a device that is not here."""
+        raise Unavailable("this provider compiles only on its device")
+
+    def reference(self, problem: Problem, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        """For a `custom` problem, which Tunery has no reference for: the outputs in double precision, by role."""
+        raise CandidateError(Status.SKIPPED, "cannot be checked: this provider has no reference for it")
 
     def needs_compiling(self, problem: Problem, candidate: Candidate) -> bool:
         return self.compiles

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ _ML_DTYPES_NAMES = {"bf16": "bfloat16", "fp8": "float8_e4m3fn", "bf8": "float8_e
 # All bits set is NaN in every floating-point type.
 POISON = 0xFF
 _COMPARE_ELEMENTS = 1 << 18
+_HOST_CACHE_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,15 @@ class Device:
     """What its database files are called."""
     synthetic: bool = False
     """A stand-in whose times mean nothing."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """A device's state at the end of a race. None where its driver does not tell."""
+
+    clock_mhz: int | None = None
+    throttling: str | None = None
+    """The reasons; empty if there is none."""
 
 
 def numpy_type(dtype: str) -> Any:
@@ -116,6 +127,13 @@ class Runtime(ABC):
     def time_ms(self, launch: Launch, repeats: int) -> float:
         """The time of one launch, as the mean of `repeats` in a row."""
 
+    @abstractmethod
+    def flush_cache(self) -> None:
+        """Push everything out of the device's last-level cache."""
+
+    def conditions(self) -> Conditions:
+        return Conditions()
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for earlier launches."""
 
@@ -155,6 +173,13 @@ class HostRuntime(Runtime):
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         ctypes.memset(address, byte, nbytes)
+
+    @cached_property
+    def _cache_filler(self) -> Array:
+        return np.zeros(_HOST_CACHE_BYTES, dtype=np.uint8)
+
+    def flush_cache(self) -> None:
+        self._cache_filler += 1  # reading too: a plain fill may go round the cache
 
     def time_ms(self, launch: Launch, repeats: int) -> float:
         start_ns = time.perf_counter_ns()

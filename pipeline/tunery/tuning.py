@@ -15,7 +15,7 @@ from tunery.cluster.workers import LocalPool, Pool, Wanted, Worker
 from tunery.errors import InputError, Refused, Unavailable, log
 from tunery.files import StrPath
 from tunery.measure.jobs import Job, MeasureSettings, Profile
-from tunery.planning import finished_problems, jobs_for, sharer_jobs
+from tunery.planning import finished_problems, jobs_for, sharer_jobs, with_hints
 from tunery.problems.inputs import Input, read_workloads
 from tunery.problems.workload import Workload
 from tunery.publishing.options import DEFAULT_OUT, PublishOptions
@@ -136,6 +136,8 @@ class Tuning:
         if not options.remeasure and Path(options.store, CATALOG).exists():
             finished = finished_problems(Store(options.store), profile, options.measure.scope, options.retry_failed)
         jobs = jobs_for(self.summary.workload, profile, finished)
+        if jobs and Path(options.store, CATALOG).exists():
+            jobs = with_hints(jobs, profile, Store(options.store))
         self.summary.work.append(Work(profile, jobs, len(self.summary.workload) - len(jobs)))
         return self.summary.work[-1]
 

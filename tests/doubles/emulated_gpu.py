@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tunery.runtime import Device, HostRuntime
+from tunery_kernels.custom.provider import CustomProvider
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.driver import Compiler, Driver
 from tunery_kernels.gpu.runtime import GpuRuntime
@@ -45,8 +46,10 @@ class HostDriver(Driver):
     device = Device("emulated", "emulated", "amd", "host", 8, "host_8", synthetic=True)
     device_count, version, stream, max_shared_bytes, cache_bytes = 1, "0", 0, 1 << 16, 1 << 20
 
+    end_marker = 0
+
     def __init__(self):
-        self._memory, self._libraries = HostRuntime(), []
+        self._memory = HostRuntime()
 
     def allocate(self, nbytes):
         return self._memory.allocate(nbytes)
@@ -77,11 +80,25 @@ class HostDriver(Driver):
     def function(self, module, name):
         return module[f"launch_{name}"]
 
-    def launcher(self, function, grid, block, packed, shared_bytes=0):
-        def launch():
-            assert function(packed, len(packed), *grid, block[0]) == 0, "the arguments have another size"
+    def launch(self, launch):
+        packed = launch.arguments.packed
+        assert launch.function(packed, len(packed), *launch.grid, launch.block[0]) == 0, (
+            "the arguments have another size"
+        )
 
-        return launch
+    def new_graph(self, launches):
+        nodes = [[launch] for launch in launches]
+        return nodes, nodes
+
+    def set_node(self, executable, node, launch):
+        node[0] = launch
+
+    def node_grid(self, node):
+        return node[0].grid
+
+    def launch_graph(self, executable):
+        for (launch,) in executable:
+            launch()
 
     def new_event(self):
         return [0.0]
@@ -96,7 +113,7 @@ class HostDriver(Driver):
         return 1e3 * (stop[0] - start[0])
 
 
-class EmulatedKernelsProvider(KernelsProvider):
+class Emulated:
     needs_gpu, automatic = False, None
 
     def __init__(self, setup):
@@ -106,4 +123,12 @@ class EmulatedKernelsProvider(KernelsProvider):
 
     @cached_property
     def runtime(self):
-        return GpuRuntime(HostDriver())
+        return GpuRuntime(HostDriver(), graphs=True)
+
+
+class EmulatedKernelsProvider(Emulated, KernelsProvider):
+    pass
+
+
+class EmulatedCustomProvider(Emulated, CustomProvider):
+    pass

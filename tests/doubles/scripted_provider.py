@@ -5,10 +5,12 @@ Options: `solvers` lists them; `build` is its version; `sleep_s` slows each prob
 
 import ctypes
 import json
+import math
 import os
 import time
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 from tunery.measure.case import reference_outputs
 from tunery.providers import CandidateError, Kernel, Provider, Solver, Status
@@ -64,6 +66,17 @@ class ScriptedProvider(Provider):
     def is_applicable(self, problem, solver):
         return solver.name != "Inapplicable"
 
+    def all_params(self, problem, solver):
+        """The solver Bowl has a large space, with its best point at 13,4,7."""
+        return (
+            [",".join(map(str, p)) for p in product(range(16), range(8), range(12)) if sum(p) % 4 != 1]
+            if solver.name == "Bowl"
+            else [""]
+        )
+
+    def default_params(self, problem, solver):
+        return self.all_params(problem, solver)[0]
+
     def default(self, problem):
         time.sleep(float(self.setup.options.get("sleep_s", 0)))
         return super().default(problem)
@@ -77,6 +90,8 @@ class ScriptedProvider(Provider):
         name = code.decode()
         times = {"Slow": 4.0, "Fast": 2.0, "ZeroTime": 0.0} | json.loads(self.setup.options.get("times", "{}"))
         launches = 0
+        if name == "Bowl":
+            times[name] = 1 + math.dist(list(map(int, candidate.params.split(","))), (13, 4, 7)) / 5
 
         def bind(addresses, workspace):
             write, out = right_answer(self.runtime, problem, addresses), problem.outputs[0]

@@ -27,8 +27,9 @@ def print_plan(summary: TuneSummary) -> None:
     for work in summary.work:
         print(f"{_heading(work)}: {len(work.jobs)} problems to measure, {work.already_done} already in the store")
         if work.jobs:
-            rows = ((job.problem.id, job.problem.op, describe(job.problem), job.calls) for job in work.jobs)
-            print_table(("problem", "op", "shape", "calls"), rows)
+            total = sum(job.weight for job in work.jobs)
+            rows = ((j.problem.id, j.problem.op, describe(j.problem), f"{j.weight / total:.1%}") for j in work.jobs)
+            print_table(("problem", "op", "shape", "weight"), rows)
 
 
 def _print_results(store: Store, summary: TuneSummary, work: Work) -> None:

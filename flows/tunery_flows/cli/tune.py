@@ -1,10 +1,12 @@
-"""`tunery tune`."""
+"""The commands that do the work: `tune` and `compile`."""
 
 from typing import Annotated
 
 import typer
 from typer import Option
 
+import tunery
+from tunery.errors import Refused, log
 from tunery_flows.cli import options as o
 from tunery_flows.cli.output import messages
 
@@ -34,6 +36,8 @@ def tune(
     search_time: Annotated[float, o.seconds(help="For a library's own search of one solver.")] = 60,
     no_verify: o.NoVerify = False,
     no_tf32: Annotated[bool, Option("--no-tf32", help="Skip candidates that compute FP32 in TF32.")] = False,
+    flush_cache: Annotated[bool, Option("--flush-cache", help="Empty the device's cache before each sample.")] = False,
+    max_candidates: Annotated[int, Option(help="Of a larger space, a guided search tries this many.")] = 4096,
     option: o.ProviderOptions = None,
     miopen_lib: o.MiopenLib = None,
     from_python: o.FromPython = None,
@@ -55,14 +59,19 @@ def tune(
     given = dict(locals())
     from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    import tunery
     import tunery_flows
-    from tunery.errors import Refused
     from tunery.measure.jobs import MeasureSettings
     from tunery_flows.cli.summary import print_plan, print_summary
 
     settings = MeasureSettings(
-        timeout, search_time, not no_verify, not no_tf32, tuple(solver or ()), o.provider_options(given)
+        timeout_s=timeout,
+        search_s=search_time,
+        verify=not no_verify,
+        allow_tf32=not no_tf32,
+        flush_cache=flush_cache,
+        max_candidates=max_candidates,
+        solvers=tuple(solver or ()),
+        options=o.provider_options(given),
     )
     console = messages()
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
@@ -85,3 +94,18 @@ def tune(
     print_summary(summary, store)
     if summary.refusal:
         raise Refused(summary.refusal)
+
+
+@app.command("compile")
+def compile_(
+    inputs: o.Inputs,
+    target: Annotated[str, Option(help="Architecture and compute units, such as gfx942130 or sm90_132.")],
+    provider: str = "kernels",
+    batch: o.Batch = None,
+) -> None:
+    """Fill the kernel cache for a GPU that this machine need not have."""
+    done = tunery.compile_kernels(*inputs, target=target, provider=provider, batch=batch)
+    for failure in done.failures:
+        print(failure)
+    log.info("%d of %d candidates are in the cache", done.candidates - len(done.failures), done.candidates)
+    raise typer.Exit(bool(done.failures))

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tunery.measure.case import why_uncheckable
+from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import packed_tensor
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Solver, Status
@@ -42,7 +43,7 @@ class CpuProvider(Provider):
         return [*(own.solver for own in _CONV_SOLVERS.values()), _NODE_BY_NODE]
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
-        if why_uncheckable(problem):  # what has no reference has no solver either
+        if why_uncheckable(problem) or problem.op == CUSTOM:  # what has no reference has no solver either
             return False
         convs = convolutions(problem)
         if solver.name not in _CONV_SOLVERS:

@@ -1,5 +1,6 @@
 """NVIDIA's driver and NVRTC, through cuda-bindings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -7,8 +8,10 @@ from cuda.bindings import nvrtc
 
 from tunery.errors import Unavailable
 from tunery.providers import CandidateError, Status
-from tunery.runtime import Array, Device, Launch, slug
-from tunery_kernels.gpu.driver import Arguments, Compiler, Driver, Extent, checked, is_done
+from tunery.runtime import Array, Conditions, Device, slug
+from tunery_kernels.gpu.driver import Compiler, Driver, Extent, checked, is_done
+from tunery_kernels.gpu.launches import KernelLaunch
+from tunery_kernels.gpu.sensors import nvidia_conditions
 
 
 class Nvrtc(Compiler):
@@ -34,6 +37,8 @@ class Nvrtc(Compiler):
 
 
 class CudaDriver(Driver):
+    end_marker = 0
+
     def __init__(self) -> None:
         try:
             checked(cu.cuInit(0))
@@ -58,6 +63,7 @@ class CudaDriver(Driver):
         self.version = f"cuda {checked(cu.cuDriverGetVersion())}"
         self.max_shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.cache_bytes = attribute("L2_CACHE_SIZE")
+        self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, handle)).partition(b"\0")[0].decode()
         self._stream = checked(cu.cuStreamCreate(0))
         self.stream = int(self._stream)
 
@@ -88,14 +94,49 @@ class CudaDriver(Driver):
     def function(self, module: Any, name: str) -> Any:
         return checked(cu.cuModuleGetFunction(module, name.encode()))
 
-    def launcher(self, function: Any, grid: Extent, block: Extent, packed: bytes, shared_bytes: int = 0) -> Launch:
+    def launcher(
+        self, function: Any, grid: Extent, block: Extent, packed: bytes, shared_bytes: int = 0
+    ) -> KernelLaunch:
         if shared_bytes:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(cu.cuFuncSetAttribute(function, limit, shared_bytes))
-        arguments = Arguments(packed, end_marker=0)
-        return lambda: checked(
-            cu.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, 0, arguments.address)
-        )
+        return super().launcher(function, grid, block, packed, shared_bytes)
+
+    def launch(self, launch: KernelLaunch) -> None:
+        shape = *launch.grid, *launch.block, launch.shared_bytes
+        checked(cu.cuLaunchKernel(launch.function, *shape, self._stream, 0, launch.arguments.address))
+
+    @staticmethod
+    def _node_parameters(launch: KernelLaunch) -> Any:
+        parameters = cu.CUDA_KERNEL_NODE_PARAMS()
+        parameters.func, parameters.sharedMemBytes = launch.function, launch.shared_bytes
+        parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = launch.grid
+        parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = launch.block
+        parameters.extra = launch.arguments.address
+        return parameters
+
+    def new_graph(self, launches: Sequence[KernelLaunch]) -> tuple[Any, list[Any]]:
+        graph = checked(cu.cuGraphCreate(0))
+        nodes: list[Any] = []
+        for launch in launches:
+            before = nodes[-1:]
+            nodes.append(checked(cu.cuGraphAddKernelNode(graph, before, len(before), self._node_parameters(launch))))
+        return checked(cu.cuGraphInstantiate(graph, 0)), nodes
+
+    def set_node(self, executable: Any, node: Any, launch: KernelLaunch) -> None:
+        parameters = self._node_parameters(launch)
+        checked(cu.cuGraphKernelNodeSetParams(node, parameters))
+        checked(cu.cuGraphExecKernelNodeSetParams(executable, node, parameters))
+
+    def node_grid(self, node: Any) -> Extent:
+        parameters = checked(cu.cuGraphKernelNodeGetParams(node))
+        return parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ
+
+    def launch_graph(self, executable: Any) -> None:
+        checked(cu.cuGraphLaunch(executable, self._stream))
+
+    def conditions(self) -> Conditions:
+        return nvidia_conditions(self._bus_id)
 
     def new_event(self) -> Any:
         return checked(cu.cuEventCreate(0))

@@ -2,10 +2,12 @@
 
 import ctypes
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from tunery.providers import CandidateError, Status
-from tunery.runtime import Array, Device, Launch
+from tunery.runtime import Array, Conditions, Device
+from tunery_kernels.gpu.launches import KernelLaunch
 
 Extent = tuple[int, int, int]
 
@@ -33,6 +35,7 @@ class Arguments:
     """A kernel's packed arguments, in the form that a launch's `extra` takes. It must outlive the launches."""
 
     def __init__(self, packed: bytes, end_marker: int) -> None:
+        self.packed = packed
         self._buffer, self._size = (ctypes.create_string_buffer(packed, len(packed)), ctypes.c_size_t(len(packed)))
         self._list = (ctypes.c_void_p * 5)(
             1, ctypes.addressof(self._buffer), 2, ctypes.addressof(self._size), end_marker
@@ -60,6 +63,8 @@ class Driver(ABC):
     max_shared_bytes: int
     cache_bytes: int
     """Of the last level."""
+    end_marker: int
+    """What ends the list in a launch's `extra`."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int: ...
@@ -88,8 +93,30 @@ class Driver(ABC):
     @abstractmethod
     def function(self, module: Any, name: str) -> Any: ...
 
+    def launcher(
+        self, function: Any, grid: Extent, block: Extent, packed: bytes, shared_bytes: int = 0
+    ) -> KernelLaunch:
+        return KernelLaunch(self, function, grid, block, Arguments(packed, self.end_marker), shared_bytes)
+
     @abstractmethod
-    def launcher(self, function: Any, grid: Extent, block: Extent, packed: bytes, shared_bytes: int = 0) -> Launch: ...
+    def launch(self, launch: KernelLaunch) -> None: ...
+
+    @abstractmethod
+    def new_graph(self, launches: Sequence[KernelLaunch]) -> tuple[Any, list[Any]]:
+        """An executable graph that runs them in turn, and its nodes."""
+
+    @abstractmethod
+    def set_node(self, executable: Any, node: Any, launch: KernelLaunch) -> None: ...
+
+    @abstractmethod
+    def node_grid(self, node: Any) -> Extent:
+        """Read back from the node's parameters."""
+
+    @abstractmethod
+    def launch_graph(self, executable: Any) -> None: ...
+
+    def conditions(self) -> Conditions:
+        return Conditions()
 
     @abstractmethod
     def new_event(self) -> Any: ...

@@ -1,5 +1,8 @@
 """AMD's HIP runtime and hiprtc, through hip-python."""
 
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rocm.bindings import hip, hiprtc
@@ -7,8 +10,10 @@ from rocm.bindings import hip, hiprtc
 from tunery.errors import Unavailable
 from tunery.formats.miopen.names import base_name
 from tunery.providers import CandidateError, Status
-from tunery.runtime import Array, Device, Launch, slug
-from tunery_kernels.gpu.driver import Arguments, Compiler, Driver, Extent, checked, is_done
+from tunery.runtime import Array, Conditions, Device, slug
+from tunery_kernels.gpu.driver import Compiler, Driver, Extent, checked, is_done
+from tunery_kernels.gpu.launches import KernelLaunch
+from tunery_kernels.gpu.sensors import amd_conditions
 
 
 class Hiprtc(Compiler):
@@ -36,6 +41,8 @@ class Hiprtc(Compiler):
 
 
 class HipDriver(Driver):
+    end_marker = 3
+
     def __init__(self) -> None:
         try:
             self.device_count = checked(hip.hipGetDeviceCount())
@@ -53,6 +60,7 @@ class HipDriver(Driver):
         self.max_shared_bytes = properties.sharedMemPerBlock
         # HIP does not report the Infinity Cache, which is 256 MiB on the largest parts.
         self.cache_bytes = max(properties.l2CacheSize, 256 << 20)
+        self._bus_id = f"{properties.pciDomainID:04x}:{properties.pciBusID:02x}:{properties.pciDeviceID:02x}.0"
         self._stream = checked(hip.hipStreamCreate())
         self.stream = int(self._stream)
 
@@ -83,10 +91,42 @@ class HipDriver(Driver):
     def function(self, module: Any, name: str) -> Any:
         return checked(hip.hipModuleGetFunction(module, name.encode()))
 
-    def launcher(self, function: Any, grid: Extent, block: Extent, packed: bytes, shared_bytes: int = 0) -> Launch:
-        arguments = Arguments(packed, end_marker=3)
-        launch = hip.hipModuleLaunchKernel
-        return lambda: checked(launch(function, *grid, *block, shared_bytes, self._stream, None, arguments.address))
+    def launch(self, launch: KernelLaunch) -> None:
+        shape = *launch.grid, *launch.block, launch.shared_bytes
+        checked(hip.hipModuleLaunchKernel(launch.function, *shape, self._stream, None, launch.arguments.address))
+
+    @staticmethod
+    def _node_parameters(launch: KernelLaunch) -> Any:
+        parameters = hip.hipKernelNodeParams()
+        parameters.func, parameters.sharedMemBytes = launch.function, launch.shared_bytes
+        parameters.gridDim.x, parameters.gridDim.y, parameters.gridDim.z = launch.grid
+        parameters.blockDim.x, parameters.blockDim.y, parameters.blockDim.z = launch.block
+        parameters.extra = launch.arguments.address
+        return parameters
+
+    def new_graph(self, launches: Sequence[KernelLaunch]) -> tuple[Any, list[Any]]:
+        graph = checked(hip.hipGraphCreate(0))
+        nodes: list[Any] = []
+        for launch in launches:
+            before = ctypes.c_void_p(int(nodes[-1]) if nodes else None)
+            after = (ctypes.addressof(before), 1) if nodes else (None, 0)
+            nodes.append(checked(hip.hipGraphAddKernelNode(graph, *after, self._node_parameters(launch))))
+        return checked(hip.hipGraphInstantiateWithFlags(graph, 0)), nodes
+
+    def set_node(self, executable: Any, node: Any, launch: KernelLaunch) -> None:
+        parameters = self._node_parameters(launch)
+        checked(hip.hipGraphKernelNodeSetParams(node, parameters))
+        checked(hip.hipGraphExecKernelNodeSetParams(executable, node, parameters))
+
+    def node_grid(self, node: Any) -> Extent:
+        grid = checked(hip.hipGraphKernelNodeGetParams(node)).gridDim
+        return grid.x, grid.y, grid.z
+
+    def launch_graph(self, executable: Any) -> None:
+        checked(hip.hipGraphLaunch(executable, self._stream))
+
+    def conditions(self) -> Conditions:
+        return amd_conditions(Path("/sys/bus/pci/devices", self._bus_id))
 
     def new_event(self) -> Any:
         return checked(hip.hipEventCreate())

@@ -8,6 +8,14 @@ extern "C" __global__ void hold(Hold p) {
     while (clock64() - start < p.cycles) {}
 }
 
+struct Mark {
+    unsigned* at;
+    long long value;
+};
+
+// Shows whether a launch graph's node ran with the grid and arguments that it was last given.
+extern "C" __global__ void mark(Mark p) { atomicAdd(p.at, (unsigned)p.value); }
+
 struct Compare {
     const void* values;
     const float* expected;  // NaN marks a gap in the tensor, which must still hold its poison

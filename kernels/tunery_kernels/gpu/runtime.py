@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from tunery.problems.graph import Tensor
-from tunery.runtime import Array, Launch, Runtime
+from tunery.providers import CandidateError
+from tunery.runtime import Array, Conditions, Launch, Runtime
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
 from tunery_kernels.gpu.driver import Driver
+from tunery_kernels.gpu.launches import InTurn, KernelGraph, KernelLaunch
 
 _CYCLES_PER_S = 2e9  # a guess is enough: a hold that was too short is noticed
 _MIN_HOLD_S, _MAX_HOLD_S = 5e-5, 0.02
@@ -20,16 +22,44 @@ _HOLD_TRIES = 3
 _COMPARE_THREADS = 256
 
 
+def measuring_code(arch: str) -> bytes:
+    return compiled(read_source("tunery_kernels.gpu", "measure.cu"), {}, arch)
+
+
 class GpuRuntime(Runtime):
-    timing = "device-events"
     min_sample_ms = 0.2
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, graphs: bool = False) -> None:
+        """`graphs` is for providers that launch their own kernels. A library's calls cannot be made into nodes."""
         self.driver, self.device, self.device_count = driver, driver.device, driver.device_count
         self._modules: dict[bytes, Any] = {}
         self._events = driver.new_event(), driver.new_event()
         self._queueing_s = 2e-5
         """The host's time to queue one launch, as last seen."""
+        self._graphs: dict[int, KernelGraph] | None = {} if graphs and self._graph_updates_work() else None
+        self.timing = "device-events" if self._graphs is None else "graph-replay"
+
+    def _graph_updates_work(self) -> bool:
+        """HIP does not promise to take a module's function in a node, and a stale node would time the wrong kernel."""
+        driver, total = self.driver, self.allocate(4)
+        try:
+            first, second = (
+                driver.launcher(self._own_kernels["mark"], (blocks, 1, 1), (1, 1, 1), struct.pack("Pq", total, value))
+                for blocks, value in ((1, 1), (3, 10))
+            )
+            graph = KernelGraph(driver, [first, first])
+            graph.update([first, second])
+            self.fill(total, 4, 0)
+            graph()
+            return bool(self.download(total, 4).view(np.uint32)[0] == 31) and driver.node_grid(graph.nodes[1]) == (
+                3,
+                1,
+                1,
+            )
+        except (CandidateError, RuntimeError):  # the second is a function that the runtime lacks
+            return False
+        finally:
+            self.free(total)
 
     def function(self, code: bytes, name: str) -> Any:
         if code not in self._modules:
@@ -38,8 +68,8 @@ class GpuRuntime(Runtime):
 
     @cached_property
     def _own_kernels(self) -> dict[str, Any]:
-        code = compiled(read_source("tunery_kernels.gpu", "measure.cu"), {}, self.device.arch)
-        return {name: self.function(code, name) for name in ("hold", "compare")}
+        code = measuring_code(self.device.arch)
+        return {name: self.function(code, name) for name in ("hold", "mark", "compare")}
 
     def allocate(self, nbytes: int) -> int:
         return self.driver.allocate(nbytes)
@@ -61,7 +91,28 @@ class GpuRuntime(Runtime):
     def synchronize(self) -> None:
         self.driver.synchronize()
 
+    @cached_property
+    def _cache_filler(self) -> int:
+        return self.allocate(2 * self.driver.cache_bytes)
+
+    def flush_cache(self) -> None:
+        self.fill(self._cache_filler, 2 * self.driver.cache_bytes, 0)
+
+    def conditions(self) -> Conditions:
+        return self.driver.conditions()
+
     def time_ms(self, launch: Launch, repeats: int) -> float:
+        if self._graphs is None or repeats == 1 or not isinstance(launch, KernelLaunch | InTurn):
+            return self._time_held(launch, repeats)
+        launches = [*launch] * repeats if isinstance(launch, InTurn) else [launch] * repeats
+        if len(launches) not in self._graphs:
+            self._graphs[len(launches)] = KernelGraph(self.driver, launches)
+        graph = self._graphs[len(launches)]
+        graph.update(launches)
+        graph()  # the first launch after an update also carries the update to the device
+        return self._time_held(graph, 1) / repeats
+
+    def _time_held(self, launch: Launch, repeats: int) -> float:
         """The device is held until all launches are queued, so the events see none of the host's overhead."""
         driver, (start, stop) = self.driver, self._events
         for _ in range(_HOLD_TRIES):

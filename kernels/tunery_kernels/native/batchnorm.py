@@ -10,8 +10,9 @@ from tunery.problems.problem import Problem
 from tunery.providers import Kernel, Solver
 from tunery.runtime import Device, Launch
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
+from tunery_kernels.gpu.launches import InTurn
 from tunery_kernels.gpu.runtime import GpuRuntime
-from tunery_kernels.native.solver import NativeSolver, in_turn
+from tunery_kernels.native.solver import NativeSolver
 
 _MAX_ELEMENTS, _MAX_SPLITS = 2**31 - 2**20, 256
 _READ = ("scale", "bias", "mean", "variance", "inv_variance", "prev_running_mean", "prev_running_variance")
@@ -82,7 +83,7 @@ class BatchNormSolver(NativeSolver):
             pointers += [*(read.get(role, 0) for role in _READ), *(written.get(role, 0) for role in _WRITTEN)]
             packed = struct.pack("18P4I2f", *pointers, workspace, workspace + 16 * features, *tail)
             launcher = runtime.driver.launcher
-            return in_turn(
+            return InTurn(
                 [launcher(runtime.function(code, name), grids[name], (threads, 1, 1), packed) for name in grids]
             )
 

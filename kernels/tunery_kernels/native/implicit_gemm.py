@@ -10,9 +10,10 @@ from tunery.problems.problem import Problem
 from tunery.providers import Kernel, Solver
 from tunery.runtime import Device, Launch
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
+from tunery_kernels.gpu.launches import InTurn
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.native.geometry import Gemm, conv_gemm, matmul_gemm
-from tunery_kernels.native.solver import NativeSolver, in_turn, single_type
+from tunery_kernels.native.solver import NativeSolver, single_type
 
 ENGINE = "TUNERY_GEMM_ENGINE"
 
@@ -119,7 +120,7 @@ class _ImplicitGemm(NativeSolver):
                 launches.append(
                     launcher(add_splits, grid, (256, 1, 1), struct.pack("2P2q", workspace, c, gemm.c.span, splits))
                 )
-            return in_turn(launches)
+            return InTurn(launches)
 
         return Kernel(bind, self.workspace_bytes(problem, params))
 

@@ -1,14 +1,12 @@
 """The `kernels` provider."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Kernel, Provider, Solver, Status
+from tunery.providers import Candidate, CandidateError, Kernel, Solver, Status
 from tunery_kernels.fingerprint import source_digest
-from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.compiling import compiled, read_source
-from tunery_kernels.gpu.runtime import GpuRuntime
+from tunery_kernels.gpu.provider import CompilingProvider
 from tunery_kernels.native.batchnorm import BatchNormSolver
 from tunery_kernels.native.implicit_gemm import MatrixCoreGemm, TiledGemm
 from tunery_kernels.native.naive import NaiveDirect
@@ -18,21 +16,11 @@ from tunery_kernels.native.solver import PACKAGE
 _SOLVERS = {own.solver.name: own for own in (MatrixCoreGemm(), TiledGemm(), NaiveDirect(), BatchNormSolver())}
 
 
-class KernelsProvider(Provider):
-    needs_gpu = True
+class KernelsProvider(CompilingProvider):
     automatic = 1
-    compiles = True
-
-    @cached_property
-    def runtime(self) -> GpuRuntime:
-        return GpuRuntime(vendors.open_driver())
 
     def build(self) -> Mapping[str, str]:
-        return {
-            "compiler": vendors.compiler_for(self.runtime.device.arch).version,
-            "driver": self.runtime.driver.version,
-            "source": source_digest(PACKAGE, "tunery_kernels.gpu"),
-        }
+        return {**super().build(), "source": source_digest(PACKAGE)}
 
     def all_solvers(self) -> Sequence[Solver]:
         return [own.solver for own in _SOLVERS.values()]
@@ -41,13 +29,13 @@ class KernelsProvider(Provider):
         return bool(self.all_params(problem, solver))
 
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
-        return _SOLVERS[solver.name].param_sets(problem, self.runtime.device)
+        return _SOLVERS[solver.name].param_sets(problem, self.device)
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
         return next(iter(self.all_params(problem, solver)), "")
 
     def valid_params(self, problem: Problem, solver: Solver, params: str) -> bool:
-        return _SOLVERS[solver.name].is_valid(problem, self.runtime.device, params)
+        return _SOLVERS[solver.name].is_valid(problem, self.device, params)
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
         return _SOLVERS[candidate.solver].workspace_bytes(problem, candidate.params)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tunery.problems.problem import Problem
 from tunery.providers import Kernel, Solver
-from tunery.runtime import Device, Launch
+from tunery.runtime import Device
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
 from tunery_kernels.gpu.runtime import GpuRuntime
 
@@ -37,7 +37,3 @@ def single_type(problem: Problem) -> str | None:
     """The type of all tensors, if they have one that our kernels know."""
     types = {tensor.dtype for tensor in problem.tensors.values()}
     return types.pop() if len(types) == 1 and types <= TYPE_NUMBERS.keys() else None
-
-
-def in_turn(launches: Sequence[Launch]) -> Launch:
-    return launches[0] if len(launches) == 1 else lambda: [launch() for launch in launches]

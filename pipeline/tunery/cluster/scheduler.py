@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 from tunery.cluster.workers import Pool, Worker
@@ -14,6 +15,7 @@ from tunery.measure.jobs import LOOK_AHEAD, Job, Profile, RaceResult
 
 _POLL_S = 0.1
 _MAX_ATTEMPTS = 3
+_WEIGHED_JOBS = 1000
 
 
 class Finished(NamedTuple):
@@ -64,9 +66,18 @@ class Scheduler:
             if reserved:
                 profile, job = reserved.popleft()
                 self._idle.remove(worker)
-                limited = replace(job, budget_s=left_s) if left_s < math.inf else job
-                upcoming = [job for _, job in reserved] if profile.device.vendor != "cpu" else []
+                ahead = [own for _, own in reserved if profile.device.vendor != "cpu"]
+                limited, *upcoming = self._within_budget(job, ahead, left_s)
                 self._running[worker.call("run", limited, upcoming)] = worker, profile, job
+
+    def _within_budget(self, job: Job, ahead: list[Job], left_s: float) -> list[Job]:
+        if left_s == math.inf:
+            return [job, *ahead]
+        waiting = chain(*self._queues.values(), (own for jobs in self._reserved.values() for _, own in jobs))
+        # Only the head of a long queue can be reached, and adding all up for every job would take too long.
+        weights = job.weight + sum(own.weight for own in islice(waiting, _WEIGHED_JOBS))
+        share_s = left_s * min(1, (1 + len(self._running) + len(self._idle)) * job.weight / weights)
+        return [replace(own, budget_s=left_s, share_s=share_s) for own in (job, *ahead)]
 
     @staticmethod
     def _targets(worker: Worker) -> dict[object, Profile]:

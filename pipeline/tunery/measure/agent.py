@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -16,8 +16,10 @@ from tunery.errors import TuneryError
 from tunery.measure.bench import Bench, Check
 from tunery.measure.case import Case, write_case
 from tunery.measure.jobs import Profile
+from tunery.ops.custom import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
+from tunery.runtime import Conditions, Device
 
 _PR_SET_PDEATHSIG = 1
 
@@ -64,6 +66,16 @@ class Agent:
         default = provider.default_params(problem, solver)
         return [default] if provider.searches else [default, *provider.all_params(problem, solver)]
 
+    def candidates_for(self, device: Device, problem: Problem) -> list[Candidate]:
+        self._provider.aim_at(device)
+        solvers = self.applicable(problem)
+        return list(
+            dict.fromkeys(solver.candidate(params) for solver in solvers for params in self.listed(problem, solver))
+        )
+
+    def conditions(self) -> Conditions:
+        return self._provider.runtime.conditions()
+
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> list[str]:
         return list(self._provider.search(problem, solver, budget_s))
 
@@ -74,11 +86,12 @@ class Agent:
         return self._provider.compile(problem, candidate, arch)
 
     def write_case(self, problem: Problem, folder: Path, verify: bool) -> Case:
-        return write_case(problem, folder, verify)
+        own = partial(self._provider.reference, problem) if problem.op == CUSTOM else None
+        return write_case(problem, folder, verify, own)
 
-    def open(self, problem: Problem, case: Case) -> None:
+    def open(self, problem: Problem, case: Case, flush_cache: bool) -> None:
         self.close()
-        self._bench = Bench(self._provider, problem, case)
+        self._bench = Bench(self._provider, problem, case, flush_cache)
 
     def prepare(self, candidate: Candidate, code: bytes) -> Check:
         assert self._bench

@@ -11,7 +11,7 @@ from tunery.runtime import POISON, Launch
 
 # Poisoned bytes on both sides of each output and of the workspace, which a kernel must leave alone.
 _GUARD_BYTES = 4096
-_MAX_REPEATS = 64
+_MAX_REPEATS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,8 @@ class _Prepared:
 
 
 class Bench:
-    def __init__(self, provider: Provider, problem: Problem, case: Case) -> None:
+    def __init__(self, provider: Provider, problem: Problem, case: Case, flush_cache: bool = False) -> None:
+        self._flush_cache = flush_cache
         self._provider, self._runtime, self._problem, self._case = provider, provider.runtime, problem, case
         self._prepared: dict[Candidate, _Prepared] = {}
         self._workspace = ExitStack()
@@ -109,9 +110,13 @@ class Bench:
         """The time of one launch, in milliseconds."""
         prepared = self._prepared[candidate]
         launch = self._launcher(prepared)
+        if self._flush_cache:
+            self._runtime.flush_cache()
+            return self._runtime.time_ms(launch, 1)
         if not prepared.repeats:
             once_ms = self._runtime.time_ms(launch, 1)
-            prepared.repeats = min(_MAX_REPEATS, math.ceil(self._runtime.min_sample_ms / max(once_ms, 1e-6)))
+            wanted = min(_MAX_REPEATS, math.ceil(self._runtime.min_sample_ms / max(once_ms, 1e-6)))
+            prepared.repeats = 1 << (wanted - 1).bit_length()  # few counts, so that candidates share launch graphs
             if prepared.repeats == 1:
                 return once_ms
         return self._runtime.time_ms(launch, prepared.repeats)

@@ -1,6 +1,7 @@
 """A problem's test case: seeded inputs, the expected outputs, and how far from them a result may be."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import numpy as np
 import psutil
 
 from tunery.ops import operation
-from tunery.ops.base import Operation, Range
+from tunery.ops.base import Arrays, Operation, Range
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers import CandidateError, Status
 from tunery.runtime import Array, numpy_type, strided
+
+Reference = Callable[[Arrays], Arrays]
 
 # Allowed error in each type, relative to |expected| + the output's root mean square. Rounding the output
 # costs one unit (2^-24, 2^-11, 2^-8); the rest is room for algorithms that round in between, such as
@@ -88,15 +91,15 @@ def draw_inputs(problem: Problem) -> dict[int, Array]:
     return storages
 
 
-def reference_outputs(problem: Problem, storages: dict[int, Array]) -> dict[int, Array]:
-    """Each output by uid, with its tensor's dims."""
+def reference_outputs(problem: Problem, storages: dict[int, Array], own: Reference | None = None) -> dict[int, Array]:
+    """Each output by uid, with its tensor's dims. `own` is the reference of a user's kernel."""
     values = {t.uid: np.full(t.dims, t.value, dtype=np.float64) for t in problem.inputs if t.value is not None}
     for uid, storage in storages.items():
         values[uid] = strided(storage.astype(np.float32, copy=False), problem.tensors[uid])
     for node in problem.nodes:
         inputs = {role: values[uid] for role, uid in node.inputs.items()}
         with np.errstate(all="ignore"):
-            outputs = _operation(node.op).reference(node, problem.operands(node), inputs)
+            outputs = own(inputs) if own else _operation(node.op).reference(node, problem.operands(node), inputs)
         values |= {uid: outputs[role].reshape(problem.tensors[uid].dims) for role, uid in node.outputs.items()}
     return {tensor.uid: values[tensor.uid] for tensor in problem.outputs}
 
@@ -105,7 +108,7 @@ def scale_of(expected: Array) -> float:
     return float(np.linalg.norm(expected.reshape(-1))) / math.sqrt(expected.size) or 1.0
 
 
-def write_case(problem: Problem, folder: Path, verify: bool) -> Case:
+def write_case(problem: Problem, folder: Path, verify: bool, own: Reference | None = None) -> Case:
     needed = _BYTES_PER_ELEMENT * sum(tensor.span for tensor in problem.tensors.values())
     if needed > psutil.virtual_memory().available:
         raise MemoryError(f"the test data needs {needed >> 20} MiB, which is more than the host has free")
@@ -114,7 +117,7 @@ def write_case(problem: Problem, folder: Path, verify: bool) -> Case:
     for uid, storage in storages.items():
         storage.tofile(folder / f"{uid}.in")
     scales = {}
-    for uid, expected in reference_outputs(problem, storages).items() if verify else ():
+    for uid, expected in reference_outputs(problem, storages, own).items() if verify else ():
         if not math.isfinite(scale := scale_of(expected)):
             raise CandidateError(Status.SKIPPED, "cannot be checked: its outputs are not finite on random inputs")
         tensor = problem.tensors[uid]

@@ -21,7 +21,8 @@ class Children:
         self._all: WeakSet[Child] = WeakSet()
         self._closed, self._lock = False, threading.Lock()
         # A child dies with the thread that started it, so each of these threads keeps its own.
-        self._spare = ThreadPoolExecutor(max(1, cores - 1))  # one core feeds the device
+        self.compilers = max(1, cores - 1)  # one core feeds the device
+        self._spare = ThreadPoolExecutor(self.compilers)
         # A host that is itself the device works on one reference at a time, between races.
         references = 1 if on_host else min(LOOK_AHEAD, max(1, cores // 3))
         self._reference, self._reference_threads = ThreadPoolExecutor(references), max(1, cores // references)

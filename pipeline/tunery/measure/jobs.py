@@ -11,7 +11,7 @@ from tunery.errors import InputError
 from tunery.measure.race import RaceRules
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Solver, Status
-from tunery.runtime import Device
+from tunery.runtime import Conditions, Device
 
 # How many problems are compiled, and have their references computed, while a GPU works on the one before.
 LOOK_AHEAD = 5
@@ -25,6 +25,10 @@ class MeasureSettings:
     """For a library's own search of one solver's parameters."""
     verify: bool = True
     allow_tf32: bool = True
+    flush_cache: bool = False
+    """Before each sample. It is part of the timing method."""
+    max_candidates: int = 4096
+    """Of a larger space, a guided search tries this many."""
     solvers: tuple[str, ...] = ()
     """Only these, and the default; or all."""
     options: Mapping[str, str] = field(default_factory=dict)
@@ -34,6 +38,8 @@ class MeasureSettings:
     def __post_init__(self) -> None:
         if not (self.timeout_s > 0 and self.search_s > 0):
             raise InputError("time limits must be more than zero")
+        if self.max_candidates < 1:
+            raise InputError("at least one candidate must be allowed")
 
     @property
     def scope(self) -> str:
@@ -74,9 +80,14 @@ class Job:
     provider: str
     problem: Problem
     find_key: str | None
-    calls: int = 1
     budget_s: float | None = None
     """After this long no further candidate is started."""
+    share_s: float | None = None
+    """Its part of that time, by weight, which a guided search keeps to."""
+    weight: float = 1.0
+    """An estimate of the time that the workload spends on the problem, in no unit."""
+    hints: tuple[Candidate, ...] = ()
+    """The winners of similar problems, which are tried early."""
     candidates: tuple[Candidate, ...] = ()
     """Race these and the default, without listing or searching."""
     databases: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -121,6 +132,7 @@ class RaceResult:
     """False if not every candidate had its turn, so that the next run tries again."""
     seconds: Mapping[str, float] = field(default_factory=dict)
     """Wall time by phase."""
+    conditions: Conditions = field(default_factory=Conditions)
 
 
 # Stands in a row that is about the problem, and not about one candidate.

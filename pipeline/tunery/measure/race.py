@@ -29,6 +29,8 @@ class RaceRules:
     max_final_rounds: int = 25
     stage_ms: float = 1500.0
     """Device time after which the heats, or the final, go no further than their minimum."""
+    screen_loss: float = 0.25
+    """A candidate whose first samples are this much slower than the best so far never enters the heats."""
     clear_loss: float = 0.25
     """With few samples nothing is known of the noise, so a loser must be this much slower, over their count."""
     sigmas: float = 3.0
@@ -109,6 +111,32 @@ def _final(stage: _Stage[Entrant], rules: RaceRules) -> None:
             margin = rules.clear_loss / stage.rounds / 2
             lags = {runner: stage.lag(runner, stage.running[0]) for runner in stage.running}
             stage.running = [r for r, (lag, error) in lags.items() if lag - rules.sigmas * error <= margin]
+
+
+class Screen(Generic[Entrant]):
+    """A first look at each of many entrants, one after another. It drops only those that no drift could excuse."""
+
+    def __init__(self, clock: Callable[[Entrant], float | None], rules: RaceRules) -> None:
+        self._clock, self._rules = clock, rules
+        self.samples_ms: dict[Entrant, tuple[float, ...]] = {}
+
+    def add(self, entrant: Entrant) -> float | None:
+        """Its best sample, or None if it fails."""
+        samples = []
+        for _ in range(self._rules.first_heats):
+            if (sample := self._clock(entrant)) is None:
+                return None
+            samples.append(sample)
+        self.samples_ms[entrant] = tuple(samples)
+        return min(samples)
+
+    def best_ms(self, entrant: Entrant) -> float | None:
+        return min(self.samples_ms.get(entrant, ()), default=None)
+
+    def contenders(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """Those that are near the best, and those that have not been seen."""
+        limit = (1 + self._rules.screen_loss) * min(filter(None, map(self.best_ms, entrants)), default=0)
+        return [entrant for entrant in entrants if (self.best_ms(entrant) or 0) <= limit]
 
 
 def race(

@@ -2,7 +2,9 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -34,7 +36,8 @@ class Supervisor:
         try:
             on_host = not provider_class(provider).needs_gpu
             self._children[provider] = Children(provider, setup, self._environment, self._cores, on_host)
-            self._profiles[provider] = self._children[provider].start()
+            profile = self._children[provider].start()
+            self._profiles[provider] = replace(profile, method=profile.method + "+flushed" * self._settings.flush_cache)
         except (TuneryError, CandidateError) as error:
             if children := self._children.pop(provider, None):
                 children.close()
@@ -71,6 +74,7 @@ class Supervisor:
 
     def run(self, job: Job, upcoming: Sequence[Job] = ()) -> RaceResult:
         """`upcoming` are the jobs that this device will probably get next."""
+        started = time.monotonic()
         for key in self._trials.keys() - {own.key for own in (job, *upcoming)}:
             self._trials.pop(key).discard()
         for name, lines in job.databases.items():
@@ -79,7 +83,7 @@ class Supervisor:
             if self._profiles[own.provider].device.vendor != "cpu":  # there, spare cores are the device
                 self._trial(own).look_ahead()
         self._trial(job)
-        return self._trials.pop(job.key).run(job.budget_s)
+        return self._trials.pop(job.key).run(job, started)
 
     def close(self) -> None:
         for children in self._children.values():

@@ -150,6 +150,7 @@ def race_rows(
         "scope": scope,
         "finished_at": finished_at or now(),
         "complete": result.complete,
+        **asdict(result.conditions),
         "problem_id": job.problem.id,
         "find_key": job.find_key,
         "perf_key": perf_key(job.problem),

@@ -65,7 +65,8 @@ TABLES = {
         ("samples_ms", pa.list_(_REAL)),
         ("error tolerance", _REAL),
         ("checked is_default tied", _FLAG),
-        ("math message", _TEXT),
+        ("clock_mhz", _INT),
+        ("throttling math message", _TEXT),
     ),
 }
 

@@ -6,13 +6,15 @@ from typing import Any
 
 from tunery.errors import InputError
 from tunery.formats.hipdnn import schema
-from tunery.formats.hipdnn.schema import ENUMS, Field, NodeType
+from tunery.formats.hipdnn.schema import ENUMS, Field
+from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import Attribute, Graph, Node, Tensor
 
 _SECTIONS = ("inputs", "outputs", "parameters", "attributes")
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "a string", list: "a list"}
 # hipDNN's reader wants these nodes' unset fields left out, and all others' written as null.
 _NO_NULLS = ("rmsnorm", "rmsnorm_backward", "reduction", "resample_fwd")
+_CUSTOM_TYPE = "TuneryCustomKernel"
 _REQUIRED: Any = object()
 
 
@@ -87,6 +89,11 @@ def _node(entry: Any, where: str) -> Node:
     table, name = _get(entry, "type", str, where), _get(entry, "name", str, where, "")
     compute_type = _dtype(entry, "compute_data_type", where)
     kind = schema.BY_TABLE.get(table)
+    if table == _CUSTOM_TYPE:
+        inputs, outputs, attributes = (_get(entry, part, dict, where) for part in ("inputs", "outputs", "attributes"))
+        for uid in (inputs | outputs).values():
+            _typed(uid, int, f"{where}: a uid")
+        return Node(CUSTOM, inputs, outputs, attributes, compute_type, name)
     if kind is None:
         return Node(table, {}, {}, {}, compute_type, name)
     values = {f.name: value for f in kind.fields if (value := _value(flat, f, where)) is not None}
@@ -114,7 +121,7 @@ def graph_to_json(graph: Graph) -> dict[str, Any]:
         "io_data_type": schema.their_dtype(graph.io_type),
         "intermediate_data_type": schema.their_dtype(graph.intermediate_type),
         "tensors": [_tensor_json(tensor) for tensor in graph.tensors],
-        "nodes": [_node_json(node, schema.node_type(node)) for node in graph.nodes],
+        "nodes": [_custom_json(node) if node.op == CUSTOM else _node_json(node) for node in graph.nodes],
     }
     if graph.preferred_engine_id is not None:
         document["preferred_engine_id"] = graph.preferred_engine_id
@@ -135,7 +142,19 @@ def _tensor_json(tensor: Tensor) -> dict[str, Any]:
     return entry
 
 
-def _node_json(node: Node, kind: NodeType) -> dict[str, Any]:
+def _custom_json(node: Node) -> dict[str, Any]:
+    """Ours alone, for the store and the plans table."""
+    parts = {"inputs": dict(node.inputs), "outputs": dict(node.outputs), "attributes": dict(node.attributes)}
+    return {
+        "name": node.name,
+        "type": _CUSTOM_TYPE,
+        "compute_data_type": schema.their_dtype(node.compute_type),
+        **parts,
+    }
+
+
+def _node_json(node: Node) -> dict[str, Any]:
+    kind = schema.node_type(node)
     entry: dict[str, Any] = {
         "name": node.name,
         "type": kind.table,
