@@ -17,17 +17,23 @@ from own_kernel import SIZE, gemm
 
 import tunery
 
+# The example's constraints, in Kernel Tuner's form.
+RESTRICTIONS = [
+    "block_size_x * block_size_y >= 64",
+    "block_size_x * block_size_y <= 512",
+    "(block_size_x * TILE_X + block_size_y * TILE_Y + PAD) * TILE_K * 4 <= 49152",
+]
+
 
 def with_kernel_tuner(check, out):
     import kernel_tuner
 
     a, b = np.random.default_rng(0).uniform(-0.25, 0.25, (2, SIZE, SIZE)).astype(np.float32)
-    allowed = set(gemm.param_sets())
     results, _ = kernel_tuner.tune_kernel(
         *("gemm", gemm.text, (SIZE, SIZE), [np.zeros_like(a), a, b, np.int32(SIZE)], dict(gemm.space)),
         grid_div_x=["block_size_x", "TILE_X"],
         grid_div_y=["block_size_y", "TILE_Y"],
-        restrictions=lambda p: ",".join(str(p[name]) for name in gemm.space) in allowed,
+        restrictions=RESTRICTIONS,
         answer=[(a.astype(np.float64) @ b).astype(np.float32), None, None, None] if check == "check" else None,
         atol=1e-4,
         lang="nvcuda",

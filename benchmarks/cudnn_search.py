@@ -71,9 +71,7 @@ def repeatability(folder, layers):
         times = retimed(problem, near, RETIMING_ROUNDS)
         losses += [times[provider, candidate_of(plan[0])] / min(times.values()) - 1 for plan in plans]
     within = sum(loss <= 0.02 for loss in losses)
-    print(
-        f"{within} of {len(losses)} winners ({within / len(losses):.1%}) are within 2% of the best; worst {max(losses):.1%}"
-    )
+    print(f"{within} of {len(losses)} winners ({within / len(losses):.1%}) are within 2%; worst {max(losses):.1%}")
 
 
 def main():

@@ -30,9 +30,7 @@ def main():
             ratios.setdefault(problem.op, []).append(ours / theirs)
     ratios["all"] = [ratio for own in ratios.values() for ratio in own]
     for op, own in ratios.items():
-        print(
-            f"{op:11} {geometric_mean(own):.2f}x cuDNN's time by geometric mean, from {min(own):.2f}x to {max(own):.2f}x"
-        )
+        print(f"{op:11} {geometric_mean(own):.2f}x cuDNN's time (geometric mean), {min(own):.2f}x to {max(own):.2f}x")
 
 
 if __name__ == "__main__":

@@ -90,8 +90,10 @@ class _Builder:
         name = mode.removesuffix("_fwd").removesuffix("_op").replace("_bwd", "_backward")
         settings = {own: node.attributes[ours] for ours, own in _RELU_SETTINGS.items() if ours in node.attributes}
         others = [node.attributes.get(name, 1) for name in ("swish_beta", "elu_alpha", "softplus_beta")]
-        if not hasattr(self.graph, name) or set(others) != {1}:
+        if not hasattr(self.graph, name) or set(others) != {1} or mode == "swish_bwd":
             raise Unsupported(mode)
+        if mode == "swish_fwd":  # the frontend's own binding has two of its arguments swapped, and cannot be called
+            return self.graph.mul(*inputs, self.graph.sigmoid(*inputs))
         if mode == "gen_index":
             return self.graph.gen_index(*inputs, node.attributes.get("axis", 0))
         return getattr(self.graph, name)(*inputs, **settings if mode.startswith("relu") else {})

@@ -5,6 +5,8 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +22,11 @@ from tunery.publishing.perf_choice import Choice
 from tunery.publishing.selection import Selection
 
 _PREFIX = " ".join(f"WHEN '{LETTERS[op]}' THEN '{prefix}'" for op, prefix in ALGORITHM_PREFIXES.items())
-_CARRIED_LINES = f"""
-    SELECT find_key, find_key || '=' || string_agg(
-        solver || ':' || time_ms || ',' || workspace_bytes || ','
-            || CASE right(split_part(find_key, '_', 1), 1) {_PREFIX} END || algorithm,
-        ';' ORDER BY place)
-    FROM carried GROUP BY find_key ORDER BY find_key"""
+# DuckDB's sort spills to disk and its `string_agg` does not, so the items are joined in Python.
+_CARRIED_ITEMS = f"""
+    SELECT find_key, solver || ':' || time_ms || ',' || workspace_bytes || ','
+        || CASE right(split_part(find_key, '_', 1), 1) {_PREFIX} END || algorithm
+    FROM carried ORDER BY find_key, place"""
 
 Parameters = dict[str, dict[str, str]]
 
@@ -34,8 +35,9 @@ def _our_lines(selection: Selection, choice: Choice) -> Iterator[tuple[str, str]
     """Key and line, in the order of the keys."""
 
     chosen = ((key, choice.find_line(key)) for key in sorted(choice.records))
-    cursor = selection.db.execute(_CARRIED_LINES)
-    carried = (row for batch in iter(lambda: cursor.fetchmany(10_000), []) for row in batch)
+    cursor = selection.db.execute(_CARRIED_ITEMS)
+    items = chain.from_iterable(iter(lambda: cursor.fetchmany(10_000), []))
+    carried = ((key, f"{key}={';'.join(item for _, item in own)}") for key, own in groupby(items, itemgetter(0)))
     return heapq.merge(chosen, carried)
 
 

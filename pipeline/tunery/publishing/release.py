@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tunery.errors import InputError
@@ -151,7 +152,8 @@ class Release:
 
     def _candidates(self, problem: Problem, device: str, provider: str, limit: int | None) -> list[Ranked]:
         filters = [("provider", "==", provider), ("problem_id", "==", problem.id)]
-        with (self.path / device / PLANS_NAME).open("rb") as file:
+        # With a file of Python's, Arrow's threads need the GIL to let go of it, and abort a process that is exiting.
+        with pa.OSFile(str(self.path / device / PLANS_NAME)) as file:
             rows = pq.read_table(file, filters=filters).to_pylist()
         keys = [row["find_key"] for row in rows]
         key = find_key(problem) if find_key(problem) in keys else next(iter(keys), None)
