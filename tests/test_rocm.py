@@ -115,12 +115,13 @@ def test_from_a_log_to_a_release_that_miopen_reads_back(device):
         raced = query(f"SELECT DISTINCT solver FROM latest WHERE problem_id = '{problem.id}'")
         assert {name for (name,) in raced} == set(dict(found))
 
-    # Both problems of the shared perf key have met each other's parameters.
+    # Both problems of the shared perf key have met each other's best parameters.
     odd, even = (
-        query(f"SELECT solver, params FROM latest WHERE problem_id = '{tunery.parse_problem(c).id}'")
+        query(f"SELECT solver, params FROM latest WHERE problem_id = '{tunery.parse_problem(c).id}' ORDER BY rank DESC")
         for c in commands[1:3]
     )
-    assert set(odd) == set(even) and any(params for _, params in odd)
+    best = {(solver, params) for own in (odd, even) for solver, params in dict(own).items() if params}
+    assert best and best <= set(odd) & set(even)
     assert "Asked miopen about 4 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
     assert "Measured 0 problems" in device.tune("model.log", *UNVERIFIED).stdout
 

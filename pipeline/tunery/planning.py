@@ -102,8 +102,11 @@ def sharer_jobs(store: Store, entries: Iterable[Entry], profile: Profile) -> lis
     for group in groups.values():
         sound = dict.fromkeys(candidate for _, own in group for candidate, ok in own.items() if ok)
         finalists = {c for _, own in group for c in {c.solver: c for c in reversed(own) if own[c]}.values() if c.params}
+        if all(finalists <= own.keys() for _, own in group):
+            continue
+        # A new race may have other finalists, so all meet every sound set.
         for row, own in group:
-            if finalists - own.keys():  # its own failures too, or the new race would forget them
+            if sound.keys() - own.keys():  # its own failures too, or the new race would forget them
                 candidates = tuple(c for c in sound | own if c.solver and c.params != SEARCH_PARAMS)
                 jobs.append(Job(profile.provider, problem_from_row(row), row["find_key"], candidates=candidates))
     return jobs
