@@ -62,7 +62,10 @@ def with_tunery(layers):
 
 def repeatability(folder, layers):
     places = {"store": folder / "store", "out": folder / "out"}
-    runs = [tunery.tune(layers, providers=["cudnn"], use_ray=False, remeasure=True, **places) for _ in range(RUNS)]
+    runs = []
+    for number in range(1, RUNS + 1):
+        runs.append(tunery.tune(layers, providers=["cudnn"], use_ray=False, remeasure=True, **places))
+        print(f"  run {number} of {RUNS} is done")
     provider, losses = provider_class("cudnn")(Setup(folder)), []
     for problem in tunery.read_problems(layers).problems:
         plans = [tunery.open_release(run.release).select(problem) for run in runs]

@@ -1,5 +1,6 @@
 """The whole stack: Prefect and Ray, both embedded."""
 
+import json
 import os
 import shutil
 import signal
@@ -86,6 +87,28 @@ def test_a_stopped_run_leaves_no_process_and_resumes(sent, flags):
     done = len(query("FROM best"))
     assert f"Measured {12 - done} problems" in cli(*command, "--no-prefect", "--no-ray").stdout
     assert query("SELECT count(*), count(DISTINCT (problem_id, solver)) FROM results") == [(24, 24)]
+
+
+# A cluster of somebody else's, with the same guards as an embedded one. It ends when its input does.
+HEAD = """
+import json, os, sys
+from tunery.cluster.ray_session import ray_session
+with ray_session(None):
+    import ray
+    settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+    print(json.dumps([ray.get_runtime_context().gcs_address, settings]), flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_run_joins_a_cluster_and_leaves_it_running():
+    with subprocess.Popen([TUNERY[0], "-c", HEAD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as head:
+        address, settings = json.loads(head.stdout.readline())
+        command = [*TUNERY, "tune", "demo", "--provider", "scripted", "--no-prefect", "--address", address]
+        for measured in (12, 0):
+            run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=200)
+            assert f"Measured {measured} problems" in run.stdout, run.stderr
+    assert len(query("FROM best")) == 12
 
 
 def test_the_wheel_holds_every_source_file_and_data_set(tmp_path):
