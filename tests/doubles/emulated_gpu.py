@@ -44,7 +44,7 @@ class HostCompiler(Compiler):
 
 class HostDriver(Driver):
     device = Device("emulated", "emulated", "amd", "host", 8, "host_8", synthetic=True)
-    device_count, version, stream, max_shared_bytes, cache_bytes = 1, "0", 0, 1 << 16, 1 << 20
+    device_count, version, stream, cache_bytes = 1, "0", 0, 1 << 20
 
     end_marker = 0
 

@@ -61,7 +61,6 @@ class CudaDriver(Driver):
         self.device = Device(slug(product), product, "nvidia", arch, units, f"{arch.replace('_', '')}_{units}")
         self.device_count = checked(cu.cuDeviceGetCount())
         self.version = f"cuda {checked(cu.cuDriverGetVersion())}"
-        self.max_shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.cache_bytes = attribute("L2_CACHE_SIZE")
         self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, handle)).partition(b"\0")[0].decode()
         self._stream = checked(cu.cuStreamCreate(0))

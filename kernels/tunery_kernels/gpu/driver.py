@@ -60,7 +60,6 @@ class Driver(ABC):
     device_count: int
     version: str
     stream: int
-    max_shared_bytes: int
     cache_bytes: int
     """Of the last level."""
     end_marker: int

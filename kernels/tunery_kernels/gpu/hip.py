@@ -57,7 +57,6 @@ class HipDriver(Driver):
         name, synthetic = slug(f"{product} {base}"), "synthetic" in product
         self.device = Device(name, product, "amd", target.partition(":")[0], units, base, synthetic)
         self.version = f"hip {checked(hip.hipRuntimeGetVersion())}"
-        self.max_shared_bytes = properties.sharedMemPerBlock
         # HIP does not report the Infinity Cache, which is 256 MiB on the largest parts.
         self.cache_bytes = max(properties.l2CacheSize, 256 << 20)
         self._bus_id = f"{properties.pciDomainID:04x}:{properties.pciBusID:02x}:{properties.pciDeviceID:02x}.0"

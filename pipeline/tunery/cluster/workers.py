@@ -101,7 +101,6 @@ class LocalPool(Pool):
 
     def __init__(self, wanted: Wanted, settings: MeasureSettings) -> None:
         self.workers: list[LocalWorker] = []
-        self.no_gpu_because = ""
         self.gpu_count = 0
         try:
             self._start(wanted, settings)
@@ -114,7 +113,6 @@ class LocalPool(Pool):
         if wanted.gpu:
             self.workers.append(gpu := LocalWorker(settings, wanted.gpu))
             self.gpu_count = max((profile.device_count for profile in gpu.profiles.values()), default=0)
-            self.no_gpu_because = reasons(gpu.found)
         if wanted.cpu and not (wanted.automatic and self.gpu_count):
             self.workers.append(LocalWorker(settings, wanted.cpu))
         missing = "; ".join(filter(None, (reasons(worker.found) for worker in self.workers)))
