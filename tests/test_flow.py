@@ -29,6 +29,12 @@ sys.addaudithook(spy)
 """
 
 
+@pytest.fixture(autouse=True)
+def visible_marks(monkeypatch):
+    """Ray retitles its processes, which otherwise overwrites the environment that holds a test's mark."""
+    monkeypatch.setenv("SPT_NOENV", "1")
+
+
 def is_loopback(host):
     address = ip_address("127.0.0.1" if host == "localhost" else host)
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
@@ -81,12 +87,16 @@ def test_a_stopped_run_leaves_no_process_and_resumes(sent, flags):
     wait_for(lambda: Path("tunery-store/catalog.json").exists() and query("FROM best"), 300)
     os.killpg(process.pid, sent) if sent == signal.SIGINT else process.send_signal(sent)  # as a terminal does
     assert process.wait(60) in (128 + sent, -signal.SIGKILL)
-    wait_for(lambda: not marked_processes(mark), 20)
+    # When the driver is killed, Ray's two agents stay for a minute.
+    agents = 2 * (sent == signal.SIGKILL)
+    wait_for(lambda: len(marked_processes(mark)) <= agents, 20)
+    assert all("Agent" in left.info["cmdline"][0] for left in marked_processes(mark))
     assert "Traceback" not in process.stderr.read()
     assert query("SELECT status FROM runs") == [("running" if sent == signal.SIGKILL else "interrupted",)]
     done = len(query("FROM best"))
     assert f"Measured {12 - done} problems" in cli(*command, "--no-prefect", "--no-ray").stdout
     assert query("SELECT count(*), count(DISTINCT (problem_id, solver)) FROM results") == [(24, 24)]
+    wait_for(lambda: not marked_processes(mark), 120)
 
 
 # A cluster of somebody else's, with the same guards as an embedded one. It ends when its input does.
