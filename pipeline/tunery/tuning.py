@@ -133,11 +133,12 @@ class Tuning:
         options, finished = self.options, set()
         if unknown := set(options.measure.solvers) - {solver.name for solver in profile.solvers}:
             log.warning("%s has no solver called %s", profile.provider, ", ".join(sorted(unknown)))
-        if not options.remeasure and Path(options.store, CATALOG).exists():
-            finished = finished_problems(Store(options.store), profile, options.measure.scope, options.retry_failed)
+        store = Store(options.store) if Path(options.store, CATALOG).exists() else None
+        if store and not options.remeasure:
+            finished = finished_problems(store, profile, options.measure.scope, options.retry_failed)
         jobs = jobs_for(self.summary.workload, profile, finished)
-        if jobs and Path(options.store, CATALOG).exists():
-            jobs = with_hints(jobs, profile, Store(options.store))
+        if store and jobs:
+            jobs = with_hints(jobs, profile, store)
         self.summary.work.append(Work(profile, jobs, len(self.summary.workload) - len(jobs)))
         return self.summary.work[-1]
 
