@@ -24,7 +24,9 @@ DEFAULT_STORE = "tunery-store"
 # Files are merged in generations: this many of one make one of the next. Large files are left as they are.
 _MERGE_COUNT, _LARGE_BYTES = 32, 4 << 20
 _RETIRED_FOR_S = 3600.0
-_VIEWS = resources.files("tunery.store").joinpath("views.sql").read_text(encoding="utf-8")
+_VIEWS = "\n".join(
+    resources.files("tunery.store").joinpath(name).read_text(encoding="utf-8") for name in ("views.sql", "analysis.sql")
+)
 
 Add = Callable[[str, pa.Table], None]
 
