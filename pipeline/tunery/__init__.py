@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow.
 _HOMES = {
     "errors": "InputError Refused TuneryError Unavailable",
+    "cluster.node": "run_node",
     "diagnosis": "doctor solvers",
     "formats.hipdnn.compaction": "LossBounds",
     "formats.hipdnn.policy": "explain",

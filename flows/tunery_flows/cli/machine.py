@@ -1,4 +1,4 @@
-"""The commands that look at this machine."""
+"""The commands that look at this machine, or lend it to a cluster."""
 
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
@@ -30,6 +30,15 @@ def solvers(
     tables = tunery.solvers(provider or (), names or (), settings)
     rows = ((name, *astuple(solver)) for name, table in tables.items() for solver in table)
     print_rows(["provider", *(field.name for field in fields(Solver))], rows, format)
+
+
+@app.command()
+def node(
+    ray_flags: Annotated[list[str] | None, typer.Argument(metavar="[-- FLAG...]", help="For `ray start`.")] = None,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this head, and do not be one.")] = None,
+) -> None:
+    """Run a node of a Ray cluster, with a token and without Ray's calls to the outside."""
+    raise typer.Exit(tunery.run_node(address, ray_flags or ()))
 
 
 @app.command()

@@ -11,6 +11,7 @@ import psutil
 import ray
 
 from tunery import __version__
+from tunery.cluster.ray_session import NODE_HOME
 from tunery.cluster.workers import Pool, Tiers, Wanted, Worker, available, reasons
 from tunery.errors import log
 from tunery.measure.jobs import MeasureSettings, Profile
@@ -47,6 +48,8 @@ class SupervisorActor:
         return installed
 
     def create(self, settings: MeasureSettings, tiers: Tiers, neighbours: int) -> dict[str, Profile | str]:
+        if home := os.environ.get(NODE_HOME):
+            os.environ["HOME"] = home
         inherited = psutil.Process(os.getppid()).environ()  # the node's, which Ray has not narrowed
         mask = own_device_mask(os.environ, ray.get_gpu_ids(), "CUDA_VISIBLE_DEVICES" in inherited)
         self._supervisor = Supervisor(settings, mask, neighbours)

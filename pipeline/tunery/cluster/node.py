@@ -1,0 +1,36 @@
+"""One node of a Ray cluster: `ray start`, with a token, and without its calls to the outside."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+from tunery.cluster.ray_session import NODE_HOME, QUIET, amd_mask, has_token, private_home
+from tunery.errors import InputError
+from tunery.janitor import Janitor
+
+_STOP_S = 20
+
+
+def run_node(address: str | None = None, ray_flags: Sequence[str] = ()) -> int:
+    """Run a head, or a node that joins the head at `address`, until it is stopped. Returns Ray's exit status."""
+    if not has_token():
+        raise InputError(
+            "anyone who reaches a Ray cluster without a token can run code on it. Set RAY_AUTH_TOKEN, or "
+            "RAY_AUTH_TOKEN_PATH, to the same secret for every node and the driver; `openssl rand -hex 32` makes one"
+        )
+    role = [f"--address={address}"] if address else ["--head", "--include-dashboard=false"]
+    with closing(Janitor()) as janitor:
+        environment = os.environ | QUIET | amd_mask(os.environ) | janitor.mark | private_home(janitor.folder)
+        environment |= {"RAY_AUTH_MODE": "token", NODE_HOME: str(Path.home())}
+        command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *role, *ray_flags]
+        ray = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
+        try:
+            return ray.wait()
+        except (KeyboardInterrupt, SystemExit):
+            ray.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                ray.wait(_STOP_S)
+            raise
