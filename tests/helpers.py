@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -112,3 +113,31 @@ def marked_processes(mark):
     """The live processes that inherited TEST_MARK=mark."""
     found = psutil.process_iter(["environ", "status", "cmdline"])
     return [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == mark and p.info["status"] != "zombie"]
+
+
+# Loaded by every Python process of the run: notes each host that is looked up or connected to.
+SPY = """
+import os, sys
+def spy(event, arguments):
+    address = {"socket.getaddrinfo": arguments, "socket.connect": arguments[-1:] and arguments[-1]}.get(event)
+    if isinstance(address, tuple):
+        with open(os.environ["TEST_HOSTS"], "a") as file:
+            print(address[0], file=file)
+sys.addaudithook(spy)
+"""
+
+
+def is_loopback(host):
+    address = ip_address("127.0.0.1" if host == "localhost" else host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def journal(path, step="begin"):
+    """What the scripted provider has noted."""
+    lines = Path(path).read_text().splitlines() if Path(path).exists() else []
+    return [entry for entry in map(json.loads, lines) if entry["step"] == step]
+
+
+def write_problems(path, count):
+    Path(path).write_text("".join(f"conv -n 1 -c 2 -H 4 -W 4 -k {k + 1} -y 1 -x 1 -F 1\n" for k in range(count)))
+    return path

@@ -1,13 +1,11 @@
 """The whole stack: Prefect and Ray, both embedded."""
 
-import json
 import os
 import shutil
 import signal
 import sqlite3
 import subprocess
 import zipfile
-from ipaddress import ip_address
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,29 +13,13 @@ import psutil
 import pytest
 
 import tunery
-from helpers import ROOT, TUNERY, cli, marked_processes, query, wait_for
-
-# Loaded by every Python process of the run: notes each host that is looked up or connected to.
-SPY = """
-import os, sys
-def spy(event, arguments):
-    address = {"socket.getaddrinfo": arguments, "socket.connect": arguments[-1:] and arguments[-1]}.get(event)
-    if isinstance(address, tuple):
-        with open(os.environ["TEST_HOSTS"], "a") as file:
-            print(address[0], file=file)
-sys.addaudithook(spy)
-"""
+from helpers import ROOT, SPY, TUNERY, cli, is_loopback, marked_processes, query, wait_for
 
 
 @pytest.fixture(autouse=True)
 def visible_marks(monkeypatch):
     """Ray retitles its processes, which otherwise overwrites the environment that holds a test's mark."""
     monkeypatch.setenv("SPT_NOENV", "1")
-
-
-def is_loopback(host):
-    address = ip_address("127.0.0.1" if host == "localhost" else host)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def test_the_main_job_stays_on_loopback_calls_nobody_and_leaves_nothing(tmp_path):
@@ -87,38 +69,15 @@ def test_a_stopped_run_leaves_no_process_and_resumes(sent, flags):
     wait_for(lambda: Path("tunery-store/catalog.json").exists() and query("FROM best"), 300)
     os.killpg(process.pid, sent) if sent == signal.SIGINT else process.send_signal(sent)  # as a terminal does
     assert process.wait(60) in (128 + sent, -signal.SIGKILL)
-    # When the driver is killed, Ray's two agents stay for a minute.
-    agents = 2 * (sent == signal.SIGKILL)
-    wait_for(lambda: len(marked_processes(mark)) <= agents, 20)
-    assert all("Agent" in left.info["cmdline"][0] for left in marked_processes(mark))
+    wait_for(lambda: not marked_processes(mark), 20)
     assert "Traceback" not in process.stderr.read()
     assert query("SELECT status FROM runs") == [("running" if sent == signal.SIGKILL else "interrupted",)]
     done = len(query("FROM best"))
     assert f"Measured {12 - done} problems" in cli(*command, "--no-prefect", "--no-ray").stdout
     assert query("SELECT count(*), count(DISTINCT (problem_id, solver)) FROM results") == [(24, 24)]
-    wait_for(lambda: not marked_processes(mark), 120)
-
-
-# A cluster of somebody else's, with the same guards as an embedded one. It ends when its input does.
-HEAD = """
-import json, os, sys
-from tunery.cluster.ray_session import ray_session
-with ray_session(None):
-    import ray
-    settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
-    print(json.dumps([ray.get_runtime_context().gcs_address, settings]), flush=True)
-    sys.stdin.read()
-"""
-
-
-def test_a_run_joins_a_cluster_and_leaves_it_running():
-    with subprocess.Popen([TUNERY[0], "-c", HEAD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as head:
-        address, settings = json.loads(head.stdout.readline())
-        command = [*TUNERY, "tune", "demo", "--provider", "scripted", "--no-prefect", "--address", address]
-        for measured in (12, 0):
-            run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=200)
-            assert f"Measured {measured} problems" in run.stdout, run.stderr
-    assert len(query("FROM best")) == 12
+    assert query("SELECT status FROM runs ORDER BY started_at")[0] == (
+        "killed" if sent == signal.SIGKILL else "interrupted",
+    )
 
 
 def test_the_wheel_holds_every_source_file_and_data_set(tmp_path):

@@ -113,7 +113,7 @@ def test_one_parameter_set_for_a_shared_perf_key_by_weighted_time():
     races = {ODD: {"A": 9.0, "T(x)": 1.0, "T(y)": 2.0}, EVEN: {"A": 9.0, "T(x)": 4.0, "T(y)": 2.0}}
     for calls, params, times in [({ODD: 1}, "y", (2.0, 2.0)), ({ODD: 5}, "x", (1.0, 4.0))]:
         record(races, calls=calls)
-        assert tunery.verify(tunery.publish()) == []
+        assert tunery.verify(tunery.publish(force=True)) == []
         assert lines("gfx90a68.db.txt") == {perf_key(ODD): f"T:{params}"}
         assert (ranking(ODD)[0], ranking(EVEN)[0]) == (("T", times[0]), ("T", times[1]))
 

@@ -35,6 +35,8 @@ def ranking(result):
         ("Raises", "error", "no such mode"),
         ("Wrong", "wrong_result", "exceeds the tolerance"),
         ("SometimesWrong", "wrong_result", "exceeds the tolerance"),
+        ("RarelyWrong", "wrong_result", "exceeds the tolerance"),
+        ("AlwaysKilled", "crash", "Killed"),
         ("Overruns", "wrong_result", "outside its output"),
         ("OverrunsWorkspace", "wrong_result", "outside its workspace"),
         ("ZeroTime", "invalid_time", "0.0 ms"),
@@ -46,6 +48,12 @@ def test_a_fault_is_blamed_on_its_candidate_and_spares_the_neighbours(solver, st
     assert (failed.candidate.solver, failed.status) == (solver, status) and message in failed.message
     assert ranking(result) == [("Fast", "", 2.0), ("Slow", "", 4.0)]
     assert result.complete and result.default.solver == "Slow"
+
+
+@pytest.mark.parametrize("solver", ["KilledOnce", "CompilerKilledOnce"])
+def test_a_child_that_is_killed_from_outside_blames_nobody(solver):
+    result = run("scripted", options={"solvers": f"{solver},Slow"})
+    assert ranking(result) == [(solver, "", 1.0), ("Slow", "", 4.0)] and not result.failed
 
 
 def test_a_provider_that_can_only_search_and_reads_its_environment_once():

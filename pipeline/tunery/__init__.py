@@ -3,12 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow.
 _HOMES = {
     "errors": "InputError Refused TuneryError Unavailable",
     "cluster.node": "run_node",
+    "comparing.differences": "diff",
+    "comparing.gate": "Regression",
     "diagnosis": "doctor solvers",
     "formats.hipdnn.compaction": "LossBounds",
     "formats.hipdnn.policy": "explain",
@@ -20,11 +22,14 @@ _HOMES = {
     "problems.conv": "convolution",
     "problems.inputs": "parse_problem read_problems",
     "problems.problem": "Problem",
-    "publishing.options": "PublishOptions",
+    "publishing.history": "releases rollback",
+    "publishing.options": "PublishOptions Thresholds",
     "publishing.publisher": "publish",
     "publishing.release": "open_release",
     "publishing.verification": "verify",
     "selftest": "self_test",
+    "store.combining": "combine",
+    "store.withdrawal": "withdraw",
     "store.importer": "import_files",
     "store.store": "open_store sql",
     "tuning": "tune",

@@ -22,6 +22,10 @@ class Unavailable(TuneryError):
     """A provider cannot run here: its library or its device is missing."""
 
 
+class MachineFault(TuneryError):
+    """A worker's machine failed, as by a full disk. The job is tried again, and no candidate is blamed."""
+
+
 class Refused(TuneryError):
     """A check said no. The command line exits with 1."""
 

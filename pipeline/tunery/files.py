@@ -19,11 +19,12 @@ from uuid import uuid4
 
 from xopen import xopen
 
-from tunery.errors import Diagnostics, InputError
+from tunery.errors import Diagnostics, InputError, MachineFault
 
 StrPath = str | os.PathLike[str]
 
 MAX_LINE_CHARS = 1 << 20
+_MIN_FREE_BYTES = 4 << 20
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _READ_ERRORS = (OSError, EOFError, ImportError, lzma.LZMAError, zlib.error)
 
@@ -132,6 +133,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     with replacing(path) as staged, staged.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{line}\n" for line in lines)
+
+
+def need_room(folder: Path) -> None:
+    if shutil.disk_usage(folder).free < _MIN_FREE_BYTES:
+        raise MachineFault(f"the disk of {folder} is full")
 
 
 def sha256(path: Path) -> str:

@@ -1,6 +1,7 @@
 """What a store lacks."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,25 +24,29 @@ _DONE = """
     )
     SELECT problem_id, find_key FROM races
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key)
-        AND scope = ? AND NOT (failures AND ?)
+        AND scope = ? AND NOT (failures AND ?) AND epoch(finished_at) >= ?
 """
 # FLOPs that a GPU does in the time it takes to move one byte, roughly.
 _FLOPS_PER_BYTE = 50
 
 
-def finished_problems(store: Store, profile: Profile, scope: str, retry_failed: bool = False) -> set[Identity]:
+def finished_problems(
+    store: Store, profile: Profile, scope: str, retry_failed: bool = False, max_age_s: float | None = None
+) -> set[Identity]:
+    since = 0 if max_age_s is None else time.time() - max_age_s
     with store.connect() as db:
-        return set(db.execute(_DONE, [*profile.target, scope, retry_failed]).fetchall())
+        return set(db.execute(_DONE, [*profile.target, scope, retry_failed, since]).fetchall())
 
 
-def jobs_for(entries: Iterable[Entry], profile: Profile, finished: set[Identity]) -> list[Job]:
-    """Heaviest first: a budget then goes where the workload's time does, and no long job starts last."""
-
-    def weight(entry: Entry) -> int:
-        return entry.calls * ((flops(entry.problem) or 0) + _FLOPS_PER_BYTE * moved_bytes(entry.problem))
-
-    lacking = sorted((entry for entry in entries if entry.identity not in finished), key=weight, reverse=True)
-    return [Job(profile.provider, entry.problem, entry.find_key, weight=weight(entry)) for entry in lacking]
+def jobs_for(entries: Iterable[Entry], profile: Profile, finished: set[Identity], by_calls: bool = True) -> list[Job]:
+    """Longest first, so that no long job starts last; or `by_calls`, so that a budget goes where the time does."""
+    lacking = [
+        (entry, (flops(entry.problem) or 0) + _FLOPS_PER_BYTE * moved_bytes(entry.problem))
+        for entry in entries
+        if entry.identity not in finished
+    ]
+    lacking.sort(key=lambda pair: -pair[1] * (pair[0].calls if by_calls else 1))
+    return [Job(profile.provider, e.problem, e.find_key, weight=e.calls * cost) for e, cost in lacking]
 
 
 _FEATURES = ["flops", "bytes", "n", "c", "k", "groups", "in_h", "fil_h", "stride_h"]

@@ -1,6 +1,7 @@
 """A device as measurement sees it: memory and a clock. The host's is here; GPUs bring their own."""
 
 import ctypes
+import math
 import platform
 import re
 import time
@@ -27,6 +28,10 @@ _ML_DTYPES_NAMES = {"bf16": "bfloat16", "fp8": "float8_e4m3fn", "bf8": "float8_e
 POISON = 0xFF
 _COMPARE_ELEMENTS = 1 << 18
 _HOST_CACHE_BYTES = 128 << 20
+WRONG_PROBE = "the probe kernel gave a wrong answer"
+_PROBE_ELEMENTS, _PROBE_LAUNCHES = 1 << 16, 20
+# A core is slowed this much by nothing worse than a busy sibling and a lower clock.
+_HOST_SLOWDOWN = 4.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,16 @@ class Conditions:
     clock_mhz: int | None = None
     throttling: str | None = None
     """The reasons; empty if there is none."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a kernel with a known answer showed of a device."""
+
+    time_ms: float
+    allowed_slowdown: float
+    """Against the best probe of the same product."""
+    fault: str = ""
 
 
 def numpy_type(dtype: str) -> Any:
@@ -134,6 +149,10 @@ class Runtime(ABC):
     def conditions(self) -> Conditions:
         return Conditions()
 
+    def probe(self) -> Probe | None:
+        """Run a kernel with a known answer. None if there is none, and the device is then trusted."""
+        return None
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for earlier launches."""
 
@@ -173,6 +192,18 @@ class HostRuntime(Runtime):
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         ctypes.memset(address, byte, nbytes)
+
+    def probe(self) -> Probe | None:
+        n = _PROBE_ELEMENTS
+        values, times_ns, right = np.arange(n, dtype=np.float64), [], True
+        for _ in range(_PROBE_LAUNCHES):
+            start_ns = time.thread_time_ns()  # waiting for a core is not the device's fault
+            right &= bool(np.sqrt(values * values).sum() == n * (n - 1) // 2)
+            times_ns.append(time.thread_time_ns() - start_ns)
+        # Some sandboxes count a thread's time in ticks, which is no measure of so short a kernel.
+        return Probe(
+            max(min(times_ns), 1) / 1e6, _HOST_SLOWDOWN if min(times_ns) else math.inf, "" if right else WRONG_PROBE
+        )
 
     @cached_property
     def _cache_filler(self) -> Array:

@@ -1,6 +1,5 @@
 """The main job as plain functions: plan, measure and store, publish."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,24 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from tunery.cluster.ray_session import ray_session
-from tunery.cluster.scheduler import Finished, Scheduler
 from tunery.cluster.workers import LocalPool, Pool, Wanted, Worker
 from tunery.errors import InputError, Refused, Unavailable, log
 from tunery.files import StrPath
 from tunery.measure.jobs import Job, MeasureSettings, Profile
-from tunery.planning import finished_problems, jobs_for, sharer_jobs, with_hints
+from tunery.measuring import Measuring
+from tunery.planning import finished_problems, jobs_for, with_hints
 from tunery.problems.inputs import Input, read_workloads
 from tunery.problems.workload import Workload
 from tunery.publishing.options import DEFAULT_OUT, PublishOptions
-from tunery.publishing.preview import with_databases
 from tunery.publishing.publisher import publish_with
 from tunery.store import rows
 from tunery.store.catalog import CATALOG
 from tunery.store.schema import now, table_of
 from tunery.store.store import DEFAULT_STORE, Store
 
-# How long queued work waits for a cluster's lost workers to be replaced.
-_PATIENCE_S = 600.0
+_CLUSTER_PATIENCE_S, _LOCAL_PATIENCE_S = 600.0, 60.0
 
 Progress = Callable[[int, int], None]
 """Called with the problems done and the problems to do."""
@@ -51,6 +48,14 @@ class TuneOptions:
     dry_run: bool = False
     remeasure: bool = False
     retry_failed: bool = False
+    max_age_s: float | None = None
+    """An older race is run again."""
+    patience_s: float | None = None
+    """How long work waits for a worker, or for room in the store. By default 10 minutes on a cluster, and else 1."""
+    node_timeout_s: float = 30.0
+    """A node that is silent for longer is taken for lost."""
+    probe_every_s: float = 60.0
+    """0 turns the probe kernel off."""
     measure: MeasureSettings = field(default_factory=MeasureSettings)
     publish: PublishOptions = field(default_factory=PublishOptions)
 
@@ -59,6 +64,14 @@ class TuneOptions:
             raise InputError("a cluster's address needs Ray")
         if self.budget_s is not None and not self.budget_s > 0:
             raise InputError("the budget must be more than zero")
+        if not self.node_timeout_s > 0:
+            raise InputError("the node timeout must be more than zero")
+
+    @property
+    def patience(self) -> float:
+        """`patience_s`, or its default."""
+        usual_s = _CLUSTER_PATIENCE_S if self.address else _LOCAL_PATIENCE_S
+        return usual_s if self.patience_s is None else self.patience_s
 
 
 @dataclass
@@ -103,6 +116,7 @@ class Tuning:
         self.summary = TuneSummary(Workload.union("all", self.workloads))
         self._stack = ExitStack()
         self._ready: list[Worker] = []
+        self._measuring: Measuring | None = None
 
     def run(self, wrap: Callable[[Callable[[], None]], Callable[[], object]] = lambda stage: stage) -> TuneSummary:
         self.summary.stage_seconds["start"] = time.monotonic() - self._started
@@ -110,8 +124,7 @@ class Tuning:
             wrap(self.plan)()
             if not self.options.dry_run:
                 wrap(self.measure)()
-        if not self.options.dry_run:
-            wrap(self.publish)()
+                wrap(self.publish)()
         return self.summary
 
     @contextmanager
@@ -124,7 +137,9 @@ class Tuning:
         self._stack.enter_context(ray_session(self.options.address, gpus))
         from tunery.cluster.ray_pool import RayPool  # only now: Ray reads its settings on import
 
-        return self._stack.enter_context(closing(RayPool(self._wanted, self.options.measure)))
+        return self._stack.enter_context(
+            closing(RayPool(self._wanted, self.options.measure, self.options.node_timeout_s))
+        )
 
     def _work_for(self, profile: Profile) -> Work:
         for work in self.summary.work:
@@ -135,8 +150,8 @@ class Tuning:
             log.warning("%s has no solver called %s", profile.provider, ", ".join(sorted(unknown)))
         store = Store(options.store) if Path(options.store, CATALOG).exists() else None
         if store and not options.remeasure:
-            finished = finished_problems(store, profile, options.measure.scope, options.retry_failed)
-        jobs = jobs_for(self.summary.workload, profile, finished)
+            finished = finished_problems(store, profile, options.measure.scope, options.retry_failed, options.max_age_s)
+        jobs = jobs_for(self.summary.workload, profile, finished, by_calls=options.budget_s is not None)
         if store and jobs:
             jobs = with_hints(jobs, profile, store)
         self.summary.work.append(Work(profile, jobs, len(self.summary.workload) - len(jobs)))
@@ -153,7 +168,10 @@ class Tuning:
                 if self._wanted.automatic and not self._pool.gpu_count:
                     log.info("No GPU found, so the cpu provider is used (`tunery doctor` says why)")
             self._ready = self._pool.arrivals()
-            while self._pool.expecting and (self.options.dry_run or not self._ready):
+            give_up_at = time.monotonic() + self.options.patience
+            while (self._pool.expecting and (self.options.dry_run or not self._ready)) or (
+                self._pool.is_empty and time.monotonic() < give_up_at
+            ):
                 time.sleep(0.05)
                 self._ready += self._pool.arrivals()
             if not self._ready:
@@ -175,41 +193,8 @@ class Tuning:
                 pool.close()
                 pool, self._ready = self._ray_pool(pool.gpu_count), []
 
-            self._run_jobs(store, run_id, pool)
-
-    def _run_jobs(self, store: Store, run_id: str, pool: Pool) -> None:
-        options, summary = self.options, self.summary
-        followers_wait = True
-
-        def jobs_of(work: Work) -> list[Job]:
-            if not work.profile.follows:
-                return work.jobs
-            return [] if followers_wait else with_databases(work.jobs, work.profile, store, options.publish)
-
-        def welcome(worker: Worker, profile: Profile) -> list[Job]:
-            self._store_build(store, run_id, worker, profile)
-            return jobs_of(self._work_for(profile))
-
-        def drain() -> None:
-            for batch in scheduler.results():
-                self._store_results(store, run_id, batch)
-
-        deadline = self._started + (options.budget_s or math.inf)
-        scheduler = Scheduler(pool, welcome, self._ready, deadline, _PATIENCE_S if options.address else 0)
-        self._report_progress()
-        drain()
-        for work in [work for work in summary.work if work.profile.searches]:
-            jobs = sharer_jobs(store, summary.workload, work.profile)
-            work.jobs += jobs
-            scheduler.add(work.profile, jobs)
-        drain()
-        followers_wait = False
-        for work in [work for work in summary.work if work.profile.follows]:
-            scheduler.add(work.profile, jobs_of(work))
-        drain()
-
-    def _report_progress(self) -> None:
-        self._progress(self.summary.measured, self.summary.measured + self.summary.remaining)
+            self._measuring = Measuring(options, self.summary, self._work_for, store)
+            self._measuring.run(pool, self._ready, self._started, self._progress)
 
     def _store_workloads(self, store: Store, run_id: str) -> None:
         with store.connect() as db:
@@ -225,29 +210,12 @@ class Tuning:
         new = [entry for entry in self.summary.workload if entry.problem.id not in known]
         store.append(problems=rows.problem_table(new), workloads=table_of("workloads", counts))
 
-    def _store_build(self, store: Store, run_id: str, worker: Worker, profile: Profile) -> None:
-        files = {
-            Path(name).name: store.add_blob(worker.call("installed_file", profile.provider, index).result())
-            for index, name in enumerate(profile.installed_files)
-        }
-        store.append(builds=table_of("builds", [rows.build_row(run_id, profile, files)]))
-
-    def _store_results(self, store: Store, run_id: str, batch: Sequence[Finished]) -> None:
-        summary, scope = self.summary, self.options.measure.scope
-        table = [row for f in batch for row in rows.race_rows(run_id, f.profile, f.job, f.result, scope)]
-        store.append(results=table_of("results", table))
-        summary.statuses.update(row["status"] for row in table)
-        for finished in batch:
-            summary.measured += finished.result.complete
-            for phase, seconds in finished.result.seconds.items():
-                summary.device_seconds[phase] = summary.device_seconds.get(phase, 0.0) + seconds
-        self._report_progress()
-
     def publish(self) -> None:
-        """Write a release from all that the store holds."""
+        """Write a release from all that the store holds. The devices are still there for the gate."""
         with self._stage("publish"):
+            options, retime = self.options, self._measuring.retime if self._measuring else None
             try:
-                self.summary.release = publish_with(Store(self.options.store), self.options.out, self.options.publish)
+                self.summary.release = publish_with(Store(options.store), options.out, options.publish, retime)
             except Refused as refusal:
                 self.summary.refusal = str(refusal)
 

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from tunery.publishing.options import PublishOptions
+    from tunery.publishing.options import PublishOptions, Thresholds
 
 Value = TypeVar("Value")
 STORE, OUT = Path("tunery-store"), Path("tunery-releases")
@@ -67,6 +67,17 @@ NoBase = Annotated[bool, Option("--no-base", help="Leave out the workers' instal
 Compact = Annotated[bool, Option("--compact", help="Merge override rules into wildcards.")]
 MaxLoss = Annotated[float | None, share("What --compact may lose overall.  [default: 1%]")]
 MaxProblemLoss = Annotated[float | None, share("What --compact may lose on any one problem.")]
+Threshold = Annotated[float | None, share("A time must differ by this much, beyond its samples' noise.  [default: 5%]")]
+UnsampledThreshold = Annotated[float | None, share("The same for times without samples.  [default: 10%]")]
+Force = Annotated[bool, Option("--force", help="Publish even if it is worse than the current release.")]
+
+
+def thresholds(given: dict[str, Any]) -> "Thresholds":
+    """From a command's parameters."""
+    from tunery.publishing.options import Thresholds
+
+    shares = {"sampled": given["threshold"], "unsampled": given["unsampled_threshold"]}
+    return Thresholds(**{name: value for name, value in shares.items() if value is not None})
 
 
 def provider_options(given: dict[str, Any]) -> dict[str, str]:
@@ -102,4 +113,6 @@ def publish_options(given: dict[str, Any]) -> "PublishOptions":
         bases=given["base"] or (),
         use_base=not given["no_base"],
         compact=LossBounds(**bounds) if given["compact"] or bounds else None,
+        thresholds=thresholds(given),
+        force=given["force"],
     )

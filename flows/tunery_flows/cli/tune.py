@@ -29,6 +29,13 @@ def tune(
     dry_run: Annotated[bool, Option("--dry-run", help="Show the work, and do none.")] = False,
     remeasure: Annotated[bool, Option("--remeasure", help="Also measure what the store has.")] = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Race again wherever a candidate failed.")] = False,
+    max_age: Annotated[float | None, o.seconds(help="Race again where the store's race is older, such as 30d.")] = None,
+    device: Annotated[list[str] | None, Option(metavar="PATTERN", help="Use only such devices, as in gfx94*.")] = None,
+    patience: Annotated[
+        float | None, o.seconds(help="How long work waits for a worker or for disk space.  [default: 10m; 1m locally]")
+    ] = None,
+    node_timeout: Annotated[float, o.seconds(help="A node that is silent for longer is taken for lost.")] = 30,
+    probe_every: Annotated[float, o.seconds(help="Check each device with a known kernel; 0 for never.")] = 60,
     no_prefect: Annotated[bool, Option("--no-prefect", help="Call the stages directly.")] = False,
     no_ray: Annotated[bool, Option("--no-ray", help="Use one device of this machine, without Ray.")] = False,
     solver: Annotated[list[str] | None, Option(metavar="NAME", help="Race only these and the default.")] = None,
@@ -54,6 +61,9 @@ def tune(
     compact: o.Compact = False,
     max_loss: o.MaxLoss = None,
     max_problem_loss: o.MaxProblemLoss = None,
+    threshold: o.Threshold = None,
+    unsampled_threshold: o.UnsampledThreshold = None,
+    force: o.Force = False,
 ) -> None:
     """Plan, measure, store and publish. The same command again resumes."""
     given = dict(locals())
@@ -72,6 +82,7 @@ def tune(
         max_candidates=max_candidates,
         solvers=tuple(solver or ()),
         options=o.provider_options(given),
+        devices=tuple(device or ()),
     )
     console = messages()
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
@@ -82,9 +93,9 @@ def tune(
             progress=lambda done, total: bar.update(task, description="Tuning", completed=done, total=total),
             **{name: given[name] for name in ("store", "out", "workload", "batch", "strict", "address")},
             **{name: given[name] for name in ("dry_run", "remeasure", "retry_failed")},
+            **{f"{name}_s": given[name] for name in ("budget", "max_age", "patience", "node_timeout", "probe_every")},
             providers=provider or (),
             use_ray=not no_ray,
-            budget_s=budget,
             measure=settings,
             publish=o.publish_options(given),
         )

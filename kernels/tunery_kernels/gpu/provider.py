@@ -7,6 +7,7 @@ from tunery.providers import Provider
 from tunery.runtime import Device
 from tunery_kernels.fingerprint import source_digest
 from tunery_kernels.gpu import vendors
+from tunery_kernels.gpu.probe import probe_code
 from tunery_kernels.gpu.runtime import GpuRuntime, measuring_code
 
 
@@ -26,6 +27,7 @@ class CompilingProvider(Provider):
     def aim_at(self, device: Device) -> None:
         self._target = device
         measuring_code(device.arch)
+        probe_code(device.arch)
 
     def build(self) -> Mapping[str, str]:
         return {

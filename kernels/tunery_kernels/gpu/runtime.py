@@ -11,10 +11,11 @@ import numpy as np
 
 from tunery.problems.graph import Tensor
 from tunery.providers import CandidateError
-from tunery.runtime import Array, Conditions, Launch, Runtime
+from tunery.runtime import Array, Conditions, Launch, Probe, Runtime
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
 from tunery_kernels.gpu.driver import Driver
 from tunery_kernels.gpu.launches import InTurn, KernelGraph, KernelLaunch
+from tunery_kernels.gpu.probe import run_probe
 
 _CYCLES_PER_S = 2e9  # a guess is enough: a hold that was too short is noticed
 _MIN_HOLD_S, _MAX_HOLD_S = 5e-5, 0.02
@@ -100,6 +101,9 @@ class GpuRuntime(Runtime):
 
     def conditions(self) -> Conditions:
         return self.driver.conditions()
+
+    def probe(self) -> Probe | None:
+        return None if self.device.synthetic else run_probe(self)
 
     def time_ms(self, launch: Launch, repeats: int) -> float:
         if self._graphs is None or repeats == 1 or not isinstance(launch, KernelLaunch | InTurn):

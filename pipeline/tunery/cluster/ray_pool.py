@@ -22,7 +22,9 @@ _LOOK_EVERY_S = 1.0
 SILENCE_S = 30.0
 # For a GPU that another job holds, or a slow file system.
 _START_S = 600.0
-_MAX_STARTS = 4
+# A run that has nothing left to do waits this long to learn what such a GPU is.
+_BUSY_S = 60.0
+_MAX_STARTS = 6
 
 # A node, and the number of one of its GPUs; or None for its CPU.
 Slot = tuple[str, int | None]
@@ -56,18 +58,21 @@ class SupervisorActor:
         return self._supervisor.start_first(tiers)
 
     def call(self, method: str, *arguments: object) -> Any:
-        return getattr(self._supervisor, method)(*arguments)
+        return self._supervisor.answer(method, *arguments)
 
 
 class RayWorker(Worker):
+    actor_class: type = SupervisorActor
+
     def __init__(self, slot: Slot, label: str) -> None:
         self.slot, self.label, self.profiles = slot, label, {}
-        # The second thread answers heartbeats while the first runs a job.
-        options = {"num_cpus": 0, "num_gpus": int(slot[1] is not None), "max_concurrency": 2}
+        # While one thread runs a job, the others answer heartbeats and give parts of it away.
+        options = {"num_cpus": 0, "num_gpus": int(slot[1] is not None), "max_concurrency": 3}
         self.actor: Any = (
-            ray.remote(SupervisorActor).options(**options, label_selector={"ray.io/node-id": slot[0]}).remote()
+            ray.remote(self.actor_class).options(**options, label_selector={"ray.io/node-id": slot[0]}).remote()
         )
         self.creating: Future[Any] | None = None
+        self.started_at = time.monotonic()
         self.beat()
 
     def beat(self) -> None:
@@ -80,8 +85,8 @@ class RayWorker(Worker):
 
 
 class RayPool(Pool):
-    def __init__(self, wanted: Wanted, settings: MeasureSettings) -> None:
-        self._wanted, self._settings = wanted, settings
+    def __init__(self, wanted: Wanted, settings: MeasureSettings, silence_s: float = SILENCE_S) -> None:
+        self._wanted, self._settings, self._silence_s = wanted, settings, silence_s
         self._workers: dict[Slot, RayWorker] = {}
         self._starts: Counter[Slot] = Counter()
         self._slots_on: Counter[str] = Counter()
@@ -111,11 +116,21 @@ class RayPool(Pool):
         return [worker for worker in list(self._workers.values()) if not worker.profiles and self._is_ready(worker)]
 
     def _watch(self, worker: RayWorker) -> None:
-        limit_s = SILENCE_S if worker.creating else _START_S
-        if worker.heartbeat.done() and worker.creating:
+        if worker.slot[0] not in self._slots_on:
+            self._give_up(worker, "its node has left")
+        elif not worker.heartbeat.done():
+            limit_s = self._silence_s if worker.creating else _START_S
+            if time.monotonic() - worker.asked_at > limit_s:
+                self._give_up(worker, f"it has not answered for {limit_s:.0f} s")
+        elif worker.profiles and worker.heartbeat.exception():
+            self._give_up(worker, "its process has ended")
+        elif worker.creating:
             worker.beat()
-        elif time.monotonic() - worker.asked_at > limit_s and not worker.heartbeat.done():
-            self._refuse(worker, f"it has not answered for {limit_s:.0f} s")
+
+    def _give_up(self, worker: RayWorker, reason: str) -> None:
+        log.warning("%s is lost: %s", worker.label, reason)
+        worker.lost = reason
+        self.discard(worker)
 
     def _is_ready(self, worker: RayWorker) -> bool:
         pending: Future[Any] = worker.creating or worker.heartbeat
@@ -147,8 +162,19 @@ class RayPool(Pool):
     def expecting(self) -> bool:
         return not self._looked_at or any(not worker.profiles for worker in self._workers.values())
 
+    @property
+    def discovering(self) -> bool:
+        starting = (w for w in self._workers.values() if not w.profiles and self._starts[w.slot] == 1)
+        return any(w.creating or time.monotonic() - w.started_at < _BUSY_S for w in starting)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._starts
+
     def discard(self, worker: Worker) -> None:
         assert isinstance(worker, RayWorker)
+        if worker.profiles and time.monotonic() - worker.started_at > _START_S:
+            self._starts[worker.slot] = 1  # only failures in quick succession rule a device out
         ray.kill(worker.actor)
         if self._workers.get(worker.slot) is worker:
             del self._workers[worker.slot]

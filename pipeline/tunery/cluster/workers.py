@@ -52,6 +52,8 @@ class Worker(ABC):
 
     label: str
     profiles: Mapping[str, Profile]
+    lost: str | None = None
+    """Why its pool has given up on it. Its calls may never end."""
 
     @abstractmethod
     def call(self, method: str, *arguments: object) -> "Future[Any]":
@@ -67,6 +69,16 @@ class Pool(ABC):
     @abstractmethod
     def expecting(self) -> bool:
         """Whether some workers are still starting."""
+
+    @property
+    def discovering(self) -> bool:
+        """Whether one of those may be a kind of device that has not been seen."""
+        return self.expecting
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has yet to see a device, as a cluster whose nodes are still to join."""
+        return False
 
     @abstractmethod
     def discard(self, worker: Worker) -> None:
@@ -89,7 +101,7 @@ class LocalWorker(Worker):
         self.profiles = available(self.found)
 
     def call(self, method: str, *arguments: object) -> "Future[Any]":
-        return self._thread.submit(getattr(self._supervisor, method), *arguments)
+        return self._thread.submit(self._supervisor.answer, method, *arguments)
 
     def close(self) -> None:
         self._supervisor.close()

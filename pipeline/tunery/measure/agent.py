@@ -1,6 +1,7 @@
 """The child process: the only place where vendor and kernel code runs."""
 
 import ctypes
+import errno
 import os
 import pickle
 import resource
@@ -12,16 +13,17 @@ from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from tunery.errors import TuneryError
+from tunery.errors import MachineFault, TuneryError
 from tunery.measure.bench import Bench, Check
 from tunery.measure.case import Case, write_case
 from tunery.measure.jobs import Profile
 from tunery.ops.custom import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
-from tunery.runtime import Conditions, Device
+from tunery.runtime import Conditions, Device, Probe
 
 _PR_SET_PDEATHSIG = 1
+_MACHINE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE
 
 
 def die_with_parent() -> None:
@@ -76,6 +78,9 @@ class Agent:
     def conditions(self) -> Conditions:
         return self._provider.runtime.conditions()
 
+    def probe(self) -> Probe | None:
+        return self._provider.runtime.probe()
+
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> list[str]:
         return list(self._provider.search(problem, solver, budget_s))
 
@@ -101,6 +106,10 @@ class Agent:
         assert self._bench
         return self._bench.check(candidate)
 
+    def recheck(self, candidate: Candidate) -> Check:
+        assert self._bench
+        return self._bench.recheck(candidate)
+
     def sample(self, candidate: Candidate) -> float:
         assert self._bench
         return self._bench.sample(candidate)
@@ -114,6 +123,8 @@ class Agent:
 def _as_failure(error: Exception) -> Exception:
     if isinstance(error, CandidateError | TuneryError):
         return error
+    if isinstance(error, OSError) and error.errno in _MACHINE_ERRORS:
+        return MachineFault(str(error))
     if isinstance(error, MemoryError):
         return CandidateError(Status.OUT_OF_MEMORY, str(error))
     frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,6 +1,7 @@
 """One problem's buffers on the device, on which candidates are checked and timed. Runs in the child."""
 
 import math
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from tunery.runtime import POISON, Launch
 # Poisoned bytes on both sides of each output and of the workspace, which a kernel must leave alone.
 _GUARD_BYTES = 4096
 _MAX_REPEATS = 32
+# That many catch a kernel that is wrong one time in ten, 19 times out of 20.
+_RECHECKS, _RECHECK_S = 28, 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,20 +94,36 @@ class Bench:
         runtime.synchronize()
         if not self._comparisons:
             return Check(kernel.workspace_bytes, kernel.math)
-
-        error, allowed = (max(compare() for compare in self._comparisons), tolerance(self._problem, kernel.math))
-        fault = ""
-        if error == math.inf:
-            fault = "an output element is unwritten or not finite"
-        elif error > allowed:
-            fault = f"an error of {error:.3g} exceeds the tolerance of {allowed:.3g}"
+        overrun = ""
         for name, address, nbytes in regions:
             guards = (runtime.download(at, _GUARD_BYTES) for at in (address - _GUARD_BYTES, address + nbytes))
             if any(guard.min() != POISON for guard in guards):
-                fault = f"it wrote outside its {name}"
+                overrun = f"it wrote outside its {name}"
+        return self._judged(kernel, overrun)
+
+    def _judged(self, kernel: Kernel, fault: str = "") -> Check:
+        error, allowed = (max(compare() for compare in self._comparisons), tolerance(self._problem, kernel.math))
+        if error == math.inf:
+            fault = fault or "an output element is unwritten or not finite"
+        elif error > allowed:
+            fault = fault or f"an error of {error:.3g} exceeds the tolerance of {allowed:.3g}"
         if fault:  # it may have written anywhere
             self._upload_inputs()
         return Check(kernel.workspace_bytes, kernel.math, error, allowed, fault)
+
+    def recheck(self, candidate: Candidate) -> Check:
+        """Many checks in a row, for a kernel that is only sometimes wrong. Gives the first that fails, or the last."""
+        check, stop = self.check(candidate), time.monotonic() + _RECHECK_S
+        launch = self._launcher(self._prepared[candidate])
+        for _ in range(_RECHECKS):
+            if check.fault or check.tolerance is None or time.monotonic() > stop:
+                break
+            for tensor in self._problem.outputs:
+                self._runtime.fill(self._addresses[tensor.uid], tensor.nbytes, POISON)
+            launch()
+            self._runtime.synchronize()
+            check = self._judged(self._prepared[candidate].kernel)
+        return check
 
     def sample(self, candidate: Candidate) -> float:
         """The time of one launch, in milliseconds."""

@@ -115,7 +115,7 @@ def write_case(problem: Problem, folder: Path, verify: bool, own: Reference | No
     folder.mkdir(exist_ok=True)
     storages = draw_inputs(problem)
     for uid, storage in storages.items():
-        storage.tofile(folder / f"{uid}.in")
+        (folder / f"{uid}.in").write_bytes(storage.view(np.uint8).data)  # `tofile` does not say that a disk is full
     scales = {}
     for uid, expected in reference_outputs(problem, storages, own).items() if verify else ():
         if not math.isfinite(scale := scale_of(expected)):
@@ -123,6 +123,6 @@ def write_case(problem: Problem, folder: Path, verify: bool, own: Reference | No
         tensor = problem.tensors[uid]
         laid_out = np.full(tensor.span, np.nan, dtype=np.float32)
         strided(laid_out, tensor)[...] = expected
-        laid_out.tofile(folder / f"{uid}.out")
+        (folder / f"{uid}.out").write_bytes(laid_out.data)
         scales[uid] = scale
     return Case(folder, scales)

@@ -1,20 +1,36 @@
 """The supervisor's handle on a child process: requests with a deadline, and death as a typed failure."""
 
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
-from typing import Any
+from typing import Any, TypeVar
 
 from tunery.providers import CandidateError, Setup, Status
 
 # Imports and a GPU context, on a busy machine. Not the first candidate's fault, so not on its deadline.
 START_S = 120.0
 _LOG_TAIL_BYTES = 600
+_SLICE_S = 0.5
+
+Value = TypeVar("Value")
+
+
+class Killed(CandidateError):
+    """Something outside ended the child, such as the kernel when memory runs out. That may be no candidate's fault."""
+
+
+def sparing(step: Callable[[], Value]) -> Value:
+    """Take a step again, which must then use a new child, if the first was killed."""
+    try:
+        return step()
+    except Killed:
+        return step()
 
 
 class Child:
@@ -46,21 +62,24 @@ class Child:
                 self._log.truncate(0)
                 os.lseek(self._log.fileno(), 0, os.SEEK_SET)  # the child shares this position
             self._connection.send((request, arguments))
-            if not self._connection.poll(timeout_s):
+            # In slices, because a time for which the whole machine stood still is not the candidate's.
+            timeout_s = min(timeout_s, sys.maxsize)
+            slices = max(1, math.ceil(timeout_s / _SLICE_S))
+            if not any(self._connection.poll(timeout_s / slices) for _ in range(slices)):
                 self.kill()
                 raise CandidateError(Status.TIMEOUT, f"no answer to {request!r} within {timeout_s:.3g} s")
             reply = self._connection.recv()
         except (EOFError, OSError):
-            raise CandidateError(Status.CRASH, self._cause_of_death()) from None
+            raise self._death() from None
         if isinstance(reply, Exception):
             if isinstance(reply, CandidateError) and reply.status is Status.CRASH:  # a poisoned context
                 self.kill()
             raise reply
         return reply
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> CandidateError:
         if not self.alive:
-            return "the child process was stopped"
+            return CandidateError(Status.CRASH, "the child process was stopped")
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         code = self._process.returncode or 0
@@ -68,7 +87,8 @@ class Child:
         tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(0, size - _LOG_TAIL_BYTES))
         self.kill()
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        return f"{cause}: {tail.decode(errors='replace').strip()}".removesuffix(": ")
+        kind = Killed if -code in (signal.SIGKILL, signal.SIGTERM) else CandidateError
+        return kind(Status.CRASH, f"{cause}: {tail.decode(errors='replace').strip()}".removesuffix(": "))
 
     def kill(self) -> None:
         if not self.alive:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from weakref import WeakSet
 
-from tunery.measure.child import START_S, Child
+from tunery.measure.child import START_S, Child, sparing
 from tunery.measure.jobs import LOOK_AHEAD, Profile
 from tunery.providers import Setup
 
@@ -64,7 +64,7 @@ class Children:
                 self._own.child = self.fresh(dict.fromkeys(THREAD_VARIABLES, str(threads)))
             return self._own.child.call(request, *arguments, timeout_s=timeout_s)
 
-        return pool.submit(work)
+        return pool.submit(sparing, work)
 
     def close(self) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from functools import cached_property
 from statistics import median
 
@@ -34,12 +35,18 @@ class MeasureSettings:
     options: Mapping[str, str] = field(default_factory=dict)
     """For the providers."""
     rules: RaceRules = field(default_factory=RaceRules)
+    devices: tuple[str, ...] = ()
+    """Only devices whose name or architecture matches one of these patterns, such as `gfx94*`; or all."""
 
     def __post_init__(self) -> None:
         if not (self.timeout_s > 0 and self.search_s > 0):
             raise InputError("time limits must be more than zero")
         if self.max_candidates < 1:
             raise InputError("at least one candidate must be allowed")
+
+    def allows(self, device: Device) -> bool:
+        names = device.name, device.arch, device.db_name
+        return not self.devices or any(fnmatch(name.lower(), own.lower()) for own in self.devices for name in names)
 
     @property
     def scope(self) -> str:
@@ -92,10 +99,14 @@ class Job:
     """Race these and the default, without listing or searching."""
     databases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Lines by file name, for `Setup.databases`."""
+    solvers: tuple[str, ...] = ()
+    """For a part of a split problem: list and search only these."""
+    is_final: bool = False
+    """Its candidates must meet on one device, so it is never split."""
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.provider, self.problem.id, self.find_key, self.candidates
+        return self.provider, self.problem.id, self.find_key, self.candidates, self.solvers
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +144,8 @@ class RaceResult:
     seconds: Mapping[str, float] = field(default_factory=dict)
     """Wall time by phase."""
     conditions: Conditions = field(default_factory=Conditions)
+    given_away: tuple[Job, ...] = ()
+    """The parts that other devices took over."""
 
 
 # Stands in a row that is about the problem, and not about one candidate.

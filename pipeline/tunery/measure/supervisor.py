@@ -1,21 +1,26 @@
 """The owner of one device. It runs no provider code itself, and so outlives every crash and hang."""
 
-import shutil
+import math
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from tunery.errors import TuneryError
+from tunery.errors import MachineFault, TuneryError, Unavailable
+from tunery.files import need_room
 from tunery.formats.miopen.records import write_user_db
+from tunery.janitor import Janitor
+from tunery.measure.child import START_S
 from tunery.measure.children import THREAD_VARIABLES, Children, Environment
 from tunery.measure.jobs import Job, MeasureSettings, Profile, RaceResult
 from tunery.measure.trial import Trial
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Setup, provider_class
+from tunery.providers import Candidate, CandidateError, Setup, Status, provider_class
+from tunery.runtime import Probe
 
 
 class Supervisor:
@@ -25,7 +30,9 @@ class Supervisor:
         self._cores = max(1, len(psutil.Process().cpu_affinity()) // neighbours)
         # Ray gives its workers one thread.
         self._environment = dict.fromkeys(THREAD_VARIABLES, str(self._cores)) | dict(environment or {})
-        self._scratch = Path(tempfile.mkdtemp(prefix="tunery-"))
+        self._janitor = Janitor()
+        self._scratch = self._janitor.folder
+        self._environment |= self._janitor.mark
         self._children: dict[str, Children] = {}
         self._profiles: dict[str, Profile] = {}
         self._trials: dict[object, Trial] = {}
@@ -37,6 +44,10 @@ class Supervisor:
             on_host = not provider_class(provider).needs_gpu
             self._children[provider] = Children(provider, setup, self._environment, self._cores, on_host)
             profile = self._children[provider].start()
+            if not self._settings.allows(profile.device):
+                raise Unavailable(
+                    f"{profile.device.name} is not one of the devices {', '.join(self._settings.devices)}"
+                )
             self._profiles[provider] = replace(profile, method=profile.method + "+flushed" * self._settings.flush_cache)
         except (TuneryError, CandidateError) as error:
             if children := self._children.pop(provider, None):
@@ -72,6 +83,37 @@ class Supervisor:
             )
         return self._trials[job.key]
 
+    def probe(self) -> Probe | None:
+        """Raises MachineFault. None if the device has no probe, or no memory for one just now."""
+        need_room(self._scratch)
+        children, fault = next(iter(self._children.values())), ""
+        for _ in range(2):  # the first process may have been spoilt by a candidate
+            try:
+                probe: Probe | None = children.shared({}).call("probe", timeout_s=START_S)
+                return probe
+            except CandidateError as error:
+                if error.status is Status.OUT_OF_MEMORY:
+                    return None
+                children.shared({}).kill()
+                fault = f"the probe kernel failed: {error}"
+        return Probe(math.inf, 1.0, fault)
+
+    def give_away(self, key: object) -> Job | None:
+        """A part of the running job. It is called from another thread than `run`."""
+        trial = self._trials.get(key)
+        return trial.give_away() if trial else None
+
+    def answer(self, method: str, *arguments: object) -> Any:
+        """Call a method for a scheduler. A fault of the machine that this process outlives is returned."""
+        try:
+            return getattr(self, method)(*arguments)
+        except (MachineFault, OSError) as fault:
+            if method not in ("run", "probe"):
+                raise
+            while self._trials:
+                self._trials.popitem()[1].discard()
+            return MachineFault(str(fault))
+
     def run(self, job: Job, upcoming: Sequence[Job] = ()) -> RaceResult:
         """`upcoming` are the jobs that this device will probably get next."""
         started = time.monotonic()
@@ -82,10 +124,12 @@ class Supervisor:
         for own in (job, *upcoming):
             if self._profiles[own.provider].device.vendor != "cpu":  # there, spare cores are the device
                 self._trial(own).look_ahead()
-        self._trial(job)
-        return self._trials.pop(job.key).run(job, started)
+        try:
+            return self._trial(job).run(job, started)
+        finally:
+            self._trials.pop(job.key, None)
 
     def close(self) -> None:
         for children in self._children.values():
             children.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._janitor.close()

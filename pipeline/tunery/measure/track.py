@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tunery.files import need_room
 from tunery.formats.miopen.records import is_writable
 from tunery.measure.bench import Check
 from tunery.measure.case import Case
-from tunery.measure.child import START_S, Child
+from tunery.measure.child import START_S, Child, Killed, sparing
 from tunery.measure.children import Children, Environment
 from tunery.measure.jobs import Failed, MeasureSettings, Timed
 from tunery.problems.problem import Problem
@@ -65,6 +66,8 @@ class Track:
             self.seconds[name] += time.monotonic() - start
 
     def fail(self, candidate: Candidate, failure: CandidateError, error: float | None = None) -> None:
+        if failure.status not in (Status.SKIPPED, Status.WRONG_RESULT):  # a compiler seldom says why it cannot write
+            need_room(self._children.setup.scratch)
         self.failed[candidate] = Failed(candidate, failure.status, failure.message, error)
 
     def out_of_time(self) -> bool:
@@ -106,9 +109,9 @@ class Track:
             return False
         return self.verify(entrant)
 
-    def verify(self, entrant: Entrant) -> bool:
+    def verify(self, entrant: Entrant, *, often: bool = False) -> bool:
         with self.phase("checking"):
-            if self._call(entrant, "check") is None:
+            if self._call(entrant, "recheck" if often else "check") is None:
                 return False
         if entrant.check.math == "tf32" and not self._settings.allow_tf32:
             self.fail(entrant.candidate, CandidateError(Status.SKIPPED, "it computes in TF32, which is forbidden"))
@@ -122,13 +125,18 @@ class Track:
             return None
         return sample
 
-    def _call(self, entrant: Entrant, request: str) -> Any:
-        """Check or sample, in a child where the candidate is prepared. None if it fails, which is recorded."""
-        child = self._children.shared(entrant.environment)
-        used_by_others = child.kernels_loaded > (entrant.child is child)
-        if child not in self._opened:  # a failure here is the problem's, and not the candidate's
+    def _open(self, environment: Environment) -> Child:
+        """A failure here is the problem's, and not a candidate's."""
+        child = self._children.shared(environment)
+        if child not in self._opened:
             child.call("open", self._problem, self._case(), self._settings.flush_cache, timeout_s=START_S)
             self._opened.add(child)
+        return child
+
+    def _call(self, entrant: Entrant, request: str) -> Any:
+        """Check or sample, in a child where the candidate is prepared. None if it fails, which is recorded."""
+        child = sparing(lambda: self._open(entrant.environment))
+        used_by_others = child.kernels_loaded > (entrant.child is child)
         try:
             reply = None
             if entrant.child is not child:
@@ -136,13 +144,13 @@ class Track:
                 reply = entrant.check = self.ask(child, "prepare", entrant.candidate, code)
                 entrant.child = child
                 child.kernels_loaded += 1
-            if not entrant.check.fault and (reply is None or request == "sample"):
+            if not entrant.check.fault and (reply is None or request != "check"):
                 reply = self.ask(child, request, entrant.candidate)
-                entrant.check = reply if request == "check" else entrant.check
+                entrant.check = entrant.check if request == "sample" else reply
         except CandidateError as error:
             if error.status in _CONTAGIOUS:
                 child.kill()
-                if used_by_others and not entrant.suspect:
+                if (used_by_others or isinstance(error, Killed)) and not entrant.suspect:
                     entrant.suspect = True
                     return self._call(entrant, request)
             self.fail(entrant.candidate, error)

@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -13,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from tunery.measure.case import Case, why_uncheckable
+from tunery.measure.child import sparing
 from tunery.measure.children import Children, Environment
 from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job, MeasureSettings, Profile, RaceResult, Timed
 from tunery.measure.race import Screen, race
+from tunery.measure.sharing import Untried
 from tunery.measure.track import Entrant, Track
 from tunery.providers import Candidate, CandidateError, Solver, Status
 from tunery.runtime import Conditions
@@ -37,6 +40,24 @@ class Trial:
         self._case: Future[Case] | None = None
         self._entrants: list[Entrant] | None = None
         self._default: Candidate | None = None
+        self._unsearched: Untried[Solver] = Untried()
+        self._unchecked: Untried[Entrant] = Untried()
+        self._given_away: list[Job] = []
+        self._giving = threading.Lock()
+
+    def give_away(self) -> Job | None:
+        """Half of what is left, as a job for another device. It is called from another thread than `run`."""
+        with self._giving:
+            if self._job.is_final:
+                return None
+            solvers, entrants = self._unsearched.give_away(), self._unchecked.give_away()
+            for code in filter(None, (entrant.code for entrant in entrants)):
+                code.cancel()
+            if not (solvers or entrants):
+                return None
+            names, candidates = tuple(s.name for s in solvers), tuple(e.candidate for e in entrants)
+            self._given_away.append(replace(self._job, solvers=names, candidates=candidates))
+            return self._given_away[-1]
 
     def look_ahead(self) -> None:
         """Start on spare cores what needs no device."""
@@ -71,12 +92,14 @@ class Trial:
         finally:
             track.close()
             self.discard()
-        failed = tuple(track.failed.values())
-        return RaceResult(tuple(timed), failed, self._default, track.complete, dict(track.seconds), conditions)
+        with self._giving:
+            self._unsearched, self._unchecked = Untried(), Untried()
+        failed, seconds, parts = tuple(track.failed.values()), dict(track.seconds), tuple(self._given_away)
+        return RaceResult(tuple(timed), failed, self._default, track.complete, seconds, conditions, parts)
 
     def _ask(self, request: str, *arguments: object, environment: Environment | None = None) -> Any:
         with self._track.phase("listing"):
-            return self._track.ask(self._children.shared(environment or {}), request, *arguments)
+            return sparing(lambda: self._track.ask(self._children.shared(environment or {}), request, *arguments))
 
     def _start_case(self) -> "Future[Case]":
         if self._settings.verify and (reason := why_uncheckable(self._problem)):
@@ -93,6 +116,8 @@ class Trial:
         return entrant
 
     def _is_guided(self, entrants: Sequence[Entrant]) -> bool:
+        if self._job.is_final:
+            return False
         return len(entrants) > (self._settings.max_candidates if self._job.budget_s is None else _GUIDE_ABOVE)
 
     def _start_compiling(self) -> list[Entrant]:
@@ -106,7 +131,8 @@ class Trial:
     def _gather(self) -> list[Entrant]:
         """The default first, then the hints, then every parameter set of every applicable solver."""
         solvers: list[Solver] = [] if self._job.candidates else self._ask("applicable", self._problem)
-        solvers = [s for s in solvers if s.name in self._settings.solvers or not self._settings.solvers]
+        wanted = self._job.solvers or self._settings.solvers
+        solvers = [solver for solver in solvers if solver.name in wanted or not wanted]
         if not solvers and not self._job.candidates:
             return []
         default_environment = self._ask("environments", "default", [None])[0]
@@ -114,7 +140,9 @@ class Trial:
             self._default = self._ask("default", self._problem, environment=default_environment)
         except CandidateError as error:
             self._track.fail(NO_CANDIDATE, CandidateError(error.status, f"finding the default: {error.message}"))
-        listed = dict.fromkeys([*self._job.candidates, *(c for solver in solvers for c in self._candidates_of(solver))])
+        self._unsearched = Untried(solvers if self._profile.searches else ())
+        in_turn = self._unsearched if self._profile.searches else solvers
+        listed = dict.fromkeys([*self._job.candidates, *(c for solver in in_turn for c in self._candidates_of(solver))])
         candidates = sorted((c for c in listed if c != self._default), key=lambda c: c not in self._job.hints)
         environments = self._ask("environments", "run", candidates)
         if self._default:
@@ -126,7 +154,7 @@ class Trial:
         try:
             params += self._ask("listed", self._problem, solver)
             if self._profile.searches and solver.tunable is not False and not self._track.out_of_time():
-                params += self._search(solver)
+                params += sparing(lambda: self._search(solver))
         except CandidateError as error:
             self._track.fail(solver.candidate(SEARCH_PARAMS), error)
         return [solver.candidate(one) for one in params]
@@ -188,9 +216,8 @@ class Trial:
             in_turn = sorted(
                 entrants, key=lambda entrant: (entrant.candidate != self._default, entrant.needs_compiling)
             )
-            runners = [
-                e for e in in_turn if self._admit(self._compile(e), screen if len(entrants) > _SCREEN_ABOVE else None)
-            ]
+            self._unchecked, many = Untried(in_turn), len(entrants) > _SCREEN_ABOVE
+            runners = [e for e in self._unchecked if self._admit(self._compile(e), screen if many else None)]
         return self._race(runners, screen)
 
     def _race(self, runners: list[Entrant], screen: Screen[Entrant]) -> list[Timed]:
@@ -202,7 +229,7 @@ class Trial:
             contenders = list(dict.fromkeys(favourites + screen.contenders(runners)))
             standings = race(contenders, track.sample, favourites=favourites, rules=rules)
             # A finalist is checked again after its samples, in case it is only sometimes wrong.
-            fallen = [standing for standing in standings if standing.finalist and not track.verify(standing.entrant)]
+            fallen = [s for s in standings if s.finalist and not track.verify(s.entrant, often=s is standings[0])]
             runners = [runner for runner in runners if runner.candidate not in track.failed]
             if standings and not fallen and set(screen.contenders(runners)) <= set(contenders):
                 timed = [standing.entrant.timed(standing.samples_ms, standing.tied) for standing in standings]

@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from tunery.errors import InputError
-from tunery.files import StrPath, sha256
+from tunery.files import StrPath, sha256, write_lines
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -35,6 +35,10 @@ def read_manifest(release: Path) -> dict[str, Any]:
     if newer:
         raise InputError(f"{release} has release format {manifest['format']}, and this Tunery reads up to {FORMAT}")
     return manifest
+
+
+def write_manifest(release: Path, manifest: dict[str, Any]) -> None:
+    write_lines(release / MANIFEST, [json.dumps(manifest, indent=1, default=str, allow_nan=False)])
 
 
 def release_files(release: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """What can be chosen about a release."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,20 @@ from tunery.formats.hipdnn.compaction import LossBounds
 from tunery.formats.miopen.names import MiopenTarget
 
 DEFAULT_OUT = "tunery-releases"
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """By how much a time must differ to count. Whole runs and equal cards drift by a few percent."""
+
+    sampled: float = 0.05
+    """The difference must also stand out of the samples' noise."""
+    unsampled: float = 0.10
+    """For times without samples, as in a find-db."""
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.sampled < math.inf and 0 <= self.unsampled < math.inf):
+            raise InputError("a threshold must be 0 or more")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +39,10 @@ class PublishOptions:
     use_base: bool = True
     compact: LossBounds | None = None
     """Merge override rules into wildcards, within these bounds."""
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    """For the gate, which compares with the current release."""
+    force: bool = False
+    """Publish even if the gate says no. The manifest records it."""
 
     def __post_init__(self) -> None:
         if (self.max_workspace_bytes or 0) < 0:

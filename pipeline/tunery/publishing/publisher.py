@@ -1,7 +1,5 @@
 """A release from a store: whole or not at all, and the same bytes from the same store."""
 
-import json
-import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -15,25 +13,18 @@ import duckdb
 import pyarrow.parquet as pq
 
 from tunery import __version__
+from tunery.comparing.gate import Retime
 from tunery.errors import InputError, Refused
-from tunery.files import StrPath, sha256, write_lines
+from tunery.files import StrPath, sha256
 from tunery.publishing.base import base_files
-from tunery.publishing.layout import (
-    CURRENT,
-    FORMAT,
-    MANIFEST,
-    changed_files,
-    point_current,
-    release_files,
-    release_name,
-)
+from tunery.publishing.layout import CURRENT, FORMAT, release_files, write_manifest
 from tunery.publishing.miopen_files import write_miopen_files
 from tunery.publishing.options import DEFAULT_OUT, PublishOptions
 from tunery.publishing.overrides import has_knobs, write_overrides
 from tunery.publishing.perf_choice import choose_parameters
 from tunery.publishing.plans import plan_tables, plans_writer
+from tunery.publishing.promotion import promote
 from tunery.publishing.selection import Folder, Race, Selection, folders
-from tunery.store.catalog import locked
 from tunery.store.store import DEFAULT_STORE, Store, records
 
 # Beyond this limit DuckDB sorts a large database on disk. More threads would need more memory.
@@ -111,8 +102,8 @@ class _Draft:
             plans.write_table(table)
         self._reports.append(report)
 
-    def finish(self) -> str:
-        """Writes the manifest, and returns the release's name."""
+    def finish(self) -> None:
+        """Writes the manifest."""
         if not self._reports:
             held = f"; {self._withheld} problems have only unchecked, synthetic or oversized results" * bool(
                 self._withheld
@@ -122,26 +113,26 @@ class _Draft:
             "SELECT run_id, kind, started_at, inputs FROM runs WHERE run_id IN (SELECT unnest(?)) ORDER BY started_at"
         )
         runs = records(self._db, query, [sorted(self._runs)])
+        options = {name: value for name, value in asdict(self._options).items() if name not in ("thresholds", "force")}
         manifest = {
             "format": FORMAT,
             "tunery_version": __version__,
             "unverified": any(report["unverified"] or report["synthetic"] for report in self._reports),
             "inputs": sorted({name for run in runs for name in run["inputs"]}),
             "runs": runs,
-            "options": asdict(self._options) | {"bases": [Path(base).name for base in self._options.bases]},
+            "options": options | {"bases": [Path(base).name for base in self._options.bases]},
             "folders": self._reports,
             "checksums": {name: sha256(self._root / name) for name in release_files(self._root)},
         }
-        write_lines(self._root / MANIFEST, [json.dumps(manifest, indent=1, default=str, allow_nan=False)])
-        return release_name(self._root)
+        write_manifest(self._root, manifest)
 
 
-def publish_with(store: Store, out: StrPath, options: PublishOptions) -> Path:
+def publish_with(store: Store, out: StrPath, options: PublishOptions, retime: Retime | None = None) -> Path:
     out = Path(out)
     out.mkdir(parents=True, exist_ok=True)
     if (out / CURRENT).exists() and not (out / CURRENT).is_symlink():
         raise InputError(f"{out / CURRENT} is in the way: that name is for the link to the current release")
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as staging, store.connect() as db:
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as staging, store.connect(thorough=True) as db:
         root = Path(staging, "release")
         db.execute("SET threads = ?", [_THREADS])
         db.execute("SET memory_limit = ?", [_MEMORY_LIMIT])
@@ -149,19 +140,11 @@ def publish_with(store: Store, out: StrPath, options: PublishOptions) -> Path:
         draft = _Draft(root, store, db, options)
         for device, own in groupby(folders(db, options), key=lambda folder: folder.device):
             draft.add_device(device, list(own))
-        release = out / draft.finish()
-        for name in release_files(root):
-            with (root / name).open("rb") as file:
-                os.fsync(file.fileno())
-        with locked(out):
-            if release.exists() and changed_files(release):
-                release.rename(Path(staging, "damaged"))
-            if not release.exists():
-                root.rename(release)
-            point_current(out, release.name)
-    return release
+        draft.finish()
+        db.close()
+        return promote(out, root, options, retime)
 
 
 def publish(*, store: StrPath = DEFAULT_STORE, out: StrPath = DEFAULT_OUT, **options: Any) -> Path:
-    """Write a release and make it current. The other keywords are the fields of PublishOptions."""
+    """Write a release and, if it passes the gate, make it current. Other keywords are the fields of PublishOptions."""
     return publish_with(Store(store), out, PublishOptions(**options))

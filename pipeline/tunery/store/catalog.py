@@ -22,7 +22,7 @@ class Catalog:
     tables: dict[str, list[str]] = field(default_factory=dict)
     """Each table's files, relative to the store."""
     retired: dict[str, float] = field(default_factory=dict)
-    """Files that were merged into others, and when. Readers may still have them on their list."""
+    """Replaced files, as version 0.1 listed them. The next change moves them to `retired/`."""
 
     @classmethod
     def read(cls, store: Path) -> "Catalog":

@@ -1,17 +1,14 @@
 """Problems, runs and races as rows of the store, and problems read back from them."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 
-from tunery import __version__
 from tunery.formats.hipdnn.json_graph import graph_from_json
 from tunery.formats.miopen.keys import parse_find_key, parse_perf_key, perf_key
 from tunery.measure.jobs import Failed, Job, Profile, RaceResult, Timed
@@ -22,30 +19,8 @@ from tunery.problems.graph import ELEMENT_BYTES
 from tunery.problems.problem import Problem
 from tunery.problems.workload import Entry
 from tunery.providers import Status
+from tunery.store.runs import recorded_run as recorded_run
 from tunery.store.schema import MEASURED, SHAPE_COLUMNS, TABLES, now, table_of, table_of_columns
-from tunery.store.store import Store
-
-
-@contextmanager
-def recorded_run(store: Store, kind: str, inputs: Sequence[str], settings: Mapping[str, Any]) -> Iterator[str]:
-    """Gives a new run's id, and records how the block ends."""
-    started_at = now()
-    run_id = f"{started_at:%Y%m%d-%H%M%S}-{uuid4().hex[:6]}"
-    names = [name.encode(errors="replace").decode() for name in inputs]
-    row = {"run_id": run_id, "kind": kind, "started_at": started_at, "inputs": names}
-    row |= {"settings": json.dumps(settings, default=str), "tunery_version": __version__}
-
-    def record(status: str) -> None:
-        store.append(runs=table_of("runs", [row | {"status": status, "recorded_at": now()}]))
-
-    record("running")
-    try:
-        yield run_id
-    except BaseException as error:
-        with suppress(OSError):  # a full disk may be why the run ends
-            record("failed" if isinstance(error, Exception) else "interrupted")
-        raise
-    record("finished")
 
 
 def flops(problem: Problem) -> int | None:

@@ -69,6 +69,11 @@ TABLES = {
         ("throttling math message", _TEXT),
     ),
 }
+# Results that are out of use: those of withdrawn runs, and those of a device that then failed its probe.
+TABLES["withdrawn"] = TABLES["benched"] = TABLES["results"]
+# The gate's races of an old and a new winner, which decide no problem.
+TABLES["retimed"] = TABLES["results"]
+RESULT_TABLES = ("results", "withdrawn", "benched", "retimed")
 
 
 def now() -> datetime:

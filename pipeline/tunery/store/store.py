@@ -2,28 +2,25 @@
 
 import glob
 import hashlib
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tunery.errors import InputError, log
-from tunery.files import StrPath, replacing
+from tunery.files import StrPath, replacing, write_lines
 from tunery.store.catalog import CATALOG, Catalog, locked
+from tunery.store.changes import changing, mergeable, sweep, unlisted_removed
+from tunery.store.parts import damage, write_part
 from tunery.store.schema import TABLES
 
 DEFAULT_STORE = "tunery-store"
 
-# Files are merged in generations: this many of one make one of the next. Large files are left as they are.
-_MERGE_COUNT, _LARGE_BYTES = 32, 4 << 20
-_RETIRED_FOR_S = 3600.0
+_MISTAKES = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException
 _VIEWS = "\n".join(
     resources.files("tunery.store").joinpath(name).read_text(encoding="utf-8") for name in ("views.sql", "analysis.sql")
 )
@@ -36,6 +33,11 @@ def new_connection() -> duckdb.DuckDBPyConnection:
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     db.execute("SET enable_progress_bar = false")
     return db
+
+
+def literal_path(path: Path) -> str:
+    """DuckDB takes a file's name for a pattern."""
+    return glob.escape(str(path.absolute()))
 
 
 class Store:
@@ -52,93 +54,84 @@ class Store:
                 return
             if any(path.name != "empty.parquet" for path in self.path.glob("results/*.parquet")):
                 raise InputError(f"{self.path} holds results, but its {CATALOG} is missing")
-            catalog = Catalog()
-            for name, schema in TABLES.items():  # a view needs at least one file
-                catalog.tables[name] = [self._write(f"{name}/empty.parquet", schema.empty_table())]
-            (self.path / "views.sql").write_text(_VIEWS, encoding="utf-8")
-            catalog.write(self.path)
+            Catalog().write(self.path)
+        self.tidy()
 
-    def _write(self, file: str, table: pa.Table) -> str:
-        with replacing(self.path / file) as staged, staged.open("wb") as stream:
-            pq.write_table(table, stream, compression="zstd", row_group_size=1 << 17)
-        return file
+    def tidy(self) -> None:
+        """What a writer does first: set damaged files aside, and bring the tables and `views.sql` up to date."""
+        with changing(self.path) as change:
+            for table in TABLES:
+                if not change.sound(table, change.files(table), thorough=False):
+                    change.add(table, [])  # a stock DuckDB needs at least one file
+            sweep(self.path)
+            write_lines(self.path / "views.sql", _VIEWS.splitlines())
 
     @contextmanager
     def transaction(self) -> Iterator[Add]:
         """Gives a function that adds rows to a table. Readers see all that the block adds, or none of it."""
-        written: list[tuple[str, str]] = []
+        with unlisted_removed(self.path) as written:
 
-        def add(name: str, table: pa.Table) -> None:
-            if table.num_rows:
-                written.append((name, self._write(f"{name}/0-{uuid4().hex}.parquet", table)))
+            def add(name: str, table: pa.Table) -> None:
+                if table.num_rows:
+                    written.append(write_part(self.path, name, [table]))
 
-        try:
             yield add
-        except BaseException:
-            for _, file in written:
-                (self.path / file).unlink()
-            raise
-        with locked(self.path):
-            catalog = Catalog.read(self.path)
-            for name, file in written:
-                catalog.tables[name].append(file)
-            catalog.write(self.path)
-            if [name for name in dict(written) if self._compact(catalog, name)]:
-                catalog.write(self.path)
+            with changing(self.path) as change:
+                for file in written:
+                    change.files(file.partition("/")[0]).append(file)
+        self._compact([table for table, files in change.catalog.tables.items() if mergeable(self.path, files, 0)])
 
     def append(self, **tables: pa.Table) -> None:
         with self.transaction() as add:
             for name, table in tables.items():
                 add(name, table)
 
-    def _compact(self, catalog: Catalog, name: str) -> bool:
-        """Merge small files, because a query over thousands of them is ten times slower."""
-        generation, files = 0, catalog.tables[name]
-        while len(small := [file for file in files if file.startswith(f"{name}/{generation}-")]) >= _MERGE_COUNT:
-            small = [file for file in self._readable(small) if (self.path / file).stat().st_size < _LARGE_BYTES]
-            if len(small) < _MERGE_COUNT:
-                break
-            generation += 1
-            table = pa.concat_tables(pq.ParquetFile(self.path / file).read() for file in small)
-            merged = self._write(f"{name}/{generation}-{uuid4().hex}.parquet", table)
-            files[:] = [*(file for file in files if file not in small), merged]
-            catalog.retired |= dict.fromkeys(small, time.time())
-        for file, since in list(catalog.retired.items()) if generation else ():
-            if time.time() - since > _RETIRED_FOR_S:
-                (self.path / file).unlink(missing_ok=True)
-                del catalog.retired[file]
-        return generation > 0
+    def _compact(self, tables: Sequence[str]) -> None:
+        try:
+            for table in tables:
+                with changing(self.path) as change:
+                    change.compact(table)
+        except OSError as error:  # the caller's rows are stored, and must not be written again
+            log.warning("The small files of %s are not merged for now: %s", self.path, error)
 
-    def _readable(self, files: Sequence[str]) -> list[str]:
-        readable = []
+    def _readable(self, files: Sequence[str], thorough: bool) -> Iterator[str]:
         for file in files:
-            try:
-                pq.read_metadata(self.path / file)
-                readable.append(file)
-            except (OSError, pa.ArrowInvalid) as error:
-                log.warning("%s is damaged, and its rows are left out: %s", self.path / file, error)
-        return readable
+            if cause := damage(self.path / file, thorough):
+                log.warning("%s is damaged, and its rows are left out: %s", self.path / file, cause)
+            else:
+                yield literal_path(self.path / file)
 
-    def connect(self) -> duckdb.DuckDBPyConnection:
-        """A DuckDB connection with the views, over the store as it is now."""
-        tables = Catalog.read(self.path).tables
-        root = glob.escape(str(self.path.resolve()))
+    def connect(self, *, thorough: bool = False, catalog: Catalog | None = None) -> duckdb.DuckDBPyConnection:
+        """A DuckDB connection with the views, over the store as it is now. `thorough` reads every checksum first."""
+        tables = (catalog or Catalog.read(self.path)).tables
+        files = {table: list(self._readable(tables.get(table, ()), thorough)) for table in TABLES}
         db = new_connection()
-        files = {name: [f"{root}/{file}" for file in self._readable(tables[name])] for name in TABLES}
         db.execute("SET VARIABLE catalog = ?", [files])
-        db.execute(_VIEWS[_VIEWS.index("CREATE VIEW") :])
+        views = _VIEWS[_VIEWS.index("CREATE VIEW") :]
+        for table in (table for table in TABLES if not files[table]):  # DuckDB cannot read a list of no files
+            db.from_arrow(TABLES[table].empty_table()).create(f"stored_{table}")
+            views = views.replace(f"CREATE VIEW stored_{table} ", "-- ")
+        db.execute(views)
         return db
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
         """Run one SELECT over the views."""
         try:
-            with self.connect() as db:
-                statements = db.extract_statements(sql)
-                if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-                    raise InputError("a store is only read: give one SELECT, DESCRIBE, SHOW or SUMMARIZE statement")
-                return db.sql(sql, params=parameters).to_arrow_table()
+            try:
+                return self._select(sql, parameters, thorough=False)
+            except duckdb.Error as error:
+                if isinstance(error, _MISTAKES):
+                    raise
+                return self._select(sql, parameters, thorough=True)  # a file may have rotted untouched
         except duckdb.Error as error:
             raise InputError(str(error)) from None
+
+    def _select(self, sql: str, parameters: Sequence[Any], thorough: bool) -> pa.Table:
+        with self.connect(thorough=thorough) as db:
+            statements = db.extract_statements(sql)
+            if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+                raise InputError("a store is only read: give one SELECT, DESCRIBE, SHOW or SUMMARIZE statement")
+            return db.sql(sql, params=parameters).to_arrow_table()
 
     def blob_path(self, digest: str) -> Path:
         """Where a file of a worker's installation is kept."""

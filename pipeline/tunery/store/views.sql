@@ -6,10 +6,14 @@ CREATE VIEW stored_builds AS FROM read_parquet(getvariable('catalog').builds, hi
 CREATE VIEW stored_problems AS FROM read_parquet(getvariable('catalog').problems, hive_partitioning = false);
 CREATE VIEW stored_workloads AS FROM read_parquet(getvariable('catalog').workloads, hive_partitioning = false);
 CREATE VIEW stored_results AS FROM read_parquet(getvariable('catalog').results, hive_partitioning = false);
+CREATE VIEW stored_withdrawn AS FROM read_parquet(getvariable('catalog').withdrawn, hive_partitioning = false);
+CREATE VIEW stored_benched AS FROM read_parquet(getvariable('catalog').benched, hive_partitioning = false);
+CREATE VIEW stored_retimed AS FROM read_parquet(getvariable('catalog').retimed, hive_partitioning = false);
 
 CREATE VIEW runs AS
 SELECT DISTINCT ON (run_id)
-    run_id, kind, status, started_at, if(status = 'running', NULL, recorded_at) AS finished_at,
+    run_id, kind, status, started_at,
+    min(recorded_at) FILTER (status IN ('finished', 'failed', 'interrupted')) OVER (PARTITION BY run_id) AS finished_at,
     inputs, settings, tunery_version
 FROM stored_runs ORDER BY run_id, recorded_at DESC;
 
@@ -27,7 +31,7 @@ SELECT DISTINCT ON (problem_id) * FROM stored_problems ORDER BY problem_id, grap
 
 -- Reading a workload again replaces it.
 CREATE VIEW workloads AS
-SELECT workload, problem_id, calls FROM stored_workloads
+SELECT workload, problem_id, calls FROM stored_workloads ANTI JOIN (FROM runs WHERE status = 'withdrawn') USING (run_id)
 QUALIFY recorded_at = max(recorded_at) OVER (PARTITION BY workload);
 
 CREATE VIEW weights AS SELECT problem_id, sum(calls)::BIGINT AS calls FROM workloads GROUP BY ALL;

@@ -1,0 +1,1 @@
+"""Comparing two releases or databases, and the gate that a new release must pass."""

@@ -1,0 +1,144 @@
+"""The store under load, damage, withdrawal and combining."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+
+import tunery
+from helpers import MI210, ROOT, cli, conv, query, record
+from tunery.store import changes
+from tunery.store.runs import recorded_run
+from tunery.store.store import Store
+
+WRITER = """
+import sys
+from tunery.store.runs import recorded_run
+from tunery.store.schema import now, table_of
+from tunery.store.store import Store
+store = Store("tunery-store", create=True)
+with recorded_run(store, "tune", [], {}) as run_id:
+    for number in range(100):
+        rows = [{"run_id": run_id, "problem_id": str(number), "finished_at": now(), "place": p} for p in (1, 2, 3)]
+        store.append(results=table_of("results", rows))
+"""
+COUNTS = """SELECT run_id, count(*), count(DISTINCT (problem_id, place)), max(problem_id::INT) + 1 FROM results
+    GROUP BY ALL"""
+
+
+def results_files(store="tunery-store"):
+    return [Path(store, file) for file in json.loads(Path(store, "catalog.json").read_text())["tables"]["results"]]
+
+
+def winners(store="tunery-store"):
+    return query("SELECT k, solver FROM best JOIN problems USING (problem_id) ORDER BY k", store)
+
+
+def test_readers_see_right_counts_while_two_runs_write_and_compact():
+    Store("tunery-store", create=True)
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER]) for _ in range(2)]
+    seen = {}
+    while any(writer.poll() is None for writer in writers):
+        for run_id, rows, distinct, races in query(COUNTS):
+            assert rows == distinct == 3 * races and rows >= seen.get(run_id, 0)
+            seen[run_id] = rows
+    assert [writer.returncode for writer in writers] == [0, 0]
+    assert [row[1:] for row in query(COUNTS)] == [(300, 300, 100)] * 2 and len(results_files()) < 40
+
+
+def test_replaced_files_are_deleted_after_a_while(monkeypatch):
+    subprocess.run([sys.executable, "-c", WRITER], check=True)
+    assert len(list(Path("tunery-store/results").iterdir())) > 100
+    monkeypatch.setattr(changes, "_RETIRED_FOR_S", -2)
+    Store("tunery-store").tidy()
+    assert set(Path("tunery-store/results").iterdir()) == set(results_files()) and query(COUNTS)[0][1] == 300
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:300])
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[60] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("spoil", [cut, flip, Path.unlink])
+def test_a_damaged_file_is_named_and_then_set_aside(spoil, caplog):
+    record({conv(k=1): {"A": 1.0}})
+    record({conv(k=2): {"A": 1.0}})
+    damaged = results_files()[-1]
+    spoil(damaged)
+    done = cli("sql", "SELECT count(*) FROM best", "--format", "csv")
+    assert done.stdout.split()[-1] == "1" and f"{damaged} is damaged" in done.stderr
+    record({conv(k=3): {"A": 1.0}})
+    assert damaged not in results_files() and len(list(Path("tunery-store/damaged").iterdir())) == (
+        spoil != Path.unlink
+    )
+    caplog.clear()
+    assert winners() == [(1, "A"), (3, "A")] and not caplog.text
+
+
+def test_a_file_that_rots_untouched_never_reaches_a_release(caplog):
+    record({conv(k=1): {"A": 1.0}})
+    record({conv(k=2): {"A": 1.0}})
+    damaged = results_files()[-1]
+    before = damaged.stat()
+    flip(damaged)
+    os.utime(damaged, ns=(before.st_atime_ns, before.st_mtime_ns))
+    release = tunery.open_release(tunery.publish())
+    assert release.select(conv(k=1)) and not release.select(conv(k=2)) and str(damaged) in caplog.text
+
+
+def test_a_withdrawn_run_is_as_if_it_had_not_been_and_can_be_put_back():
+    record({conv(k=1): {"A": 1.0, "B": 2.0}})
+    before = tunery.publish()
+    bad = record({conv(k=1): {"A": 1.0, "B": 0.1}, conv(k=2): {"A": 1.0}}, version="2")
+    assert "3 results" in cli("withdraw", bad).stderr
+    assert winners() == [(1, "A")] and len(query("FROM workloads")) == 1 and tunery.publish() == before
+    assert query(f"SELECT status, finished_at NOT NULL FROM runs WHERE run_id = '{bad}'") == [("withdrawn", True)]
+    assert tunery.withdraw(bad) == 0 and tunery.withdraw(bad, undo=True) == 3
+    assert winners() == [(1, "B"), (2, "A")] and query("SELECT DISTINCT status FROM runs") == [("finished",)]
+    assert "has no run" in cli("withdraw", "' OR true --", expect=2).stderr
+
+
+def test_a_live_run_cannot_be_withdrawn():
+    with recorded_run(Store("tunery-store", create=True), "tune", [], {}) as run_id:
+        assert "still going" in cli("withdraw", run_id, expect=1).stderr
+
+
+def test_combining_adds_each_row_once_and_carries_withdrawals():
+    base = {f"{MI210.db_name}.HIP.fdb.txt": b""}
+    record({conv(k=1): {"A": 1.0, "B": 2.0}}, store="east", files=base)
+    bad = record({conv(k=1): {"B": 1.0}, conv(k=2): {"A": 1.0}}, store="we[s]t", files=base)
+    assert "4 new results" in cli("combine", "east", "we[s]t").stderr and winners() == [(1, "B"), (2, "A")]
+    assert tunery.verify(tunery.publish()) == []
+    counts = [query(f"SELECT count(*) FROM stored_{table}") for table in ("runs", "builds", "workloads", "results")]
+    assert tunery.combine("east", "we[s]t", "tunery-store") == 0
+    assert counts == [query(f"SELECT count(*) FROM stored_{t}") for t in ("runs", "builds", "workloads", "results")]
+
+    tunery.withdraw(bad, store="we[s]t")
+    assert tunery.combine("we[s]t") == 0 and winners() == [(1, "A")]
+    tunery.withdraw(bad, undo=True)
+    assert tunery.combine("we[s]t") == 0 and winners() == [(1, "B"), (2, "A")]
+    assert (
+        "not a store" in cli("combine", "east", "nowhere", "--store", "new", expect=2).stderr
+        and not Path("new").exists()
+    )
+
+
+def test_a_store_of_the_first_version_is_written_to_withdrawn_from_and_combined(monkeypatch):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/store", "old")
+    assert tunery.combine("old") == 9
+    (run_id,) = query("SELECT run_id FROM runs WHERE kind = 'tune'", "old")[0]
+    assert tunery.withdraw(run_id, store="old") == 7
+    monkeypatch.chdir("old")
+    db = duckdb.connect()
+    db.execute(Path("views.sql").read_text())
+    assert db.execute("SELECT count(*), (SELECT count(*) FROM stored_withdrawn) FROM results").fetchall() == [(2, 7)]
