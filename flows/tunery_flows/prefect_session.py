@@ -22,18 +22,34 @@ _QUIET = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
 _START_S = 300.0
+PASSWORD_FILE = "password"
 
 
-def _free_port() -> int:
+def _free_port(wanted: int | None) -> int:
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", wanted or 0))
+        except OSError as error:
+            raise TuneryError(f"port {wanted} cannot be used ({error.strerror}); choose another with --port") from None
         return int(probe.getsockname()[1])
 
 
-def _embedded_settings(home: Path, port: int) -> dict[str, str]:
-    # Without a password any web page could reach the API, as Prefect allows all origins.
-    password = f"tunery:{secrets.token_hex(16)}"
+def _password(home: Path, kept: bool) -> str:
+    """Without one any web page could reach the API, as Prefect allows all origins. People need it for the UI."""
+    password, path = f"tunery:{secrets.token_hex(16)}", home / PASSWORD_FILE
+    if kept:
+        path.touch(0o600)
+        password = path.read_text(encoding="utf-8").strip() or password
+        path.write_text(password, encoding="utf-8")
+    return password
+
+
+def _embedded_settings(home: Path, port: int, ui: bool) -> dict[str, str]:
+    password = _password(home, kept=ui)
     return {
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_HOME": str(home),
         "PREFECT_PROFILES_PATH": str(home / "profiles.toml"),
         "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
@@ -102,9 +118,9 @@ def prefect_session(home: Path, *, port: int | None = None, ui: bool = False) ->
     embedded = not os.environ.get("PREFECT_API_URL")
     with ExitStack() as stack:
         if embedded:
-            home, port = home.resolve(), port or _free_port()
+            home, port = home.resolve(), _free_port(port)
             home.mkdir(parents=True, exist_ok=True)
-            settings |= _embedded_settings(home, port)
+            settings |= _embedded_settings(home, port, ui)
         # Tunery reports progress itself.
         level = {"PREFECT_LOGGING_LEVEL": os.environ.get("PREFECT_LOGGING_LEVEL", "CRITICAL")}
         stack.enter_context(patch.dict(os.environ, settings | level))

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
+from tunery.errors import InputError
+from tunery.quantities import parse_bytes, parse_seconds, parse_share
+
 if TYPE_CHECKING:
     from tunery.publishing.options import PublishOptions, Thresholds
 
@@ -14,29 +17,25 @@ Value = TypeVar("Value")
 STORE, OUT = Path("tunery-store"), Path("tunery-releases")
 
 
-def _parser(read: Callable[[Any, str], Value], expected: str) -> Callable[[str], Value]:
+def _parser(read: Callable[[str], Value]) -> Callable[[str], Value]:
     def parse(text: str) -> Value:
-        import humanfriendly
-
         try:
-            return read(humanfriendly, str(text))
-        except (ValueError, humanfriendly.InvalidTimespan, humanfriendly.InvalidSize):
-            raise typer.BadParameter(f"expected {expected}, got {text!r}") from None
+            return read(str(text))
+        except InputError as error:
+            raise typer.BadParameter(str(error)) from None
 
     return parse
 
 
 def seconds(*names: str, help: str) -> Any:
-    parse = _parser(lambda friendly, text: float(friendly.parse_timespan(text)), "a time such as 90s, 10m or 2h")
-    return Option(*names, parser=parse, metavar="TIME", help=help)
+    return Option(*names, parser=_parser(parse_seconds), metavar="TIME", help=help)
 
 
 def share(help: str) -> Any:
-    parse = _parser(lambda _, text: float(text[:-1]) / 100 if text.endswith("%") else float(text), "1% or 0.01")
-    return Option(parser=parse, metavar="SHARE", help=help)
+    return Option(parser=_parser(parse_share), metavar="SHARE", help=help)
 
 
-_size = _parser(lambda friendly, text: int(friendly.parse_size(text)), "a size such as 0, 512MiB or 2GB")
+_size = _parser(parse_bytes)
 
 Inputs = Annotated[
     list[str], Argument(metavar="INPUT...", help="Files, folders, - or data sets such as resnet50:batch=64.")

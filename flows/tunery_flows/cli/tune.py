@@ -1,5 +1,7 @@
-"""The commands that do the work: `tune` and `compile`."""
+"""The commands that do the work: `tune`, `schedule` and `compile`."""
 
+from itertools import islice
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -105,6 +107,24 @@ def tune(
     print_summary(summary, store)
     if summary.refusal:
         raise Refused(summary.refusal)
+
+
+@app.command()
+def schedule(
+    campaign: Annotated[Path, typer.Argument(help="A TOML file.")],
+    check: Annotated[bool, Option("--check", help="Validate the file, show its next runs, and serve nothing.")] = False,
+    now: Annotated[bool, Option("--now", help="Also start a run at once.")] = False,
+    port: Annotated[int, Option(min=1, max=65535, help="Of the local server, if PREFECT_API_URL names none.")] = 4200,
+) -> None:
+    """Serve a campaign as a Prefect deployment, until stopped."""
+    import tunery_flows
+
+    read = tunery_flows.read_campaign(campaign)
+    coming = ", ".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in islice(read.coming_runs(), 3))
+    print(f"{read.name}: {len(tunery.read_problems(*read.inputs))} problems into {read.store}", flush=True)
+    print(f"Next runs: {coming or 'none, as it has no cron'}", flush=True)
+    if not check:
+        tunery_flows.schedule(campaign, port=port, now=now)
 
 
 @app.command("compile")

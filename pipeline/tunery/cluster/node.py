@@ -25,6 +25,7 @@ def run_node(address: str | None = None, ray_flags: Sequence[str] = ()) -> int:
     with closing(Janitor()) as janitor:
         environment = os.environ | QUIET | amd_mask(os.environ) | janitor.mark | private_home(janitor.folder)
         environment |= {"RAY_AUTH_MODE": "token", NODE_HOME: str(Path.home())}
+        environment.setdefault("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "5")  # the driver repeats what is cut off
         command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *role, *ray_flags]
         ray = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
         try:

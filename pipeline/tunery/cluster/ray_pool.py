@@ -31,7 +31,7 @@ Slot = tuple[str, int | None]
 
 
 def own_device_mask(
-    environment: Mapping[str, str], gpu_ids: Sequence[int | str], node_has_cuda_mask: bool
+    environment: Mapping[str, str], gpu_ids: Sequence[int | str], node_has_cuda_mask: bool, cuda_mask: str = ""
 ) -> dict[str, str]:
     """Ray narrows one variable only, and takes an AMD host for NVIDIA's if it finds no AMD SMI."""
     shown = environment.get("HIP_VISIBLE_DEVICES", "").split(",")
@@ -39,8 +39,11 @@ def own_device_mask(
         return {}
     assigned = str(gpu_ids[0])
     # Ray's id is an entry of CUDA's mask where the node has one, and else a count from 0.
-    own = assigned if node_has_cuda_mask else shown[int(assigned)]
-    return {"HIP_VISIBLE_DEVICES": own, "CUDA_VISIBLE_DEVICES": own}
+    if not node_has_cuda_mask:
+        return dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), shown[int(assigned)])
+    # HIP's mask counts within ROCr's, so it may name the same cards by other numbers than CUDA's does.
+    own = dict(zip(cuda_mask.split(","), shown, strict=False)).get(assigned, assigned)
+    return {"HIP_VISIBLE_DEVICES": own, "CUDA_VISIBLE_DEVICES": assigned}
 
 
 class SupervisorActor:
@@ -53,7 +56,8 @@ class SupervisorActor:
         if home := os.environ.get(NODE_HOME):
             os.environ["HOME"] = home
         inherited = psutil.Process(os.getppid()).environ()  # the node's, which Ray has not narrowed
-        mask = own_device_mask(os.environ, ray.get_gpu_ids(), "CUDA_VISIBLE_DEVICES" in inherited)
+        cuda_mask = inherited.get("CUDA_VISIBLE_DEVICES", "")
+        mask = own_device_mask(os.environ, ray.get_gpu_ids(), bool(cuda_mask), cuda_mask)
         self._supervisor = Supervisor(settings, mask, neighbours)
         return self._supervisor.start_first(tiers)
 

@@ -121,7 +121,7 @@ def _join(stack: ExitStack, address: str) -> None:
 def ray_session(address: str | None, gpus: int = 0) -> Iterator[None]:
     """Join the cluster at `address`, or start one here that has `gpus` GPUs."""
     embedded = address in (None, "local")
-    settings = QUIET | without_proxy(os.environ) | (_EMBEDDED | amd_mask(os.environ) if embedded else {})
+    settings = QUIET | without_proxy(os.environ) | amd_mask(os.environ) | (_EMBEDDED if embedded else {})
     if has_token():
         settings.setdefault("RAY_AUTH_MODE", os.environ.get("RAY_AUTH_MODE", "token"))
     with ExitStack() as stack:
