@@ -107,6 +107,7 @@ start_cluster() {
     exec {from_nodes}<&"${NODES[0]}"- {to_nodes}>&"${NODES[1]}"-
 
     if ! read -r -t "$START_S" -u "$from_nodes" head || [[ $head == failed ]]; then
+        requeue_if_preempted
         say "Ray's head did not start"
         exit 2
     fi
@@ -133,16 +134,22 @@ stop_all() {
 
 requeue() {
     stop_all
-    if ((restarts >= MAX_RESTARTS)); then
-        say "time is up after $restarts restarts; submit the same command again to resume"
-        exit 75
-    fi
-    say "time is nearly up, so the job goes back in the queue"
-    # One task of an array has the id of the whole array.
-    local job=$SLURM_JOB_ID
-    [[ -z ${SLURM_ARRAY_JOB_ID-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+    say "$1, so the job goes back in the queue"
     scontrol requeue "$job" || say "it cannot be requeued; submit the same command again to resume"
     exit 75
+}
+
+on_time_limit() {
+    ((restarts >= MAX_RESTARTS)) || requeue "time is nearly up"
+    say "time is up after $restarts restarts; submit the same command again to resume"
+    exit 75
+}
+
+# With a grace time Slurm signals the nodes and not this script, and does not requeue a job that then ends.
+requeue_if_preempted() {
+    if scontrol show job "$job" | grep -q ' PreemptTime=[0-9]'; then
+        requeue "it is being preempted"
+    fi
 }
 
 if [[ -z ${SLURM_JOB_ID-} || -z ${SLURMD_NODENAME-} || $# -eq 0 ]]; then
@@ -157,16 +164,25 @@ fi
 RAY_AUTH_TOKEN=$(od -A n -N 32 -v -t x1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token
 
+# One task of an array has the id of the whole array.
+job=$SLURM_JOB_ID
+[[ -z ${SLURM_ARRAY_JOB_ID-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+
 driver='' to_nodes='' restarts=${SLURM_RESTART_COUNT:-0}
 trap stop_all EXIT
 trap 'exit 143' TERM
-trap requeue USR1
+trap on_time_limit USR1
 
 start_cluster
 # On an AMD host Ray refuses ROCr's mask without HIP's, even in a driver, which uses no GPU.
 HIP_VISIBLE_DEVICES=${HIP_VISIBLE_DEVICES-} tunery tune --address "$head" "$@" {to_nodes}>&- {from_nodes}<&- &
 driver=$!
+while kill -0 "$driver" 2>/dev/null && kill -0 "$step" 2>/dev/null; do
+    sleep 1
+done
+kill -0 "$step" 2>/dev/null || requeue_if_preempted # without Ray, the driver would take a minute to give up
 wait "$driver"
 status=$?
 driver=
+((status == 0)) || requeue_if_preempted
 exit "$status"
