@@ -9,11 +9,11 @@ import typer
 
 import tunery
 from tunery.errors import Refused, TuneryError, log
-from tunery_flows.cli import formats, machine, queries, releases, tune
+from tunery_flows.cli import applications, formats, machine, queries, releases, tune
 from tunery_flows.cli.output import MessageHandler
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (tune, formats, queries, releases, machine):
+for module in (tune, formats, queries, releases, applications, machine):
     app.add_typer(module.app)
 
 

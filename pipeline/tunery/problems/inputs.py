@@ -13,6 +13,7 @@ from tunery.formats.miopen.driver import parse_command
 from tunery.formats.miopen.keys import parse_find_key
 from tunery.formats.miopen.logs import read_log
 from tunery.formats.miopen.records import read_find_db
+from tunery.problems.captures import is_capture, read_capture
 from tunery.problems.datasets import dataset_names, read_dataset
 from tunery.problems.problem import Problem
 from tunery.problems.workload import Workload
@@ -22,6 +23,8 @@ Input = StrPath | Problem | Workload
 
 def _read_file(file: Source, diagnostics: Diagnostics) -> Iterable[tuple[Problem, int]]:
     head = file.head()
+    if is_capture(head):
+        return read_capture(file, diagnostics)
     match database_kind(file, head):
         case "find-db":
             problems = (record.conv.problem() for record in read_find_db(file, diagnostics))

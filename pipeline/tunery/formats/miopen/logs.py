@@ -28,6 +28,25 @@ def _problems(command: str, logged: bool, only: str | None) -> list[Problem]:
     return parse_command(command.split(), logged=logged, only=only)
 
 
+def _is_tuned(command: str, diagnostics: Diagnostics) -> bool:
+    """Whether the command is of an operation that Tunery reads. The others are counted."""
+    subcommand, *arguments = command.split(maxsplit=1)
+    if not subcommand.lower().startswith(("conv", "bnorm")):
+        if arguments and arguments[0].startswith("-"):
+            diagnostics.other_operations[subcommand[:40]] += 1
+        return False
+    if len(command) > _MAX_COMMAND_CHARS:
+        raise InputError(f"the command is longer than {_MAX_COMMAND_CHARS} characters")
+    return True
+
+
+def logged_problems(command: str, diagnostics: Diagnostics) -> list[Problem]:
+    """Of a subcommand and its flags, as MIOpen logs them."""
+    if not re.match(r"\s*[\w?]+\s+-", command):
+        raise InputError(f"expected a subcommand of MIOpenDriver and its flags, got {command[:40]!r}")
+    return _problems(command, True, None) if _is_tuned(command, diagnostics) else []
+
+
 def _joined_lines(source: Source, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
     """The lines that may hold a command, with their continuation lines."""
     lines = source.lines(diagnostics)
@@ -51,13 +70,8 @@ def read_log(source: Source, diagnostics: Diagnostics) -> Iterator[tuple[Problem
                     raise InputError("driver flags without a MIOpenDriver command; the line's start is missing")
                 continue
             prefix, command = line[: found.start()], line[found.end() :]
-            subcommand, *arguments = command.split(maxsplit=1)
-            if not subcommand.lower().startswith(("conv", "bnorm")):
-                if arguments and arguments[0].startswith("-"):
-                    diagnostics.other_operations[subcommand[:40]] += 1
+            if not _is_tuned(command, diagnostics):
                 continue
-            if len(command) > _MAX_COMMAND_CHARS:
-                raise InputError(f"the command is longer than {_MAX_COMMAND_CHARS} characters")
             old = _OLD_PREFIX.search(prefix)
             logged = bool(old) or "Command [" in prefix
             problems = _problems(command, logged, _OLD_PREFIXES[old[0]] if old else None)

@@ -1,0 +1,71 @@
+"""Which of an application's problems a release answered.
+
+MIOpen names its look-ups only at a log level that floods the application. But whatever it has to search for, it
+writes to its user find-db, under the name of the device that it runs on.
+"""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+
+from tunery.errors import Diagnostics
+from tunery.files import Source
+from tunery.formats.hipdnn.policy import graph_keys
+from tunery.formats.hipdnn.table import parse_table
+from tunery.formats.miopen.keys import find_key, perf_key
+from tunery.problems.problem import Problem
+from tunery.publishing.environment import USER_DB, Environment
+from tunery.publishing.overrides import TABLE_NAME
+from tunery.publishing.plans import read_plans
+
+
+class Lookup(StrEnum):
+    HIT = "hit"
+    MISS = "miss"
+    IGNORED = "ignored"
+    """The release has a record, and MIOpen searched all the same or could not read it."""
+
+
+def _lines(paths: Iterable[Path]) -> Iterable[str]:
+    return (line.strip() for path in paths for _, line in Source(path, path.name).lines(Diagnostics()))
+
+
+def _keys(lines: Iterable[str]) -> set[str]:
+    return {line.partition("=")[0] for line in lines}
+
+
+def _find_dbs(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*fdb.txt") if ".fusion." not in path.name]
+
+
+class Lookups:
+    """To be made once the application has ended."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._records: set[str] = set()
+        self._ignored: set[str] = set()
+        self._norms: set[str] = set()
+        if folder := environment.folders.get("miopen"):
+            self._records = _keys(_lines(_find_dbs(folder)))
+            self._norms = _keys(_lines(folder.glob("batchnorm_*.txt")))
+            self._ignored = set(self._records) if environment.find_db_ignored else set()
+            for path in _find_dbs(Path(environment.variables[USER_DB])):
+                copied = set(_lines([folder / path.name])) if (folder / path.name).exists() else set()
+                self._ignored |= _keys(line for line in _lines([path]) if line not in copied)
+        folder = environment.folders.get("hipdnn")
+        self._table = parse_table((folder / TABLE_NAME).read_bytes()) if folder else None
+        self._planned = {plan[0]["problem_id"] for plan in read_plans(folder.parent, "hipdnn")} if folder else set()
+
+    def in_miopen(self, problem: Problem) -> Lookup | None:
+        """None for a batch norm without parameters in the release, since many of their solvers have none."""
+        if not (key := find_key(problem)):
+            return Lookup.HIT if perf_key(problem) in self._norms else None
+        if key not in self._records:
+            return Lookup.MISS
+        return Lookup.IGNORED if key in self._ignored else Lookup.HIT
+
+    def in_hipdnn(self, problem: Problem) -> Lookup:
+        """A problem whose default engine won has no rule, and needs none."""
+        table = self._table
+        ruled = table and any(table.first_match(key) is not None for key in graph_keys(problem.graph))
+        return Lookup.HIT if ruled or problem.id in self._planned else Lookup.MISS
