@@ -137,9 +137,9 @@ def test_a_signal_reaches_the_application_once(send, number):
 
 
 def test_dying_of_a_signal_is_passed_on_and_loses_nothing():
-    with started("call(2); print('ready', flush=True); time.sleep(600)") as process:
+    with started("call(2); print('ready', 'unread' * 10**6, sep='\\n')") as process:
         process.terminate()
-    assert process.returncode == -signal.SIGTERM and calls() == {conv(): 2}
+        assert process.wait() == -signal.SIGTERM and calls() == {conv(): 2}
     cli("capture", *application("call(3); os.kill(os.getpid(), 9)"), expect=-signal.SIGKILL)
     assert calls() == {conv(): 3}
 
@@ -208,7 +208,7 @@ def test_hits_and_misses_under_a_release():
 
 def test_a_damaged_line_of_a_capture_is_named_and_the_rest_is_read(caplog):
     command = stand_in_application.SHAPE.format(2)
-    records = [{"calls": count, "miopen": command} for count in (4, -1, "3", 1.5, True, 10**30, 5)]
+    records = [{"calls": count, "miopen": command} for count in (4, -1, "3", 1.5, True, 10**30, 5.0)]
     records += [{"calls": 1}, [], {"calls": 1, "miopen": ""}, {"calls": 1, "graph": {}}, {"miopen": command}]
     OUT.write_text("\ufeff" + "\r\n".join([*map(json.dumps, records), "", '{"calls": 2, "mio']))
     assert [entry.calls for entry in tunery.read_problems(OUT)] == [9]

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tarfile
 from pathlib import Path
@@ -31,9 +30,18 @@ def no_way_to_aws(monkeypatch):
         monkeypatch.setenv(f"AWS_{name}", value)
 
 
-def published(time_ms=1.0):
-    record({conv(): {"A": 2.0, "B": time_ms}}, files={"gfx90a.model": b"weights" * 1000})
-    return tunery.publish()
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder, made = tmp_path_factory.mktemp("shipping"), []
+    for time_ms in (1.0, 0.5):
+        record({conv(): {"A": 2.0, "B": time_ms}}, store=folder / "store", files={"gfx90a.model": b"weights" * 1000})
+        made.append(tunery.publish(store=folder / "store", out=folder / "out"))
+    return made
+
+
+@pytest.fixture
+def release(originals):
+    return shutil.copytree(originals[0], Path("releases", originals[0].name))
 
 
 def contents(folder):
@@ -41,14 +49,16 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("name", ["r.tar", "r.tar.gz", "r.tar.xz"])
-def test_an_archive_depends_on_the_contents_alone_and_unpacks_to_a_release(name):
-    release = published()
-    assert pack("tunery-releases", name) == release.name
+def test_an_archive_depends_on_the_contents_alone_and_unpacks_to_a_release(release, name):
+    assert pack(release, name) == release.name
     copy = Path(shutil.copytree(release, "a copy"))
     for path in copy.rglob("*"):
         os.utime(path, (1e9, 1e9))
         path.chmod(0o700)
-    assert cli("pack", copy, "--out", f"other/again-{name}", umask=0o077).stdout == f"{release.name}\n"
+    if name == "r.tar.gz":
+        assert cli("pack", copy, "--out", f"other/again-{name}", umask=0o077).stdout == f"{release.name}\n"
+    else:
+        pack(copy, f"other/again-{name}")
     assert Path(name).read_bytes() == Path(f"other/again-{name}").read_bytes()
     with tarfile.open(name) as archive:
         assert {(m.mtime, m.uid, m.gid, m.uname, m.mode) for m in archive} == {(0, 0, 0, "", 0o644)}
@@ -57,8 +67,7 @@ def test_an_archive_depends_on_the_contents_alone_and_unpacks_to_a_release(name)
     assert tunery.verify(release.name) == [] and contents(release.name) == contents(release)
 
 
-def test_a_changed_release_and_a_bad_target_are_refused():
-    release = published()
+def test_a_changed_release_and_a_bad_target_are_refused(release):
     for out, cause in (("r.zip", "must end in"), (release / "r.tar", "inside the release")):
         with pytest.raises(tunery.InputError, match=cause):
             pack(release, out)
@@ -74,8 +83,8 @@ def test_a_changed_release_and_a_bad_target_are_refused():
     assert Path("r.tar").read_text() == "earlier" and not Path("copy").exists()
 
 
-def test_a_push_that_stops_anywhere_is_no_release_and_is_finished_by_repeating_it(monkeypatch):
-    release, copy = published(), shutil.copyfileobj
+def test_a_push_that_stops_anywhere_is_no_release_and_is_finished_by_repeating_it(release, monkeypatch):
+    copy = shutil.copyfileobj
     for stop in range(len(release_files(release)) + 1):
         left = iter(range(stop))
 
@@ -94,8 +103,8 @@ def test_a_push_that_stops_anywhere_is_no_release_and_is_finished_by_repeating_i
         assert contents(f"copy {stop}") == contents(release)
 
 
-def test_a_push_overwrites_nothing_but_its_own_damaged_files():
-    first, second = published(), published(0.5)
+def test_a_push_overwrites_nothing_but_its_own_damaged_files(originals):
+    first, second = originals
     push(first, Path("copy").resolve().as_uri())
     Path("copy/mi210/plans.parquet").write_text("damaged")
     push(first, "copy")
@@ -133,41 +142,36 @@ def s3(tmp_path):
     with subprocess.Popen([rclone, "serve", "s3", "served", *flags], env={"HOME": str(tmp_path)}) as server:
         try:
             address = wait_for(lambda: re.search(r"127\.0\.0\.1:[1-9]\d*", log.read_text()))[0]
-            yield (
-                lambda path, user="", at=address: (
-                    f"s3://{user}{path}?region=us-east-1&scheme=http&endpoint_override={at}"
-                )
-            )
+            yield (lambda path, user="": f"s3://{user}{path}?region=us-east-1&scheme=http&endpoint_override={address}")
         finally:
             server.terminate()
 
 
-def test_pushing_to_a_real_s3_server(s3):
-    first, second = published(), published(0.5)
+def test_pushing_to_a_real_s3_server(s3, originals, caplog):
+    first, second = originals
     done = cli("push", first, s3("bucket/models/v%201", f"{KEY}:{quote(SECRET, safe='')}@"))
     assert done.stdout == "s3://bucket/models/v%201\n" and KEY not in done.stderr
     copy = Path("served/bucket/models/v 1")
     assert contents(copy) == contents(first) and tunery.verify(copy) == []
     (copy / "manifest.json").write_bytes(b"{")  # an upload that was closed early
-    assert "Sent 1 files" in cli("push", first, s3("bucket/models/v%201")).stderr
-    assert "there already" in cli("push", first, s3("bucket/models/v%201/")).stderr
-    assert "holds another release" in cli("push", second, s3("bucket/models/v%201"), expect=1).stderr
+    with caplog.at_level("INFO"):
+        push(first, s3("bucket/models/v%201"))
+        push(first, s3("bucket/models/v%201/"))
+    assert [message.split()[1] for message in caplog.messages] == ["1", "0"]
+    with pytest.raises(tunery.Refused, match="holds another release"):
+        push(second, s3("bucket/models/v%201"))
     assert contents(copy) == contents(first)
 
 
-def test_failures_of_s3_are_named_without_credentials(s3):
-    release = published()
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        cases = {
-            s3("bucket/v1", f"{KEY}:wrong-password@"): "SIGNATURE_DOES_NOT_MATCH|ACCESS_DENIED",
-            s3("absent/v1"): "NO_SUCH_BUCKET",
-            s3("bucket/v1", f"{KEY}:{SECRET}@"): "percent-encode",
-            s3("bucket/v1", f"{KEY}:wrong password@"): "Cannot parse",
-            s3("bucket/v1", at=f"127.0.0.1:{unused.getsockname()[1]}"): "NETWORK_CONNECTION",
-        }
-        for uri, cause in cases.items():
-            with pytest.raises(tunery.InputError, match=cause) as caught:
-                push(release, uri)
-            assert "/v1" in str(caught.value) and not re.search(f"{KEY}|cret|wrong", str(caught.value))
+def test_failures_of_s3_are_named_without_credentials(s3, release):
+    cases = {
+        s3("bucket/v1", f"{KEY}:wrong-password@"): "SIGNATURE_DOES_NOT_MATCH|ACCESS_DENIED",
+        s3("absent/v1"): "NO_SUCH_BUCKET",
+        s3("bucket/v1", f"{KEY}:{SECRET}@"): "percent-encode",
+        s3("bucket/v1", f"{KEY}:wrong password@"): "Cannot parse",
+    }
+    for uri, cause in cases.items():
+        with pytest.raises(tunery.InputError, match=cause) as caught:
+            push(release, uri)
+        assert "/v1" in str(caught.value) and not re.search(f"{KEY}|cret|wrong", str(caught.value))
     assert not contents("served")

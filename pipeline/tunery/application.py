@@ -118,6 +118,7 @@ class _Witness:
         return {number for number in _PASSED_ON if pending >> (number - 1) & 1}
 
     def close(self) -> None:
+        self._process.kill()
         self._process.communicate()
 
 
@@ -129,6 +130,7 @@ class Application(ExitStack):
         self._make_filter = make_filter
         self._signals: list[int] = []
         self._relays: list[_Relay] = []
+        self._stopped = False
         self.pid = 0
 
     def _handle(self, number: int, _: FrameType | None) -> None:
@@ -137,6 +139,7 @@ class Application(ExitStack):
                 relay.resize()
         else:
             self._signals.append(number)
+            self._stopped |= number not in (signal.SIGUSR1, signal.SIGUSR2)
 
     def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -187,10 +190,13 @@ class Application(ExitStack):
             if self._signals:
                 self._pass_signals_on()
             return None
+        ended_at = time.monotonic()
         for relay in self._relays:
-            relay.ended_at = time.monotonic()
+            relay.ended_at = ended_at
+        # Once told to stop, we do not wait for ever on a reader that takes nothing.
         for relay in self._relays:
-            relay.join()
+            while relay.is_alive() and not (self._stopped and time.monotonic() > ended_at + 2 * _LINGER_S):
+                relay.join(_QUIET_S)
         return status
 
     @property

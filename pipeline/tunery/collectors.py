@@ -132,8 +132,9 @@ class GraphFolder:
             if self._by_id:
                 self._ids[os.fsencode(path.stem.removeprefix("graph_"))] = problem.id
         if self._keep_in:
-            Path(self._keep_in).mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, self._keep_in)
+            with suppress(OSError):  # hipDNN too carries on if it cannot write there
+                Path(self._keep_in).mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, self._keep_in)
         path.unlink()
 
     def sweep(self, *, final: bool) -> None:

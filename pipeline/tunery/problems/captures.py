@@ -21,12 +21,12 @@ def is_capture(head: bytes) -> bool:
 
 def _calls(record: Any, diagnostics: Diagnostics) -> list[tuple[Problem, int]]:
     match record:
-        case {"calls": calls} if type(calls) is not int or not 0 <= calls <= _MAX_CALLS:
+        case {"calls": calls} if type(calls) not in (int, float) or not 0 <= calls <= _MAX_CALLS or calls % 1:
             raise InputError(f"calls must be a whole number from 0 to 10^15, got {json.dumps(calls)[:40]}")
         case {"calls": calls, "miopen": str(command)}:
-            return [(problem, calls) for problem in logged_problems(command, diagnostics)]
+            return [(problem, int(calls)) for problem in logged_problems(command, diagnostics)]
         case {"calls": calls, "graph": graph}:
-            return [(Problem.of(graph_from_json(graph)), calls)]
+            return [(Problem.of(graph_from_json(graph)), int(calls))]
     raise InputError('expected an object with "calls", and with "miopen" (a driver command) or "graph"')
 
 
