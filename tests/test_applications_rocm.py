@@ -84,6 +84,13 @@ def test_hits_and_misses_agree_with_what_miopen_says(user):
     assert lookups(MI250) == ([(5, "ignored"), (2, "miss")], 2)
 
 
+def test_a_miss_that_the_log_misstates_is_taken_from_the_user_database():
+    padded = "conv -n 2 -c 8 -H 7 -W 7 -k 8 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2 -Y 1 -X 1 -m trans -F 1"
+    MI210.tunery("capture", "--release", publish(False), "--no-check", "--", *driver(padded).split())
+    keys = [entry.find_key for entry in tunery.read_problems("tunery-capture.jsonl", strict=True)]
+    assert len(keys) == 2 and keys[1] == find_key(tunery.parse_problem(padded))
+
+
 def test_a_rank_that_discards_its_log_is_reported():
     done = MI210.tunery("capture", "--", "sh", "-c", f"{driver(TUNED, 200_000)} 2> /dev/null")
     assert "1 processes with MIOpen sent stderr to /dev/null" in done.stderr

@@ -16,6 +16,7 @@ from tunery.collectors import GraphFolder, LogFilter, RedirectedLogs
 from tunery.errors import Diagnostics, InputError, log
 from tunery.files import COMPRESSED_SUFFIXES, Source, StrPath, write_lines
 from tunery.formats.hipdnn.json_graph import graph_to_json
+from tunery.formats.miopen.driver import driver_command
 from tunery.formats.miopen.logs import logged_problems
 from tunery.formats.miopen.switches import is_switched_on
 from tunery.problems.captures import is_capture
@@ -151,6 +152,10 @@ def _looked_up(entries: Sequence[Captured], environment: "Environment") -> list[
     from tunery.publishing.lookups import Lookups
 
     lookups = Lookups(environment)
+    entries = list(entries)
+    for problem in lookups.unlogged([entry.problem for entry in entries if entry.problem]):
+        if command := driver_command(problem):
+            entries.append(Captured(0, command.removeprefix("MIOpenDriver "), problem))
     ask = {"MIOpen": lookups.in_miopen, "hipDNN": lookups.in_hipdnn}
     return [replace(e, lookup=ask[e.library](e.problem)) if e.problem else e for e in entries]
 

@@ -4,15 +4,16 @@ MIOpen names its look-ups only at a log level that floods the application. But w
 writes to its user find-db, under the name of the device that it runs on.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
-from tunery.errors import Diagnostics
+from tunery.errors import Diagnostics, InputError
 from tunery.files import Source
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.formats.hipdnn.table import parse_table
-from tunery.formats.miopen.keys import find_key, perf_key
+from tunery.formats.miopen.keys import find_key, parse_find_key, perf_key
 from tunery.problems.problem import Problem
 from tunery.publishing.environment import USER_DB, Environment
 from tunery.publishing.overrides import TABLE_NAME
@@ -43,18 +44,24 @@ class Lookups:
 
     def __init__(self, environment: Environment) -> None:
         self._records: set[str] = set()
-        self._ignored: set[str] = set()
+        self._searched: set[str] = set()
         self._norms: set[str] = set()
+        self._unread = environment.find_db_ignored
         if folder := environment.folders.get("miopen"):
             self._records = _keys(_lines(_find_dbs(folder)))
             self._norms = _keys(_lines(folder.glob("batchnorm_*.txt")))
-            self._ignored = set(self._records) if environment.find_db_ignored else set()
             for path in _find_dbs(Path(environment.variables[USER_DB])):
                 copied = set(_lines([folder / path.name])) if (folder / path.name).exists() else set()
-                self._ignored |= _keys(line for line in _lines([path]) if line not in copied)
+                self._searched |= _keys(line for line in _lines([path]) if line not in copied)
         folder = environment.folders.get("hipdnn")
         self._table = parse_table((folder / TABLE_NAME).read_bytes()) if folder else None
         self._planned = {plan[0]["problem_id"] for plan in read_plans(folder.parent, "hipdnn")} if folder else set()
+
+    def unlogged(self, logged: Iterable[Problem]) -> Iterator[Problem]:
+        """What MIOpen searched for besides these. Its log leaves out a transposed convolution's output padding."""
+        for key in sorted(self._searched - set(map(find_key, logged))):
+            with suppress(InputError):  # a line that a killed rank left
+                yield parse_find_key(key).problem()
 
     def in_miopen(self, problem: Problem) -> Lookup | None:
         """None for a batch norm without parameters in the release, since many of their solvers have none."""
@@ -62,7 +69,7 @@ class Lookups:
             return Lookup.HIT if perf_key(problem) in self._norms else None
         if key not in self._records:
             return Lookup.MISS
-        return Lookup.IGNORED if key in self._ignored else Lookup.HIT
+        return Lookup.IGNORED if self._unread or key in self._searched else Lookup.HIT
 
     def in_hipdnn(self, problem: Problem) -> Lookup:
         """A problem whose default engine won has no rule, and needs none."""
