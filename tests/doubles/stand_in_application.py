@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 SHAPE = "conv -n {} -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -u 1 -v 1 -l 1 -j 1 -m conv -g 1 -F 1 -t 1"
@@ -37,8 +38,11 @@ def wait_for(name):
 
 def wait_until_opened(path):
     """Until another process has the file open, as a capture will before a real rank has started its GPU."""
-    target = os.path.realpath(path)
-    while not any(os.path.realpath(link) == target for link in Path(f"/proc/{os.environ['CAPTURE']}/fd").iterdir()):
+    while True:
+        for link in Path(f"/proc/{os.environ['CAPTURE']}/fd").iterdir():
+            with suppress(OSError):  # it was closed meanwhile
+                if link.samefile(path):
+                    return
         time.sleep(0.02)
 
 
