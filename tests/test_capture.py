@@ -56,14 +56,14 @@ def test_ranks_that_write_at_once_are_counted_exactly_and_their_own_output_is_un
     ]
 
 
-@given(st.lists(st.integers(0, 700), max_size=12), st.booleans())
+@given(st.lists(st.integers(0, 750), max_size=12), st.booleans())
 def test_it_does_not_matter_where_reads_fall(cuts, keep):
-    own = ["MIOpen(HIP): Warning [x] stays\n", "50% M", "", "MIOpen is fine\n[2/9] ", "end M"]
+    own = ["MIOpen(HIP): Warning [x] stays\n", "50% M", "", "graphId=a-1 executionCount=1\n[2/9] ", "end M"]
     data = line().join(own).encode()
     filter, edges = LogFilter(keep=keep), [0, *sorted(cuts), len(data)]
     passed = [filter.feed(data[start:end], more=False) for start, end in pairwise(edges)]
     assert b"".join([*passed, filter.flush(final=True)]) == (data if keep else "".join(own).encode())
-    assert list(filter.commands.values()) == [4]
+    assert list(filter.commands.values()) == [4] and filter.executions == {b"a-1": 1}
 
 
 def test_labels_go_with_their_lines_and_a_prompt_does_not_wait():

@@ -34,14 +34,21 @@ class LogFilter:
     """Counts MIOpen's commands in one stream and takes them out of it, unless `keep`. Other bytes pass."""
 
     def __init__(self, *, keep: bool = False, thread_ids: bool = False) -> None:
-        self._keep, self._held = keep, b""
+        self._keep, self._held, self._unfinished = keep, b"", b""
         self._label = re.compile(rb"(?:%b)?%b" % (_LABEL, _THREAD * thread_ids))
         self.commands: Counter[tuple[bytes, bytes, bool]] = Counter()
         """By logging function, command, and whether a launcher copied the line from a rank's file."""
         self.executions: Counter[bytes] = Counter()
         """By the id of hipDNN's graph."""
 
+    def _count_executions(self, data: bytes) -> None:
+        lines, _, rest = (self._unfinished + data).rpartition(b"\n")
+        self._unfinished = rest[-_MAX_HELD_BYTES:]
+        if b"executionCount=" in lines:
+            self.executions.update(_EXECUTION.findall(lines))
+
     def feed(self, data: bytes, *, more: bool) -> bytes:
+        self._count_executions(data)
         data, passed, done = self._held + data, [], 0
         for match in _COMMAND.finditer(data):
             before, label = data[done : match.start()], None
@@ -52,8 +59,6 @@ class LogFilter:
             self.commands[match[1], match[2], bool(label and label["teed"])] += 1
             done = match.end()
         line = max(done, data.rfind(b"\n") + 1)
-        if b"executionCount=" in data:
-            self.executions.update(_EXECUTION.findall(data, 0, line))
         tail = data[line:]
         undecided = more or _NAME in tail or tail.endswith(tuple(_NAME[:size] for size in range(1, len(_NAME))))
         end = max(line, len(data) - _MAX_HELD_BYTES) if undecided else len(data)
