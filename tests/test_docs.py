@@ -1,17 +1,12 @@
-"""The examples in the docs run."""
+"""The examples in the docs run. Those of sql.md are in test_analysis.py."""
 
 import re
 
-from helpers import ROOT, conv, query, record
+from helpers import ROOT
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-
-
-def test_sql_examples():
-    record({conv(): {"A": 2.0, "B": 1.0}})
-    assert [bool(query(example)) for example in blocks("sql.md", "sql")] == [True] * 3
 
 
 def test_the_python_example():
