@@ -95,6 +95,12 @@ function operationsChart(selection) {
   };
 }
 
+function logAxis(text, values) {
+  const [low, high] = extent(values);
+  const ticks = { dtick: high / low < 1e3 ? "D2" : 1, exponentformat: "SI extended", minorloglabels: "complete" };
+  return { type: "log", title: { text, standoff: 12 }, ...ticks };
+}
+
 function points(selection, rows, value) {
   const { best_solver, best_ms, problem_id } = selection.races;
   const winner = (row) => `${best_solver.at(row)}, ${duration(best_ms[row])}`;
@@ -118,15 +124,19 @@ function gainsChart(selection) {
   const what = compared
     ? "The default's time over the winner's, from the same race."
     : "No default was timed, so this is the winner's lead over the next solver.";
-  const median = ranked.length ? ` The median is ${times(ratio(ranked[ranked.length >> 1]))}.` : "";
-  const thinned = shown < ranked.length ? ` ${shown} evenly spaced ranks of ${count(ranked.length)} are drawn.` : "";
+  const middle = [ranked[(ranked.length - 1) >> 1], ranked[ranked.length >> 1]];
+  const median = ranked.length ? ` The median is ${times(sum(middle, ratio) / 2)}.` : "";
+  const thinned = shown < ranked.length ? ` Of ${count(ranked.length)} ranks, ${shown} are drawn.` : "";
   const wide = ratio(ranked[0]) > 20;
   return {
     caption: what + median + thinned,
     traces: shown ? [trace] : [],
     layout: {
       xaxis: { title: { text: "Problems, largest first" }, ...(shown < 8 && { dtick: 1 }) },
-      yaxis: { title: { text: compared ? "Gain" : "Lead" }, ticksuffix: "x", ...(wide && { type: "log", dtick: 1 }) },
+      yaxis: {
+        title: { text: compared ? "Gain" : "Lead", standoff: 12 }, ticksuffix: "x",
+        ...(wide && { type: "log", dtick: 1, tickformat: ",~r" }),
+      },
       shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: GREY, dash: "dot" } }],
     },
   };
@@ -145,7 +155,7 @@ function rooflineChart(selection) {
   const thin = rows.length > MAX_CLOUD_POINTS;
   const step = (value) => Math.round(CELLS_PER_DECADE * Math.log10(value));
   const cell = (row) => 1000 * step(intensity(row)) + step(flopsPerS(row));
-  const [left, right] = [Math.min, Math.max].map((pick) => rows.map(intensity).reduce((a, b) => pick(a, b), 1));
+  const [left, right] = extent(rows.map(intensity));
 
   const layers = byType.map(([dtype, own], index) => {
     const color = PALETTE[index % PALETTE.length];
@@ -164,7 +174,8 @@ function rooflineChart(selection) {
     };
     return [cloud, roof];
   });
-  const axis = (text) => ({ type: "log", title: { text }, exponentformat: "SI extended", minorloglabels: "complete" });
+  const axis = (name, text) => logAxis(text, layers.flat().flatMap((trace) => trace[name]));
+  const legend = { x: 1, xanchor: "right", y: 0, yanchor: "bottom", bgcolor: "#ffffffb0", tracegroupgap: 0 };
   const what = summary.synthetic ? "made-up times" : "winners";
   return {
     caption: `The dashed ceilings are not the device's peaks, but the most that these ${what} reach`
@@ -172,7 +183,10 @@ function rooflineChart(selection) {
       + (rows.length >= 1 / (1 - CEILING_QUANTILE) ? ", leaving out the top 0.1%." : ".")
       + (thin ? " One point stands for its close neighbours." : ""),
     traces: [...layers.map(([cloud]) => cloud), ...layers.map(([, roof]) => roof)],
-    layout: { xaxis: axis("FLOP per byte"), yaxis: axis("FLOP/s"), showlegend: true },
+    layout: {
+      xaxis: axis("x", "FLOP per byte"), yaxis: axis("y", "FLOP/s"),
+      showlegend: true, legend: { ...legend, itemsizing: "constant" },
+    },
   };
 }
 
@@ -187,7 +201,7 @@ async function drawChart(node, { caption, traces, layout }, onPick) {
   const nothing = { text: "Nothing to draw", xref: "paper", yref: "paper", showarrow: false };
   await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", ...trace })), {
     height: 330, font: { family: getComputedStyle(node).fontFamily, size: 12, color: "#39434f" }, hovermode: "closest",
-    legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom", font: { size: 11 } },
+    legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     ...layout,
     ...(!traces.length && { annotations: [nothing], shapes: [] }),
     margin: { l: 8, r: 8, t: 8, b: 8, ...layout.margin },

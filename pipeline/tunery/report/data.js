@@ -39,6 +39,7 @@ async function unpacked(table) {
 
 const range = (length, start = 0) => new Array(length).fill(start).map((first, i) => first + i);
 const sum = (rows, value) => rows.reduce((total, row) => total + value(row), 0);
+const extent = (values) => [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0]));
 const known = (value) => value !== null && !Number.isNaN(value);
 
 // Rows without a value come last in either direction.

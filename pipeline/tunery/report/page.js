@@ -24,13 +24,14 @@ function tilesOf({ summary, calls, rows }) {
   const failures = summary.failures.filter((row) => row.status !== "skipped");
   const statuses = [...new Set(failures.map((row) => row.status))].join(", ");
   const change = `${duration(summary.default_ms)} to ${duration(summary.best_ms)}, on ${plural(compared, "problem")}`;
-  const weights = rows.every((row) => calls[row] === 1) ? "once each" : "weighted by calls";
+  const weights = rows.every((row) => calls[row] === 1) ? "at one call each" : "over all calls";
+  const total = `of ${count(problems)}; ${duration(summary.total_ms ?? 0)} ${weights}`;
   const gain = compared
     ? [`${summary.synthetic ? "Synthetic gain" : "Gain"} over the defaults`, times(summary.gain), change]
     : ["Gain over the defaults", "Unknown", "No default was timed"];
   return [
     gain,
-    ["Problems with a winner", count(solved), `of ${count(problems)}; ${duration(summary.total_ms ?? 0)}, ${weights}`],
+    ["Problems with a winner", count(solved), total],
     ["Solvers that win", count(solvers.filter((row) => row.wins).length),
       `of ${count(solvers.length)}, with ${plural(sum(solvers, (row) => row.candidates), "candidate")}`],
     ["Failed candidates", count(sum(failures, (row) => row.candidates)), statuses || "None"],
