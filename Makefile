@@ -7,7 +7,7 @@ INPUT ?= demo
 ROCM_NULL ?= ../shared/tools/rocm-null
 ROCM_NULL_ROOT ?= $(HOME)/.cache/tunery/rocm-null
 
-.PHONY: run test lint test-gpu test-rocm constraints
+.PHONY: run test lint test-gpu test-rocm test-slurm constraints
 
 run: $(VENV)/.installed
 	$(BIN)/tunery tune $(INPUT)
@@ -25,6 +25,10 @@ test-gpu: $(VENV)/.installed-dev
 
 test-rocm: $(VENV)/.installed-dev $(VENV)/.installed-amd $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so
 	ROCM_NULL=$(abspath $(ROCM_NULL)) ROCM_NULL_ROOT=$(abspath $(ROCM_NULL_ROOT)) $(BIN)/pytest -m rocm -n 2
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-slurm: $(VENV)/.installed-dev
+	$(BIN)/pytest -m slurm
 
 $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so:
 	command -v debootstrap || (apt-get update && apt-get install -y debootstrap)
