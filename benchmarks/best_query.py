@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tunery.store.schema import TABLES, table_of_columns
+from tunery.store.schema import table_of_columns
 from tunery.store.store import Store, new_connection
 
 WRITES, ROWS, CANDIDATES, PROBLEMS = 1000, 10_000, 25, 100_000
@@ -18,7 +18,8 @@ BATCH = f"""
     SELECT 'run' || race // 50000 AS run_id, 'device' || race // {PROBLEMS} % 2 AS device,
         md5((race % {PROBLEMS})::TEXT)[:16] AS problem_id, race % {PROBLEMS} || '-56-56-3x3-64-NCHW-FP32-F' AS find_key,
         TIMESTAMP '2026-01-01' + to_seconds(race) AS finished_at, 1 + i % {CANDIDATES} AS place,
-        'Solver' || hash(i) % 40 AS solver, hash(i + 1) % 999 || ',16,4' AS params, place + random() AS time_ms,
+        'Solver' || hash(i) % 40 AS solver, hash(i + 1) % 999 || ',16,4' AS params,
+        place + hash(i) % 9999 / 9999 AS time_ms,
         [time_ms + x * random() / 100 FOR x IN range(5)] AS samples_ms
     FROM (SELECT range AS i, range // {CANDIDATES} AS race FROM range($1, $1 + {ROWS}))"""
 CONSTANTS = {"provider": "miopen", "source": "measured", "complete": True, "status": "ok", "engine": "MIOPEN_ENGINE"}
@@ -34,8 +35,10 @@ def main():
         store, compact = Store(Path(folder, "store"), create=True), str(Path(folder, "compact.parquet"))
         for write in range(WRITES):
             batch = db.sql(BATCH, params=[write * ROWS]).to_arrow_table()
-            columns = {name: batch[name].cast(TABLES["results"].field(name).type) for name in batch.column_names}
-            store.append(results=table_of_columns("results", columns, CONSTANTS))
+            table = table_of_columns("results", {"place": range(ROWS)}, CONSTANTS)
+            for name in batch.column_names:
+                table = table.set_column(table.column_names.index(name), name, batch[name])
+            store.append(results=table)
         with store.connect() as views:
             views.table("stored_results").write_parquet(compact, compression="zstd")
 
@@ -51,9 +54,7 @@ def main():
         order = [("device", "ascending"), ("problem_id", "ascending")]
         assert tables["best"].sort_by(order).equals(tables["direct"].sort_by(order))
         ratio = seconds["best"] / seconds["direct"]
-        print(
-            f"{tables['best'].num_rows} winners: best {seconds['best']:.2f} s, direct {seconds['direct']:.2f} s, {ratio:.2f}x"
-        )
+        print(f"best {seconds['best']:.2f} s, direct {seconds['direct']:.2f} s: {ratio:.2f}x")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Every cuDNN plan of ResNet-50 layers: Tunery beside a plain loop, and whether five runs find the true best.
 
-    python benchmarks/cudnn_search.py 8             # the number of layers
+    python benchmarks/cudnn_search.py 8             # the number of layers, up to 8
+    python benchmarks/cudnn_search.py resnet50      # all of it, in FP16 NHWC and FP32 NCHW
     python benchmarks/cudnn_search.py 8 --repeat
 
 The plain loop gets the same plans, without repeats. It builds each, checks it against PyTorch and launches it 31 times.
@@ -14,6 +15,7 @@ from common import candidate_of, cold_seconds, retimed, write_layers
 
 import tunery
 from tunery.problems.conv import Conv
+from tunery.problems.describe import problem_lines
 from tunery.providers import CandidateError, Setup, provider_class
 
 RUNS, LAUNCHES, RETIMING_ROUNDS = 5, 31, 60
@@ -52,7 +54,8 @@ def plain_loop(layers):
                     stop.synchronize()
                     times[candidate] = start.elapsed_time(stop)
         count += len(times)
-    print(f"  the plain loop timed {count} plans")
+        print(f"  the plain loop has timed {count} plans", end="\r", flush=True)
+    print()
 
 
 def with_tunery(layers):
@@ -80,16 +83,22 @@ def repeatability(folder, layers):
 def main():
     with tempfile.TemporaryDirectory() as name:
         layers = Path(name, "layers.txt")
-        write_layers(layers, int(sys.argv[1]))
+        if sys.argv[1].isdecimal():
+            write_layers(layers, int(sys.argv[1]))
+        else:
+            problems = tunery.read_problems("resnet50:dtype=fp16,layout=nhwc", "resnet50")
+            layers.write_text("\n".join(problem_lines(problems, "driver")))
         if "--repeat" in sys.argv:
             repeatability(Path(name), layers)
             return
-        ours, plain = (cold_seconds(__file__, way, layers) for way in ("tunery", "plain"))
+        ours = cold_seconds(__file__, "tunery", layers)
+        print(f"  Tunery took {ours:.1f} s")
+        plain = cold_seconds(__file__, "plain", layers)
         print(f"Tunery {ours:.1f} s, plain loop {plain:.1f} s: {plain / ours:.2f}x")
 
 
 if __name__ == "__main__":
-    if sys.argv[1].isdecimal():
+    if sys.argv[1] not in ("tunery", "plain"):
         main()
     else:
         {"tunery": with_tunery, "plain": plain_loop}[sys.argv[1]](sys.argv[2])

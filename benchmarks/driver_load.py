@@ -7,6 +7,7 @@ The devices are simulated. Each job sleeps, and returns 50 made-up candidates of
 
 import random
 import tempfile
+import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import closing
@@ -36,7 +37,7 @@ class SimulatedDevice:
         return tunery.__version__
 
     def create(self, *_):
-        self.job_s = self.busy_s = 0.0
+        self.job_s, self.busy_s, self.device = 0.0, 0.0, threading.Lock()
         self.timed = tuple(
             Timed(
                 Candidate("E", f"Solver{n % 7}", f"{n},16,4"), tuple(random.random() for _ in range(10)), 0, 1e-7, 1e-4
@@ -50,9 +51,9 @@ class SimulatedDevice:
             busy_s, self.job_s, self.busy_s = self.busy_s, arguments[0], 0.0
             return busy_s
         if method == "run":
-            began = time.perf_counter()
-            time.sleep(self.job_s)
-            self.busy_s += min(self.job_s, time.perf_counter() - began)
+            with self.device:
+                time.sleep(self.job_s)
+                self.busy_s += self.job_s
             return RaceResult(self.timed)
         return None
 

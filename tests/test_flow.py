@@ -68,6 +68,8 @@ def test_a_stopped_run_leaves_no_process_and_resumes(sent, flags):
     )
     wait_for(lambda: Path("tunery-store/catalog.json").exists() and query("FROM best"), 300)
     os.killpg(process.pid, sent) if sent == signal.SIGINT else process.send_signal(sent)  # as a terminal does
+    if sent == signal.SIGTERM:  # as `timeout` does
+        os.killpg(process.pid, sent)
     assert process.wait(60) in (128 + sent, -signal.SIGKILL)
     wait_for(lambda: not marked_processes(mark), 20)
     assert "Traceback" not in process.stderr.read()

@@ -12,6 +12,7 @@ from shapes import every_direction, every_shape, shaped
 from tunery.providers import CandidateError, Setup, Status
 from tunery.runtime import Device
 from tunery_kernels.gpu.compiling import compiled
+from tunery_kernels.gpu.probe import run_probe
 from tunery_kernels.gpu.runtime import measuring_code
 from tunery_kernels.native.implicit_gemm import MatrixCoreGemm, TiledGemm, gemm_of
 from tunery_kernels.native.provider import KernelsProvider
@@ -127,3 +128,13 @@ def test_graph_replay_times_the_kernel_that_was_last_put_in(on_gpu):
     times = [runtime.time_ms(launch, 8) for launch in (short, long, short)]
     assert runtime.timing == "graph-replay" and times[1] > 10 * max(times[0], times[2])
     assert runtime.conditions().clock_mhz > 0
+
+
+@pytest.mark.parametrize("where", ["emulated", pytest.param("on_gpu", marks=pytest.mark.gpu)])
+def test_the_probe_kernel_knows_its_answer(where, request, monkeypatch):
+    runtime = request.getfixturevalue(where).runtime
+    probe = run_probe(runtime)
+    assert probe.time_ms > 0 and not probe.fault
+    fill = runtime.fill
+    monkeypatch.setattr(runtime, "fill", lambda address, nbytes, byte: fill(address, nbytes, byte or 1))
+    assert run_probe(runtime).fault

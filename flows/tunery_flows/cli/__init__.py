@@ -9,6 +9,7 @@ import typer
 
 import tunery
 from tunery.errors import Refused, TuneryError, log
+from tunery.signals import exit_once
 from tunery_flows.cli import applications, formats, machine, queries, releases, stores, tune
 from tunery_flows.cli.output import MessageHandler
 
@@ -37,7 +38,7 @@ def main() -> None:
     log.addHandler(MessageHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    signal.signal(signal.SIGTERM, exit_once)
     try:
         app(prog_name="tunery")
     except (TuneryError, OSError) as error:

@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import psutil
@@ -58,11 +58,14 @@ class SupervisorActor:
         inherited = psutil.Process(os.getppid()).environ()  # the node's, which Ray has not narrowed
         cuda_mask = inherited.get("CUDA_VISIBLE_DEVICES", "")
         mask = own_device_mask(os.environ, ray.get_gpu_ids(), bool(cuda_mask), cuda_mask)
-        self._supervisor = Supervisor(settings, mask, neighbours)
-        return self._supervisor.start_first(tiers)
+        self._supervisor, self._device_thread = Supervisor(settings, mask, neighbours), ThreadPoolExecutor(1)
+        found: dict[str, Profile | str] = self.call("start_first", tiers)
+        return found
 
     def call(self, method: str, *arguments: object) -> Any:
-        return self._supervisor.answer(method, *arguments)
+        if method in ("give_away", "close"):
+            return self._supervisor.answer(method, *arguments)
+        return self._device_thread.submit(self._supervisor.answer, method, *arguments).result()
 
 
 class RayWorker(Worker):
@@ -70,8 +73,8 @@ class RayWorker(Worker):
 
     def __init__(self, slot: Slot, label: str) -> None:
         self.slot, self.label, self.profiles = slot, label, {}
-        # While one thread runs a job, the others answer heartbeats and give parts of it away.
-        options = {"num_cpus": 0, "num_gpus": int(slot[1] is not None), "max_concurrency": 3}
+        # One thread runs a job and one holds the next. The others answer heartbeats and give parts away.
+        options = {"num_cpus": 0, "num_gpus": int(slot[1] is not None), "max_concurrency": 4}
         self.actor: Any = (
             ray.remote(self.actor_class).options(**options, label_selector={"ray.io/node-id": slot[0]}).remote()
         )

@@ -3,9 +3,6 @@
 import logging
 import os
 import secrets
-import signal
-import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -13,6 +10,7 @@ from unittest.mock import patch
 
 from tunery.errors import Unavailable
 from tunery.janitor import Janitor
+from tunery.signals import exit_on_sigterm
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -55,19 +53,6 @@ def amd_mask(environment: Mapping[str, str]) -> dict[str, str]:
     if not devices or "HIP_VISIBLE_DEVICES" in environment:
         return {}
     return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(devices.split(",")))))}
-
-
-@contextmanager
-def exit_on_sigterm() -> Iterator[None]:
-    """Ray's own handler aborts and Prefect's is not seen inside Ray's calls, so neither would clean up."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
 
 def private_home(folder: Path) -> dict[str, str]:

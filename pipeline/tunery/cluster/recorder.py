@@ -18,6 +18,8 @@ from tunery.store.withdrawal import bench_races
 # With this many races unwritten the driver waits, so that its memory is bounded whatever the disk does.
 _MAX_UNWRITTEN = 256
 _RETRY_S = 1.0
+# A write is followed by a rest this many times as long, as it takes the interpreter from the dispatching thread.
+_REST, _MAX_REST_S = 4, 0.2
 
 
 class Recorder:
@@ -28,12 +30,13 @@ class Recorder:
         self._store, self._run_id, self._scope, self._patience_s = store, run_id, scope, patience_s
         self._unwritten: list[Outcome] = []
         self._thread, self._closing = ThreadPoolExecutor(1), threading.Event()
+        self._rested_at = 0.0
         self._writing: Future[None] = self._thread.submit(self._write, [])
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
         """To be called often, also with nothing. Raises what an earlier write did."""
         self._unwritten += outcomes
-        if self._writing.done() or len(self._unwritten) >= _MAX_UNWRITTEN:
+        if (self._writing.done() and time.monotonic() >= self._rested_at) or len(self._unwritten) >= _MAX_UNWRITTEN:
             self._hand_over()
 
     def _hand_over(self) -> None:
@@ -55,6 +58,7 @@ class Recorder:
         self._thread.shutdown()
 
     def _write(self, batch: Sequence[Outcome]) -> None:
+        began = time.monotonic()
         rows = [
             row
             for finished_at, _, race in batch
@@ -70,6 +74,7 @@ class Recorder:
                     bench_races(change, spoilt)
 
             self._patiently(bench)
+        self._rested_at = time.monotonic() + min(_MAX_REST_S, _REST * (time.monotonic() - began))
 
     def _patiently(self, write: Callable[[], None]) -> None:
         give_up_at = None

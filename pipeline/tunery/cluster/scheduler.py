@@ -20,6 +20,7 @@ from tunery.store.schema import now
 
 _POLL_S = 0.1
 _ASK_EVERY_S = 0.5
+_QUICK_S = 0.25
 _MAX_ATTEMPTS = 5
 
 
@@ -69,6 +70,8 @@ class Scheduler:
         self._backlog, self._health = Backlog(), Health(probe_every_s)
         self._idle: list[Worker] = []
         self._calls: dict[Future[Any], _Call] = {}
+        self._open_calls: Counter[Worker] = Counter()
+        self._quick: set[Worker] = set()
         self._asks: dict[Future[Job | None], Ticket] = {}
         self._splits: dict[Ticket, Worker] = {}
         self._events: list[Outcome] = []
@@ -123,6 +126,16 @@ class Scheduler:
                 self._begin(worker, None, "probe")
         if self._idle and left_s > 0:
             self._ask_for_parts()
+        if left_s == math.inf:  # a job's budget counts from when it is sent
+            self._send_ahead()
+
+    def _send_ahead(self) -> None:
+        """While jobs are short and plenty, a worker holds its next one, so as not to wait for the driver."""
+        for worker in [worker for worker in self._quick if self._open_calls[worker] == 1]:
+            plenty = sum(len(self._backlog.queues[target]) for target in targets(worker)) > len(self._open_calls)
+            fit = not (worker.lost or self._health.is_benched(worker) or self._health.is_due(worker, True))
+            if plenty and fit and (tasks := self._next_tasks(worker)):
+                self._begin(worker, tasks[0], "run", tasks[0].job, [task.job for task in tasks[1:]])
 
     def _has_work(self) -> bool:
         """Work that only benched devices could do counts while patience lasts, so that their probes end."""
@@ -138,7 +151,11 @@ class Scheduler:
         return tasks
 
     def _begin(self, worker: Worker, task: Task | None, method: str, *arguments: object) -> None:
-        self._idle.remove(worker)
+        if not self._open_calls[worker]:
+            self._idle.remove(worker)
+        self._open_calls[worker] += 1
+        if not task:  # what follows a probe depends on its outcome
+            self._quick.discard(worker)
         ask_at = time.monotonic() + SPLIT_AFTER_S if task and not task.job.is_final else math.inf
         self._calls[worker.call(method, *arguments)] = _Call(worker, task, ask_at)
 
@@ -166,10 +183,12 @@ class Scheduler:
                 self._backlog.put_first(Task(ticket, job) for job in self._split(ticket).adopt([part]))
         for future, call in [(f, call) for f, call in self._calls.items() if f.done() or call.worker.lost]:
             del self._calls[future]
+            self._open_calls[call.worker] -= 1
             if fault := future.exception() if future.done() else call.worker.lost:
                 self._lose(call, fault)
                 continue
-            self._idle.append(call.worker)
+            if not self._open_calls[call.worker]:
+                self._idle.append(call.worker)
             if isinstance(reply := future.result(), MachineFault):
                 self._health.bench(call.worker, reply)
                 self._retry(call, reply)
@@ -182,6 +201,7 @@ class Scheduler:
 
     def _take(self, worker: Worker, task: Task, result: RaceResult) -> None:
         ticket, self._last_busy = task.ticket, time.monotonic()
+        (self._quick.add if sum(result.seconds.values()) < _QUICK_S else self._quick.discard)(worker)
         if ticket.void:
             return
         self._health.worked_on(worker, ticket)
@@ -201,11 +221,15 @@ class Scheduler:
     def _drop(self, worker: Worker) -> None:
         self._backlog.release(worker)
         self._health.forget(worker)
+        self._quick.discard(worker)
+        del self._open_calls[worker]
 
     def _lose(self, call: _Call, fault: object) -> None:
-        self._drop(call.worker)
-        if not call.worker.lost:
-            self._pool.discard(call.worker)
+        self._quick.discard(call.worker)
+        if not self._open_calls[call.worker]:
+            self._drop(call.worker)
+            if not call.worker.lost:
+                self._pool.discard(call.worker)
         self._retry(call, fault)
 
     def _retry(self, call: _Call, fault: object) -> None:

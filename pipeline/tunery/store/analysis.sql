@@ -1,5 +1,4 @@
 -- Views that answer questions. Times are added up only within one device, provider, build and method.
--- Every connection creates them all, so they are bound only when used.
 
 -- The default's time is from the winner's own race.
 CREATE VIEW gains WITH (defer_binding) AS

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
@@ -110,7 +111,7 @@ class Store:
         views = _VIEWS[_VIEWS.index("CREATE VIEW") :]
         for table in (table for table in TABLES if not files[table]):  # DuckDB cannot read a list of no files
             db.from_arrow(TABLES[table].empty_table()).create(f"stored_{table}")
-            views = views.replace(f"CREATE VIEW stored_{table} ", "-- ")
+            views = re.sub(rf"CREATE VIEW stored_{table} [^;]*;", "", views)
         db.execute(views)
         return db
 
