@@ -5,6 +5,7 @@
     python benchmarks/cudnn_search.py 8 --repeat
 
 The plain loop gets the same plans, without repeats. It builds each, checks it against PyTorch and launches it 31 times.
+It has no time limit, so it is spared the plans that Tunery gave up on after 15 s.
 """
 
 import sys
@@ -27,6 +28,10 @@ def plain_loop(layers):
 
     provider, count = provider_class("cudnn")(Setup(Path(layers).parent)), 0
     torch.cuda.set_stream(torch.cuda.ExternalStream(provider.runtime.driver.stream))
+    hung = tunery.sql(
+        "SELECT problem_id, solver, params FROM results WHERE status = 'timeout'", store=f"{layers}.store"
+    )
+    spared = {tuple(row.values()) for row in hung.to_pylist()}
     for problem in tunery.read_problems(layers).problems:
         tensors = {
             t.uid: torch.empty_strided(t.dims, t.strides, dtype=TYPES[t.dtype], device="cuda").uniform_(-0.1, 0.1)
@@ -37,6 +42,8 @@ def plain_loop(layers):
         out, times = tensors[problem.outputs[0].uid], {}
         for solver in provider.applicable(problem):
             for candidate in map(solver.candidate, provider.all_params(problem, solver)):
+                if (problem.id, candidate.solver, candidate.params) in spared:
+                    continue
                 try:
                     kernel = provider.prepare(problem, candidate, b"")
                 except CandidateError:
@@ -59,7 +66,8 @@ def plain_loop(layers):
 
 
 def with_tunery(layers):
-    summary = tunery.tune(layers, providers=["cudnn"], use_ray=False, store=f"{layers}.store", out=f"{layers}.out")
+    places, settings = {"store": f"{layers}.store", "out": f"{layers}.out"}, tunery.MeasureSettings(timeout_s=15)
+    summary = tunery.tune(layers, providers=["cudnn"], use_ray=False, measure=settings, **places)
     print(f"  Tunery tried {dict(summary.statuses)}", {name: round(s, 1) for name, s in summary.device_seconds.items()})
 
 

@@ -1,10 +1,12 @@
 """The files in infra/ agree with the code. tests/test_slurm.py runs the Slurm script."""
 
+import ast
 import os
 import re
 import shlex
 import subprocess
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 
 import pytest
@@ -112,3 +114,15 @@ def test_the_slurm_script_refuses_to_run_outside_a_job():
     done = subprocess.run([INFRA / "tune.sbatch", "demo"], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert "usage: sbatch" in done.stderr
+
+
+def test_the_prefect_deployment_names_the_flow_and_its_script_needs_a_password():
+    (deployment,) = yaml.safe_load((INFRA / "prefect.yaml").read_text())["deployments"]
+    module, _, name = deployment["entrypoint"].rpartition(".")
+    tree = ast.parse(Path(find_spec(module).origin).read_text())
+    (flow,) = [node for node in tree.body if getattr(node, "name", "") == name]
+    assert [argument.arg for argument in flow.args.args] == list(deployment["parameters"])
+    script = (INFRA / "prefect.sh").read_text()
+    assert all(f"{variable}={value}" in script for variable, value in prefect_session._QUIET.items())
+    done = subprocess.run([INFRA / "prefect.sh", "server"], env={"PATH": os.defpath}, capture_output=True, text=True)
+    assert done.returncode and "USER:PASSWORD" in done.stderr
