@@ -168,6 +168,10 @@ class Tuning:
                 if self._wanted.automatic and not self._pool.gpu_count:
                     log.info("No GPU found, so the cpu provider is used (`tunery doctor` says why)")
             self._ready = self._pool.arrivals()
+            if self._pool.is_empty:
+                log.warning(
+                    "The cluster has no device for these providers; waiting %.0f s for one", self.options.patience
+                )
             give_up_at = time.monotonic() + self.options.patience
             while (self._pool.expecting and (self.options.dry_run or not self._ready)) or (
                 self._pool.is_empty and time.monotonic() < give_up_at
