@@ -174,7 +174,8 @@ def read_campaign(path: StrPath) -> Campaign:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: the file is not UTF-8; save it as that") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f'{path}: not TOML: {error}. Text needs straight quotes, as in budget = "2h"') from None
+        hint = 'expected lines such as budget = "2h", with straight quotes and plain spaces'
+        raise InputError(f"{path}: not TOML: {error}; {hint}") from None
     try:
         name = re.sub(r"[^\w.-]+", "-", Path(path).stem).strip(".-")[:100] or "campaign"
         return Campaign.model_validate({"name": name} | document, context=Path(path).parent)

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from tunery_kernels.gpu.runtime import GpuRuntime
 
 _FACTOR, _ROUNDS, _BYTE, _THREADS = 2654435761, 32, 0x5A, 256
+# It reads twice the cache, or this much for each compute unit, so that it is long enough to time well.
+_UNIT_BYTES = 512 << 10
 _LAUNCHES = 30
-# The best of that many launches varies by a percent or two, and a hot card loses up to a tenth.
+# The best of that many launches varies by under a percent on an H200. The rest is room for a hot card.
 _ALLOWED_SLOWDOWN = 1.25
 
 
@@ -30,7 +32,7 @@ def _expected_sum(count: int) -> int:
 
 
 def run_probe(runtime: "GpuRuntime") -> Probe:
-    count = runtime.driver.cache_bytes // 4 * 2  # twice the cache
+    count = max(2 * runtime.driver.cache_bytes, _UNIT_BYTES * runtime.device.compute_units) // 8 * 2
     words = runtime.allocate(4 * count + 4)
     try:
         runtime.fill(words, 4 * count, _BYTE)

@@ -80,7 +80,9 @@ class Scheduler:
 
     def add(self, profile: Profile, jobs: Iterable[Job]) -> None:
         """For a kind of worker that has arrived. Jobs for any other are dropped."""
-        self._backlog.queues.get(profile.target, deque()).extend(Task(Ticket(profile, job), job) for job in jobs)
+        if tasks := [Task(Ticket(profile, job), job) for job in jobs]:
+            self._backlog.queues.get(profile.target, deque()).extend(tasks)
+            self._last_busy = time.monotonic()
 
     def serves(self, profile: Profile) -> bool:
         """Whether a worker that can take such jobs is waiting."""
@@ -263,7 +265,6 @@ class Scheduler:
 
     def outcomes(self) -> Iterator[list[Outcome]]:
         """Batches of what happened. Workers get their next job first, so they never wait for the store."""
-        self._last_busy = time.monotonic()
         self._dispatch()
         while self._calls or self._has_hope():
             if self._calls:

@@ -84,7 +84,7 @@ class Supervisor:
         return self._trials[job.key]
 
     def probe(self) -> Probe | None:
-        """Raises MachineFault. None if the device has no probe, or no memory for one just now."""
+        """Raises MachineFault. None if the device has no probe, or one cannot be set up."""
         need_room(self._scratch)
         children, fault = next(iter(self._children.values())), ""
         for _ in range(2):  # the first process may have been spoilt by a candidate
@@ -92,7 +92,7 @@ class Supervisor:
                 probe: Probe | None = children.shared({}).call("probe", timeout_s=START_S)
                 return probe
             except CandidateError as error:
-                if error.status is Status.OUT_OF_MEMORY:
+                if error.status in (Status.OUT_OF_MEMORY, Status.COMPILE_ERROR):
                     return None
                 children.shared({}).kill()
                 fault = f"the probe kernel failed: {error}"
