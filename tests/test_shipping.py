@@ -127,18 +127,7 @@ def s3(tmp_path):
     Path("served/bucket").mkdir(parents=True)
     log = Path("server.log")
     log.touch()
-    flags = [
-        "--addr",
-        "127.0.0.1:0",
-        "--auth-key",
-        f"{KEY},{SECRET}",
-        "--config",
-        "",
-        "--dir-cache-time",
-        "0",
-        "--log-file",
-        log,
-    ]
+    flags = ["--addr", "127.0.0.1:0", "--auth-key", f"{KEY},{SECRET}", "--config", "", "--log-file", log]
     with subprocess.Popen([rclone, "serve", "s3", "served", *flags], env={"HOME": str(tmp_path)}) as server:
         try:
             address = wait_for(lambda: re.search(r"127\.0\.0\.1:[1-9]\d*", log.read_text()))[0]
@@ -147,13 +136,16 @@ def s3(tmp_path):
             server.terminate()
 
 
-def test_pushing_to_a_real_s3_server(s3, originals, caplog):
+def test_pushing_to_a_real_s3_server(s3, originals, caplog, monkeypatch):
     first, second = originals
     done = cli("push", first, s3("bucket/models/v%201", f"{KEY}:{quote(SECRET, safe='')}@"))
     assert done.stdout == "s3://bucket/models/v%201\n" and KEY not in done.stderr
     copy = Path("served/bucket/models/v 1")
     assert contents(copy) == contents(first) and tunery.verify(copy) == []
-    (copy / "manifest.json").write_bytes(b"{")  # an upload that was closed early
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
+    server, path = fs.FileSystem.from_uri(s3("bucket/models/v%201/manifest.json"))
+    with server.open_output_stream(path) as stream:  # an upload that was closed early
+        stream.write(b"{")
     with caplog.at_level("INFO"):
         push(first, s3("bucket/models/v%201"))
         push(first, s3("bucket/models/v%201/"))

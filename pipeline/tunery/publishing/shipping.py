@@ -28,7 +28,6 @@ _COMPRESSORS: dict[tuple[str, ...], Callable[[BinaryIO], AbstractContextManager[
 }
 _STAGED_MANIFEST = f".{MANIFEST}.tmp"
 _CHUNK_BYTES = 8 << 20
-_TRIES = 3
 _USER = re.compile(r"(?<=://)([^/:@]*):(.*)@", re.DOTALL)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -110,14 +109,8 @@ class _Copy:
         path = f"{self._path}/{target}"
         if not self._is_s3:
             self._fs.create_dir(path.rpartition("/")[0])
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                with (self._root / name).open("rb") as ours, self._fs.open_output_stream(path, None) as theirs:
-                    return shutil.copyfileobj(ours, theirs, _CHUNK_BYTES)
-            except OSError as error:
-                # When a server is slow to complete an upload, AWS's client asks again, and is told that it is gone.
-                if not (tries_left and "NO_SUCH_UPLOAD" in str(error)):
-                    raise
+        with (self._root / name).open("rb") as ours, self._fs.open_output_stream(path, compression=None) as theirs:
+            shutil.copyfileobj(ours, theirs, _CHUNK_BYTES)
 
     def _lacking(self) -> list[str]:
         """The files that are yet to be sent. Raises Refused if the folder holds anything else."""
