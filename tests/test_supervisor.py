@@ -87,6 +87,11 @@ def test_solvers_by_name_and_forbidding_tf32():
     assert run("scripted", options=options, allow_tf32=False).timed[0].candidate.solver == "Fast"
 
 
+def test_the_default_runs_even_if_no_named_solver_applies():
+    result = run("scripted", options={"solvers": "Slow,Inapplicable"}, solvers=("Inapplicable",))
+    assert ranking(result) == [("Slow", "", 4.0)]
+
+
 def test_without_verifying_results_are_marked_unchecked():
     winner = run("scripted", options={"solvers": "Slow,Wrong"}, verify=False).timed[0]
     assert (winner.candidate.solver, winner.tolerance) == ("Wrong", None)

@@ -138,6 +138,7 @@ def test_a_stock_duckdb_opens_the_store(monkeypatch):
         (["tune", "missing.log"], "no such file"),
         (["tune", "demo", "--provider", "nope"], "no provider is called"),
         (["tune", "demo", "--budget", "soon"], "a time such as"),
+        (["tune", "demo", "--provider", "cpu", "--no-prefect", "--solver", "Nope"], "none of the solvers exists"),
         (["sql", "SELECT 1"], "not a store"),
         (["verify", "."], "not a release"),
         (["solvers", "Nope", "--provider", "cpu"], "no solver is called"),

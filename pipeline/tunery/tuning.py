@@ -183,6 +183,9 @@ class Tuning:
             for worker in self._ready:
                 for profile in worker.profiles.values():
                     self._work_for(profile)
+            known = {solver.name for work in self.summary.work for solver in work.profile.solvers}
+            if self.options.measure.solvers and known.isdisjoint(self.options.measure.solvers):
+                raise InputError("none of the solvers exists; `tunery solvers` lists them")
 
     def measure(self) -> None:
         """Run the jobs, and store each result as it arrives."""

@@ -131,10 +131,10 @@ class Trial:
     def _gather(self) -> list[Entrant]:
         """The default first, then the hints, then every parameter set of every applicable solver."""
         solvers: list[Solver] = [] if self._job.candidates else self._ask("applicable", self._problem)
-        wanted = self._job.solvers or self._settings.solvers
-        solvers = [solver for solver in solvers if solver.name in wanted or not wanted]
         if not solvers and not self._job.candidates:
             return []
+        wanted = self._job.solvers or self._settings.solvers
+        solvers = [solver for solver in solvers if solver.name in wanted or not wanted]
         default_environment = self._ask("environments", "default", [None])[0]
         try:
             self._default = self._ask("default", self._problem, environment=default_environment)
