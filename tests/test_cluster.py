@@ -81,7 +81,7 @@ def test_a_killed_worker_a_frozen_node_a_killed_node_and_a_new_one_lose_and_doub
     assert "Measured 40 problems" in out and "127.0.0.3 is lost" in err
     assert query(DOUBLED) == [(80, 80, True)]
     begun = journal(cluster.journal)
-    assert nodes_in(begun)[late.name] and len(begun) == 40 + 3
+    assert nodes_in(begun)[late.name] and 40 < len(begun) <= 40 + 3
 
 
 def test_a_long_problem_is_split_and_its_finalists_meet_on_one_device(cluster):

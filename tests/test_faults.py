@@ -31,7 +31,7 @@ def test_a_device_that_fails_its_probe_is_benched_and_its_recent_work_redone(sic
 
     def progress(done, total):
         seen.append(done)
-        if done == 3 and seen.count(3) == 1:
+        if done >= 3 > max(seen[:-1], default=0):
             health.write_text(sickness)
         elif done < max(seen):
             health.unlink(missing_ok=True)
