@@ -17,9 +17,8 @@ from tunery.formats.hipdnn.policy import CONFIG_VARIABLE
 from tunery.formats.miopen.names import MiopenTarget, base_in
 from tunery.formats.miopen.switches import is_switched_on
 from tunery.measure.jobs import MeasureSettings, Profile
-from tunery.publishing.layout import read_manifest
+from tunery.publishing.layout import intact_release, read_manifest
 from tunery.publishing.overrides import TABLE_NAME
-from tunery.publishing.shipping import intact_release
 
 Report = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tunery.errors import InputError, Refused, log
 from tunery.files import StrPath, write_lines
-from tunery.publishing.layout import CURRENT, MANIFEST, changed_files, point_current, read_manifest
+from tunery.publishing.layout import CURRENT, MANIFEST, intact_release, point_current, read_manifest
 from tunery.publishing.options import DEFAULT_OUT
 from tunery.store.catalog import locked
 
@@ -83,7 +83,6 @@ def rollback(release: StrPath | None = None, *, out: StrPath = DEFAULT_OUT) -> P
             raise Refused(f"{current} is the first release of {out}, so there is none to go back to")
         if name not in names:
             raise InputError(f"{out} has no release {name}; `tunery releases` lists them")
-        if faults := changed_files(out / name):
-            raise Refused(f"{out / name} is not as it was published: {'; '.join(faults)}")
+        intact_release(out / name)
         point_current(out, name)
     return out / name

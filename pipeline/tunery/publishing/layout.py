@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from tunery.errors import InputError
+from tunery.errors import InputError, Refused
 from tunery.files import StrPath, sha256, write_lines
 
 FORMAT = 1
@@ -68,6 +68,14 @@ def changed_files(release: Path) -> list[str]:
     if _PUBLISHED_NAME.fullmatch(release.name) and release.name != release_name(release):
         faults.append(f"{MANIFEST} has changed")
     return faults
+
+
+def intact_release(release: StrPath) -> Path:
+    """The release's folder. Raises Refused if a file is not as it was published."""
+    root = release_folder(release)
+    if faults := changed_files(root):
+        raise Refused(f"{release} is not as it was published: {'; '.join(faults)}")
+    return root
 
 
 def point_current(out: Path, name: str) -> None:

@@ -18,7 +18,7 @@ from pyarrow import fs
 
 from tunery.errors import InputError, Refused, log
 from tunery.files import StrPath, replacing
-from tunery.publishing.layout import MANIFEST, changed_files, release_files, release_folder, release_name
+from tunery.publishing.layout import MANIFEST, intact_release, release_files, release_name
 
 # Not xopen's, which takes whichever gzip library is installed, and they give different bytes.
 _COMPRESSORS: dict[tuple[str, ...], Callable[[BinaryIO], AbstractContextManager[Any]]] = {
@@ -30,14 +30,6 @@ _STAGED_MANIFEST = f".{MANIFEST}.tmp"
 _CHUNK_BYTES = 8 << 20
 _USER = re.compile(r"(?<=://)([^/:@]*):(.*)@", re.DOTALL)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-
-
-def intact_release(release: StrPath) -> Path:
-    """The release's folder. Raises Refused if a file is not as it was published."""
-    root = release_folder(release)
-    if faults := changed_files(root):
-        raise Refused(f"{release} is not as it was published: {'; '.join(faults)}")
-    return root
 
 
 def _keep_out(path: StrPath, root: Path) -> None:
