@@ -70,11 +70,14 @@ class Profile:
     searches: bool = False
     follows: str | None = None
 
+    @property
+    def build_facts(self) -> dict[str, str]:
+        """Those that make the build. Where a library lies does not change what it does."""
+        return {name: value for name, value in self.facts.items() if not name.endswith("path")}
+
     @cached_property
     def build(self) -> str:
-        # Where a library lies does not change what it does.
-        facts = {name: value for name, value in self.facts.items() if not name.endswith("path")}
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+        return hashlib.sha256(json.dumps(self.build_facts, sort_keys=True).encode()).hexdigest()[:12]
 
     @property
     def target(self) -> tuple[str, str, str, str]:

@@ -128,8 +128,7 @@ def _mismatches(report: Report, profile: Profile, as_user_db: bool) -> Iterator[
     elif report["measured"] and report["device"] != profile.device.name:
         yield f"{library} was measured on {report['device']}, and this GPU is {profile.device.name}"
     if report["measured"] and report["build"] != profile.build:
-        names = [name for name in profile.facts if not name.endswith("path")]
-        changed = ", ".join(name for name in names if report["facts"].get(name) != profile.facts[name])
+        changed = ", ".join(name for name, value in profile.build_facts.items() if report["facts"].get(name) != value)
         yield f"the release was measured with another build of {library} than this one (it differs in {changed})"
     if library == "MIOpen" and (profile.facts.get("rocm") or not as_user_db):
         target = MiopenTarget(user=as_user_db).completed(profile.facts)
