@@ -60,7 +60,7 @@ class Measuring:
             jobs = sharer_jobs(self._store, summary.workload, work.profile)
             work.jobs += jobs
             scheduler.add(work.profile, jobs)
-            drain()
+        drain()
         self._followers_wait = False
         for work in [work for work in summary.work if work.profile.follows]:
             scheduler.add(work.profile, self._runnable(work.jobs, work.profile))
