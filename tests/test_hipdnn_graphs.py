@@ -20,8 +20,10 @@ from tunery.problems.problem import Problem
 
 def full_graph(kind, optional):
     """One node with every field set, or only those that are required."""
-    fields = [field for field in kind.fields if optional or not field.optional]
+    fields = kind.all_fields if optional else [field for field in kind.fields if not field.optional]
     samples = {"longs": (1, 2), "float": 0.1, "bool": True, "long": 0 if optional else 3, "int": 5}
+    samples |= {"ints": (1, 32), "bytes": (0, 255, 7), "string": "mylib.op", "outputs": (70,)}
+    samples |= {"inputs": tuple(range(60, 48, -1))}
     values = {
         field.name: samples.get(field.kind, 1 if field.kind in schema.ENUMS else uid)
         for uid, field in enumerate(fields)
@@ -81,7 +83,7 @@ def test_upstreams_samples(shared):
 def test_a_buffer_from_a_later_revision_in_its_plan_container():
     builder = flatbuffers.Builder()
     builder.StartObject(4)
-    builder.PrependUint8Slot(2, 23, 0)
+    builder.PrependUint8Slot(2, 99, 0)
     node = builder.EndObject()
     builder.StartVector(4, 1, 4)
     builder.PrependUOffsetTRelative(node)
@@ -97,7 +99,7 @@ def test_a_buffer_from_a_later_revision_in_its_plan_container():
     outer.PrependUOffsetTRelativeSlot(0, blob, 0)
     outer.Finish(outer.EndObject(), b"HDGP")
     graph = graph_from_flatbuffer(bytes(outer.Output()))
-    assert (graph.nodes[0].op, graph.io_type) == ("tag_23", "unknown_77")
+    assert (graph.nodes[0].op, graph.io_type) == ("tag_99", "unknown_77")
 
 
 def test_truncated_and_garbled_buffers_give_input_errors():

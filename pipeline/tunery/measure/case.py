@@ -11,7 +11,7 @@ import psutil
 from tunery.ops import operation
 from tunery.ops.base import Arrays, Operation, Range
 from tunery.problems.graph import Tensor
-from tunery.problems.problem import Problem
+from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.providers import CandidateError, Status
 from tunery.runtime import Array, numpy_type, strided
 
@@ -51,6 +51,8 @@ def _operation(op: str) -> Operation:
 
 
 def why_uncheckable(problem: Problem) -> str | None:
+    if reason := why_unmeasurable(problem):
+        return reason
     for node in problem.nodes:
         known = operation(node.op)
         if reason := (known.why_uncheckable(node, problem.operands(node)) if known else node.op):

@@ -20,6 +20,7 @@ from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job, MeasureSetting
 from tunery.measure.race import Screen, race
 from tunery.measure.sharing import Untried
 from tunery.measure.track import Entrant, Track
+from tunery.problems.problem import why_unmeasurable
 from tunery.providers import Candidate, CandidateError, Solver, Status
 from tunery.runtime import Conditions
 
@@ -102,6 +103,8 @@ class Trial:
             return sparing(lambda: self._track.ask(self._children.shared(environment or {}), request, *arguments))
 
     def _start_case(self) -> "Future[Case]":
+        if reason := why_unmeasurable(self._problem):
+            raise CandidateError(Status.SKIPPED, f"cannot be measured: {reason}")
         if self._settings.verify and (reason := why_uncheckable(self._problem)):
             raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
         if self._case is None:

@@ -1,14 +1,19 @@
 """Tensors, nodes and graphs, as a file states them: nothing here is validated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
+from typing import NamedTuple
 
 Dims = tuple[int, ...]
 Attribute = bool | int | float | str | Dims
 
 ELEMENT_BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2}
+
+DEFAULT_ALIGNMENT = 16
+# The version of hipDNN's engine plug-in API that a graph needs unless it says otherwise.
+BASELINE_ENGINE_API = (1, 0, 0)
 
 # Axes from the slowest to the fastest. Dims are always in N, C, (D,) H, W order.
 LAYOUTS = {
@@ -29,8 +34,32 @@ def packed_strides(dims: Sequence[int], layout: str | None = None) -> Dims:
     return tuple(strides)
 
 
+class UnknownField(NamedTuple):
+    """A field of someone else's file that Tunery does not understand, kept so that it can be written back."""
+
+    key: str
+    text: str
+    """The value, as JSON."""
+    section: str = ""
+    """The object within a JSON node that holds it, such as `inputs`. Empty for none."""
+    names_tensors: bool = False
+    """The value is a uid or a list of them, and the node has those tensors among its inputs or outputs."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.section}.{self.key}" if self.section else self.key
+
+
+def _unknown_meaning(fields: Sequence[UnknownField]) -> str:
+    """Tensors enter an id by their meaning, so the fields that hold their uids are left out."""
+    values = sorted((own.path, own.text) for own in fields if not own.names_tensors)
+    return f"unknown{values}" if values else ""
+
+
 @dataclass(frozen=True)
 class Tensor:
+    """An operand's type, shape and place in memory. Nodes refer to it by its uid."""
+
     uid: int
     name: str
     dtype: str
@@ -41,6 +70,19 @@ class Tensor:
     """An intermediate of a fused graph, which gets no buffer."""
     value: float | None = None
     """Set for a scalar that is passed by value."""
+    alignment: int = DEFAULT_ALIGNMENT
+    """The caller promises that the buffer's address is a multiple of this many bytes."""
+    is_runtime_pass_by_value: bool = False
+    """A scalar that the caller may pass at each launch. `value` is then its default, if it has one."""
+    ragged_offset_uid: int | None = None
+    """For a batch of sequences of unequal length: the tensor that holds where each one starts."""
+    ragged_offset_multiplier: int = 1
+    """Turns those offsets into elements."""
+    unknown: tuple[UnknownField, ...] = ()
+
+    @property
+    def has_buffer(self) -> bool:
+        return not self.virtual and self.value is None
 
     @property
     def size(self) -> int:
@@ -66,11 +108,25 @@ class Tensor:
         )
 
     def fits(self, layout: str) -> bool:
+        if self.ragged_offset_uid is not None:
+            return False
         return len(LAYOUTS[layout]) == len(self.dims) and self.has_strides(packed_strides(self.dims, layout))
 
     @cached_property
     def meaning(self) -> str:
-        """What a problem's id sees of the tensor."""
+        """What a problem's id sees of the tensor. A field at its default adds nothing."""
+        meaning = self._plain_meaning()
+        if self.alignment != DEFAULT_ALIGNMENT and self.has_buffer:
+            meaning += f"aligned{self.alignment}"
+        if self.is_runtime_pass_by_value:
+            meaning += "runtime"
+        if self.ragged_offset_uid is not None:
+            meaning += f"ragged{self.ragged_offset_multiplier}"
+        if self.unknown:
+            meaning += _unknown_meaning(self.unknown)
+        return meaning
+
+    def _plain_meaning(self) -> str:
         if self.virtual:
             return f"{self.dtype}{self.dims}virtual"
         if self.value is not None:
@@ -85,6 +141,8 @@ def packed_tensor(uid: int, name: str, dtype: str, dims: Dims, layout: str | Non
 
 @dataclass(frozen=True)
 class Node:
+    """One operation of a graph."""
+
     op: str
     """hipDNN's name for the operation, such as `conv_fprop`."""
     inputs: Mapping[str, int]
@@ -94,6 +152,9 @@ class Node:
     """Only those that are set, and differ from false."""
     compute_type: str = "fp32"
     name: str = ""
+    unknown: tuple[UnknownField, ...] = ()
+    is_of_unknown_kind: bool = False
+    """`op` is then the file's own name for the kind, and all of the node's fields are in `unknown`."""
 
     @cached_property
     def uids(self) -> Mapping[str, int]:
@@ -103,11 +164,14 @@ class Node:
     @cached_property
     def meaning(self) -> str:
         """What a problem's id sees of the node, apart from its tensors."""
-        return f"{self.op}:{self.compute_type}{sorted(self.attributes.items())}{list(self.uids)}"
+        meaning = f"{self.op}:{self.compute_type}{sorted(self.attributes.items())}{list(self.uids)}"
+        return meaning + _unknown_meaning(self.unknown)
 
 
 @dataclass(frozen=True)
 class Graph:
+    """Nodes and their tensors, with all else that hipDNN's files say of a graph."""
+
     tensors: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     name: str = ""
@@ -115,3 +179,22 @@ class Graph:
     intermediate_type: str = "fp32"
     io_type: str = "fp32"
     preferred_engine_id: int | None = None
+    is_override_shape_enabled: bool = False
+    """The caller may give other shapes at each launch, which only some engines allow."""
+    min_engine_api: tuple[int, int, int] = BASELINE_ENGINE_API
+    uuid: str | None = None
+    """Drawn at random by hipDNN, so equal graphs differ in it."""
+    unknown: tuple[UnknownField, ...] = ()
+
+
+def not_understood(tensors: Iterable[Tensor], nodes: Iterable[Node]) -> list[str]:
+    """Each kind of node, and each field of a node or a tensor, that Tunery does not know. In words, once each."""
+    found = []
+    for node in nodes:
+        if node.is_of_unknown_kind:
+            found.append(f"the operation {node.op}")
+        else:
+            found += [f"the node field {own.path!a}" for own in node.unknown]
+    for tensor in tensors:
+        found += [f"the tensor field {own.path!a}" for own in tensor.unknown]
+    return list(dict.fromkeys(found))

@@ -2,15 +2,24 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tunery.errors import InputError
-from tunery.problems.graph import Graph, Node, Tensor
+from tunery.problems.graph import BASELINE_ENGINE_API, Graph, Node, Tensor, UnknownField, not_understood
 
 MAX_EXTENT = 2**31 - 1
 MAX_NODES = 256
 MAX_RANK = 8
+# A field that Tunery does not know may change what a node does. In a problem such a node's `op` gets this prefix,
+# so that nothing validates, keys or runs it as the plain operation.
+EXTENDED = "extended_"
+# Test buffers on a GPU start at multiples of 256 bytes. They would hide a kernel's fault on an address that is less
+# aligned than usual, and break a promise of more.
+_TESTED_ALIGNMENTS = (16, 32, 64, 128, 256)
+# Inputs that say how long each sequence or group is. Random ones would stand for no real work.
+_OFFSET_ROLES = ("cu_seq_len_q", "cu_seq_len_kv", "cu_seqlens", "first_token_offset")
 
 
 def _digest(text: str) -> str:
@@ -23,12 +32,28 @@ class Problem:
     The constructor trusts its arguments; `Problem.of` checks a graph from outside.
     """
 
-    __slots__ = ("id", "name", "nodes", "tensors")
+    __slots__ = ("id", "is_override_shape_enabled", "min_engine_api", "name", "nodes", "tensors", "unknown")
 
-    def __init__(self, tensors: Iterable[Tensor], nodes: Iterable[Node], name: str = "") -> None:
+    def __init__(
+        self,
+        tensors: Iterable[Tensor],
+        nodes: Iterable[Node],
+        name: str = "",
+        *,
+        is_override_shape_enabled: bool = False,
+        min_engine_api: tuple[int, int, int] = BASELINE_ENGINE_API,
+        unknown: tuple[UnknownField, ...] = (),
+    ) -> None:
+        """The keywords are the graph's fields of those names. Only the first is part of the id."""
         self.tensors: Mapping[int, Tensor] = {tensor.uid: tensor for tensor in tensors}
         self.nodes = tuple(nodes)
         self.name = name
+        self.is_override_shape_enabled = is_override_shape_enabled
+        self.min_engine_api = min_engine_api
+        self.unknown = unknown
+        self.id = _digest(self._meaning())
+
+    def _meaning(self) -> str:
         # Tensors are numbered by first use, so uids play no part but sharing does.
         numbers: dict[int, str] = {}
         parts = []
@@ -37,7 +62,22 @@ class Problem:
             for uid in node.uids.values():
                 parts.append(numbers.get(uid) or self.tensors[uid].meaning)
                 numbers.setdefault(uid, f"#{len(numbers)}")
-        self.id = _digest("|".join(parts))
+        for uid in self._indirect_uids(numbers):
+            parts.append(numbers.get(uid) or self.tensors[uid].meaning)
+            numbers.setdefault(uid, f"#{len(numbers)}")
+        if self.is_override_shape_enabled:
+            parts.append("override_shapes")
+        return "|".join(parts)
+
+    def _indirect_uids(self, operand_uids: Collection[int]) -> list[int]:
+        """Tensors that count though no node names them: those that an unknown field may name, and ragged offsets."""
+        uids = []
+        if len(operand_uids) < len(self.tensors) and self.not_understood:
+            uids = sorted(self.tensors.keys() - operand_uids)
+        for uid in (*operand_uids, *uids):
+            if (offset_uid := self.tensors[uid].ragged_offset_uid) is not None:
+                uids.append(offset_uid)
+        return uids
 
     @classmethod
     def of(cls, graph: Graph) -> "Problem":
@@ -45,7 +85,21 @@ class Problem:
         from tunery.ops import operation
 
         tensors = _used_tensors(graph)
-        problem = cls(tensors.values(), _in_canonical_order(graph.nodes, tensors), graph.name)
+        if not_understood(graph.tensors, graph.nodes):
+            # Which node reads or writes which tensor is not fully known, so the file's tensors and order stay.
+            tensors = {tensor.uid: _sound(tensor) for tensor in graph.tensors}
+            nodes = [_marked_if_extended(node, tensors) for node in graph.nodes]
+        else:
+            nodes = _in_canonical_order(graph.nodes, tensors)
+        _check_ragged_offsets(tensors)
+        problem = cls(
+            tensors.values(),
+            nodes,
+            graph.name,
+            is_override_shape_enabled=graph.is_override_shape_enabled,
+            min_engine_api=graph.min_engine_api,
+            unknown=graph.unknown,
+        )
         for node in problem.nodes:
             if known := operation(node.op):
                 try:
@@ -62,13 +116,30 @@ class Problem:
     @property
     def graph(self) -> Graph:
         tensors = tuple(self.tensors.values())
-        return Graph(tensors, self.nodes, self.name, self.nodes[0].compute_type, io_type=self.outputs[0].dtype)
+        return Graph(
+            tensors,
+            tuple(map(_unmarked, self.nodes)),
+            self.name,
+            self.nodes[0].compute_type,
+            io_type=(self.outputs or tensors)[0].dtype,
+            is_override_shape_enabled=self.is_override_shape_enabled,
+            min_engine_api=self.min_engine_api,
+            unknown=self.unknown,
+        )
+
+    @property
+    def not_understood(self) -> list[str]:
+        """The kinds of node, and the fields of nodes and tensors, that Tunery does not know."""
+        return not_understood(self.tensors.values(), self.nodes)
 
     @property
     def inputs(self) -> list[Tensor]:
-        """The tensors that the caller fills, in order of first use."""
+        """The tensors that the caller fills, in order of first use, and then the offsets of ragged tensors."""
         written = {uid for node in self.nodes for uid in node.outputs.values()}
         read = dict.fromkeys(uid for node in self.nodes for uid in node.uids.values())
+        for tensor in self.tensors.values():
+            if tensor.ragged_offset_uid is not None:
+                read.setdefault(tensor.ragged_offset_uid)
         return [self.tensors[uid] for uid in read if uid not in written]
 
     @property
@@ -90,8 +161,42 @@ class Problem:
         return f"<Problem {self.id} {self.op}>"
 
 
+def why_unmeasurable(problem: Problem) -> str | None:
+    """Why any time that Tunery could measure would be that of other work, whether results are checked or not."""
+    from tunery.ops.custom import CUSTOM
+
+    if unknown := problem.not_understood:
+        return f"Tunery cannot read {', '.join(unknown)}"
+    for tensor in problem.tensors.values():
+        if tensor.ragged_offset_uid is not None:
+            return f"{_tensor_label(tensor)} is ragged (ragged_offset_tensor_uid), and a graph holds no offsets"
+        if tensor.is_runtime_pass_by_value and tensor.value is None:
+            return f"{_tensor_label(tensor)} has no value before the launch (is_runtime_pass_by_value)"
+        if tensor.has_buffer and tensor.alignment not in _TESTED_ALIGNMENTS:
+            return f"{_tensor_label(tensor)} has an alignment of {tensor.alignment}, and only 16 to 256 can be tested"
+    for node in problem.nodes:
+        for role in node.inputs:
+            if role in _OFFSET_ROLES and node.op != CUSTOM:
+                return f"its work depends on the contents of {role}, which a graph does not hold"
+    return None
+
+
 def _label(node: Node) -> str:
     return f"node {node.name!r}" if node.name else f"node {node.op}"
+
+
+def _unmarked(node: Node) -> Node:
+    if node.is_of_unknown_kind or not node.op.startswith(EXTENDED):
+        return node
+    return replace(node, op=node.op.removeprefix(EXTENDED))
+
+
+def _marked_if_extended(node: Node, tensors: Mapping[int, Tensor]) -> Node:
+    if node.is_of_unknown_kind:
+        return node
+    if node.unknown or any(tensors[uid].unknown for uid in node.uids.values()):
+        return replace(node, op=EXTENDED + _unmarked(node).op)
+    return node
 
 
 def _used_tensors(graph: Graph) -> dict[int, Tensor]:
@@ -105,21 +210,44 @@ def _used_tensors(graph: Graph) -> dict[int, Tensor]:
     declared = {tensor.uid: tensor for tensor in graph.tensors}
     used = {}
     for node in graph.nodes:
-        if not node.outputs:
-            raise InputError(f"{_label(node)} has no output, or is of a kind that Tunery cannot read")
+        if not node.outputs and not node.is_of_unknown_kind:
+            raise InputError(f"{_label(node)} has no output")
         for role, uid in node.uids.items():
             if uid not in declared:
                 raise InputError(f"{_label(node)} has a dangling tensor: its {role}, uid {uid}, is not declared")
             used[uid] = _sound(declared[uid])
+    if not declared:
+        raise InputError("the graph has no tensor")
+    offset_uids = [tensor.ragged_offset_uid for tensor in used.values()]
+    for offset_uid in offset_uids:
+        if offset_uid in declared:
+            used[offset_uid] = _sound(declared[offset_uid])
     return used
 
 
+def _check_ragged_offsets(tensors: Mapping[int, Tensor]) -> None:
+    for tensor in tensors.values():
+        uid = tensor.ragged_offset_uid
+        if uid is None:
+            continue
+        if uid not in tensors:
+            raise InputError(f"{_tensor_label(tensor)} has a dangling ragged offset: uid {uid} is not declared")
+        if tensors[uid].ragged_offset_uid is not None:
+            raise InputError(f"{_tensor_label(tensor)} has a ragged offset, uid {uid}, that is ragged itself")
+
+
+def _tensor_label(tensor: Tensor) -> str:
+    return f"tensor {tensor.uid} ({tensor.name!r})"
+
+
 def _sound(tensor: Tensor) -> Tensor:
-    label = f"tensor {tensor.uid} ({tensor.name!r})"
+    label = _tensor_label(tensor)
     if not 1 <= len(tensor.dims) <= MAX_RANK or not all(1 <= n <= MAX_EXTENT for n in tensor.dims):
         raise InputError(f"{label} needs 1 to {MAX_RANK} dims from 1 to {MAX_EXTENT}, got {list(tensor.dims)}")
     if len(tensor.strides) != len(tensor.dims) or min(tensor.strides) < 0:
         raise InputError(f"{label} needs a stride of 0 or more for each dim, got {list(tensor.strides)}")
+    if tensor.alignment < 1:
+        raise InputError(f"{label} needs an alignment of 1 or more, got {tensor.alignment}")
     return tensor
 
 

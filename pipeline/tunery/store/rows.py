@@ -75,7 +75,8 @@ def problem_table(entries: Sequence[Entry]) -> pa.Table:
     others = []
     for entry, conv in convs:
         if not conv:
-            problem, dtype = entry.problem, max(entry.problem.inputs, key=lambda tensor: tensor.size).dtype
+            problem = entry.problem
+            dtype = max(problem.inputs or problem.tensors.values(), key=lambda tensor: tensor.size).dtype
             work = {"flops": (count := flops(problem)) and float(count), "bytes": float(moved_bytes(problem))}
             others.append(identity(entry) | work | {"op": problem.op, "dtype": dtype})
     return pa.concat_tables([*tables, table_of("problems", others)])

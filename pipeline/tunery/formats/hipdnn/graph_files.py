@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from tunery.errors import Diagnostics, InputError
+from tunery.errors import MAX_REPORTED_LINES, Diagnostics, InputError, log
 from tunery.files import Source, StrPath, source
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer
 from tunery.formats.hipdnn.json_graph import graph_from_json
@@ -43,8 +43,18 @@ def read_one_graph(path: StrPath) -> Graph | bytes:
         return _parse(data, file.name) if _is_json(file, data) else data
 
 
+def unknown_notes(problem: Problem) -> list[str]:
+    """What to tell the user of the parts of a graph that Tunery does not know."""
+    notes = [f"Tunery cannot read {part}, so it will skip the problem" for part in problem.not_understood]
+    for field in problem.unknown:
+        notes.append(f"Tunery does not know the graph field {field.path!a}, and takes it not to change the work")
+    return notes
+
+
 def read_graph_problems(file: Source, diagnostics: Diagnostics) -> Iterator[Problem]:
+    """A part that Tunery does not know is no damage. It is named once for each file, where it first occurs."""
     head = file.head()
+    told: set[str] = set()
     if _JSON_LINES.match(head):
         parts = ((number, line.strip().encode()) for number, line in file.lines(diagnostics) if line.strip())
     else:
@@ -54,6 +64,12 @@ def read_graph_problems(file: Source, diagnostics: Diagnostics) -> Iterator[Prob
         try:
             graph = _parse(data, file.name, number) if _is_json(file, head) else None
             where = f"{file.name}:{number}" if graph else file.name
-            yield Problem.of(graph or graph_from_flatbuffer(data))
+            problem = Problem.of(graph or graph_from_flatbuffer(data))
         except InputError as error:
             diagnostics.damaged(where, error)
+            continue
+        for note in unknown_notes(problem):
+            if note not in told and len(told) < MAX_REPORTED_LINES:
+                told.add(note)
+                log.warning("%s: %s", where, note)
+        yield problem

@@ -32,7 +32,7 @@ def graph_keys(graph: Graph) -> list[Key]:
     keys = []
     for node in graph.nodes:
         kind = schema.BY_OP.get(node.op)
-        if kind is None:
+        if kind is None or not kind.has_key:
             continue
         uids = {role: node.inputs[role] for role in kind.key_roles if role in node.inputs}
         if not all(uid in tensors for uid in uids.values()):
