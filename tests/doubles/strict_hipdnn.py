@@ -1,11 +1,22 @@
 """A stand-in for libhipdnn_backend behind real C prototypes, which refuses every misuse.
 
-It has three engines. MIOPEN_ENGINE is the default, and is quicker when its user find-db has the problem.
+It has three engines. MIOPEN_ENGINE is the default, and is quicker when its user find-db has the problem. The two
+MIOpen engines share what a handle remembers: of their plans for one problem, all run the kernel of the latest.
+
+Options make it another library:
+
+- `lacks`: functions that it does not export, joined by commas
+- `knobs`: `none` has no knob descriptors, and `unlisted` cannot list an engine's
+- `rules`: `ignored`, or `positional` as before version 2
+- `engines`: the only ones that it has
+- `no_workspace`: engines whose configs cannot be finalized
+- `swaps`: an engine that it silently replaces
 """
 
 import ctypes
 import os
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -15,7 +26,8 @@ from scripted_provider import ScriptedProvider, ScriptedRuntime, right_answer
 
 from tunery.formats.hipdnn.engines import hash_name, static_order
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer
-from tunery.formats.hipdnn.policy import ConfigPolicy
+from tunery.formats.hipdnn.policy import CONFIG_VARIABLE, ConfigPolicy, decide, graph_keys
+from tunery.formats.hipdnn.table import parse_table
 from tunery.formats.miopen.keys import find_key
 from tunery.problems.problem import Problem
 from tunery_kernels.hipdnn.provider import HipdnnProvider
@@ -49,7 +61,6 @@ READABLE = {
 }
 KNOBS = {"global.benchmarking": (0, 1, 0), "global.workspace_size_limit": (0, 1 << 40, 1 << 40)}
 BUILT_IN, PLUGIN = ["MIOPEN_ENGINE_DETERMINISTIC", "MIOPEN_ENGINE"], "Plugin1::CustomEngine"
-OUR_HANDLE = 0x7F00_0000_1000
 
 
 def api(*types, returns=c_int):
@@ -63,7 +74,9 @@ def api(*types, returns=c_int):
 class StrictHipdnn:
     def __init__(self, runtime, options):
         self.runtime, self.options = runtime, options
-        self.live, self.plugins, self.created, self.error = {}, [], False, ""
+        self.live, self.plugins, self.error = {}, [], ""
+        self.handles = {}
+        """For each, the plan whose kernel MIOpen has for a problem."""
         self._addresses = count(0x7F10_0000_0000, 64)  # beyond 32 bits, so that a bare int would be cut
         self._version = ctypes.create_string_buffer(b"0.1.0.double")
 
@@ -78,9 +91,11 @@ class StrictHipdnn:
 
             return method.prototype(call)
 
-        return SimpleNamespace(
-            **{name: guarded(getattr(self, name)) for name in dir(self) if name.startswith("hipdnn")}
-        )
+        names = [name for name in dir(self) if name.startswith("hipdnn") and name not in self._listed("lacks")]
+        return SimpleNamespace(**{name: guarded(getattr(self, name)) for name in names})
+
+    def _listed(self, option):
+        return [name for name in self.options.get(option, "").split(",") if name]
 
     def _hand_out(self, descriptor):
         self.live[address := next(self._addresses)] = descriptor
@@ -98,7 +113,8 @@ class StrictHipdnn:
 
     @property
     def _engines(self):
-        return {hash_name(name): name for name in BUILT_IN + [PLUGIN] * bool(self.plugins)}
+        names = [*BUILT_IN, PLUGIN] if self.plugins else BUILT_IN
+        return {hash_name(name): name for name in self._listed("engines") or names}
 
     def _accepting(self, graph):
         problem = graph.problem
@@ -107,7 +123,22 @@ class StrictHipdnn:
             for n in self._engines.values()
             if problem.op.startswith("conv") and (n != PLUGIN or problem.op == "conv_fprop")
         ]
-        return ConfigPolicy().query(problem.graph, names).order or static_order(names)
+        return self._cached_order(names) or self._ruled_order(problem, names) or static_order(names)
+
+    @staticmethod
+    def _cached_order(names):
+        """The exact-match cache, as if it had a ranking for every graph."""
+        if os.environ.get("HIPDNN_DISABLE_EXACT_ENGINE_CACHE") == "1":
+            return None
+        return static_order(names)[::-1]
+
+    def _ruled_order(self, problem, names):
+        if self.options.get("rules") == "ignored" or CONFIG_VARIABLE not in os.environ:
+            return None
+        if self.options.get("rules") == "positional":
+            table = parse_table(Path(os.environ[CONFIG_VARIABLE]).read_bytes())
+            return decide(replace(table, version=1), graph_keys(problem.graph), names).order
+        return ConfigPolicy().query(problem.graph, names).order
 
     @api(returns=c_void_p)
     def hipdnnVersionString_ext(self):
@@ -119,16 +150,23 @@ class StrictHipdnn:
 
     @api(c_size_t, POINTER(c_char_p), c_int)
     def hipdnnSetEnginePluginPaths_ext(self, number, paths, mode):
-        assert not self.created and mode == 0
+        assert not self.handles and mode == 0
         self.plugins = [file for path in paths[:number] for file in Path(path.decode()).glob("*.so")]
 
     @api(POINTER(c_void_p))
     def hipdnnCreate(self, handle):
-        self.created, handle[0] = True, OUR_HANDLE
+        handle[0] = next(self._addresses)
+        self.handles[handle[0]] = {}
+
+    @api(c_void_p)
+    def hipdnnDestroy(self, handle):
+        graphs = [descriptor for descriptor in self.live.values() if descriptor.kind == GRAPH]
+        assert all(graph.values.get(600) != [handle] for graph in graphs), "a graph outlives its handle"
+        del self.handles[handle]
 
     @api(c_void_p, c_void_p)
     def hipdnnSetStream(self, handle, stream):
-        assert handle == OUR_HANDLE
+        assert handle in self.handles
 
     @api(c_void_p, POINTER(c_size_t), POINTER(c_void_p), POINTER(c_size_t))
     def hipdnnGetLoadedEnginePluginPaths_ext(self, handle, number, buffers, longest):
@@ -154,6 +192,7 @@ class StrictHipdnn:
     @api(c_int, POINTER(c_void_p))
     def hipdnnBackendCreateDescriptor(self, kind, out):
         assert kind in SETTABLE
+        assert kind != CHOICE or self.options.get("knobs") != "none", "not supported"
         out[0] = self._hand_out(self._new(kind))
 
     @api(POINTER(c_void_p), c_void_p, c_size_t)
@@ -174,7 +213,7 @@ class StrictHipdnn:
         assert type == expected, "wrong type"
         assert number == 1 or (number > 1 and name in (202, 500, 700, 701)), "wrong count"
         values = ctypes.cast(data, POINTER(ELEMENT[type]))[:number]
-        assert type != HANDLE or values == [OUR_HANDLE]
+        assert type != HANDLE or values[0] in self.handles
         descriptor.values[name] = [self._finalized(value, kind) for value in values] if kind else values
 
     @api(c_void_p)
@@ -206,8 +245,15 @@ class StrictHipdnn:
         elif descriptor.kind == CHOICE:
             low, high, _ = KNOBS[bytes(values[500]).decode()]
             assert low <= values[501][0] <= high
+        elif descriptor.kind == CONFIG:
+            name = self._engines[values[200][0].values[1001][0]]
+            assert name not in self._listed("no_workspace"), "the workspace size is not known"
         elif descriptor.kind == PLAN:
             values[302], engine = [256], values[301][0].values[200][0]
+            graph = engine.values[1000][0]
+            assert values.get(300, graph.values[600]) == graph.values[600], "the graph has another handle"
+            if self._engines[engine.values[1001][0]] in BUILT_IN:
+                self.handles[graph.values[600][0]][graph.problem] = descriptor
             if self._engines[engine.values[1001][0]] == self.options.get("swaps"):  # as the frontend would, silently
                 other = self._new(ENGINE, True, a1000=engine.values[1000], a1001=[hash_name("MIOPEN_ENGINE")])
                 values[301] = [self._new(CONFIG, True, a200=[other])]
@@ -217,6 +263,7 @@ class StrictHipdnn:
     def hipdnnBackendGetAttribute(self, address, name, type, capacity, number, data):
         descriptor = self._finalized(address, self.live[address].kind)
         assert type == READABLE[descriptor.kind][name], "wrong type"
+        assert name != 1002 or "knobs" not in self.options, "not supported"
         values = self._accepting(descriptor.values[101][0]) if name == 102 else descriptor.values[name]
         number[0], out = len(values), ctypes.cast(data, POINTER(ELEMENT[type]))
         for index, value in enumerate(values[:capacity]):
@@ -231,9 +278,13 @@ class StrictHipdnn:
     def hipdnnBackendExecute(self, handle, plan, pack):
         config, pack = self._finalized(plan, PLAN).values[301][0], self._finalized(pack, PACK).values
         engine = config.values[200][0].values
-        problem, name = engine[1000][0].problem, self._engines[engine[1001][0]]
+        problem = engine[1000][0].problem
+        assert [handle] == engine[1000][0].values[600], "the plan has another handle"
+        if self._engines[engine[1001][0]] in BUILT_IN:
+            config = self.handles[handle][problem].values[301][0]
+        name = self._engines[config.values[200][0].values[1001][0]]
         addresses = dict(zip(pack[700], pack[701], strict=True))
-        assert handle == OUR_HANDLE and pack[703][0]
+        assert pack[703][0]
         assert set(addresses) == {t.uid for t in problem.inputs + problem.outputs if t.value is None}
         right_answer(self.runtime, problem, addresses)()
 
@@ -244,6 +295,7 @@ class StrictHipdnn:
         tuned = any(f"{find_key(problem)}=" in file.read_text() for file in folder.glob("*.ufdb.txt"))
         times = {"MIOPEN_ENGINE": 2.0 if tuned else 6.0, "MIOPEN_ENGINE_DETERMINISTIC": 9.0, PLUGIN: 4.0}
         self.runtime.last_ms = times[name]
+        self.last_kernel = name, knobs
 
 
 class ClockedRuntime(ScriptedRuntime):

@@ -7,10 +7,13 @@ from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from enum import IntEnum
 from typing import Any
 
+from tunery.errors import Unavailable
 from tunery.providers import CandidateError, Status
 
 
 class Kind(IntEnum):
+    """The kinds of descriptor that a caller can create."""
+
     ENGINE = 1
     ENGINE_CONFIG = 2
     HEURISTIC = 3
@@ -20,6 +23,8 @@ class Kind(IntEnum):
 
 
 class Type(IntEnum):
+    """The types of an attribute's elements."""
+
     HANDLE = 0
     INT64 = 3
     VOID_PTR = 6
@@ -52,22 +57,63 @@ ENGINE_GRAPH, ENGINE_ID, ENGINE_KNOBS = (1000, Type.DESCRIPTOR), (1001, Type.INT
 
 _ADDITIVE = 0
 _MESSAGE_BYTES = 2048
+# All that are called, without the prefix `hipdnn`.
+_FUNCTIONS = (
+    "BackendCreateAndDeserializeGraph_ext",
+    "BackendCreateDescriptor",
+    "BackendDestroyDescriptor",
+    "BackendExecute",
+    "BackendFinalize",
+    "BackendGetAttribute",
+    "BackendSetAttribute",
+    "Create",
+    "Destroy",
+    "GetEngineCount_ext",
+    "GetEngineInfo_ext",
+    "GetLastErrorString",
+    "GetLoadedEnginePluginPaths_ext",
+    "SetEnginePluginPaths_ext",
+    "SetStream",
+    "VersionString_ext",
+)
+NEEDED = "Tunery needs the hipDNN of ROCm 7.14 or later, such as ROCm 10.0"
+
+
+def too_old(version: str, lack: str) -> Unavailable:
+    """`version` is empty if the library does not tell."""
+    library = f"hipDNN {version}" if version else "this hipDNN"
+    return Unavailable(f"{library} is too old: {lack}. {NEEDED}")
+
+
+def _version(library: Any) -> str:
+    if not hasattr(library, "hipdnnVersionString_ext"):
+        return ""
+    library.hipdnnVersionString_ext.restype = c_char_p
+    return str((library.hipdnnVersionString_ext() or b"").decode(errors="replace"))
 
 
 class Backend:
-    """A handle. Descriptors are addresses, and each is destroyed with the ExitStack that owns it."""
+    """The library, with a handle for questions. Descriptors and further handles are addresses, and each is
+    destroyed with the ExitStack that owns it."""
 
     def __init__(self, library: Any, stream: int, plugin_paths: Sequence[str]) -> None:
-        self._library = library
-        library.hipdnnVersionString_ext.restype = c_char_p
-        self.version: str = library.hipdnnVersionString_ext().decode()
+        """Raises Unavailable if the library lacks a function."""
+        self._library, self._stream = library, stream
+        self.version = _version(library)
+        if missing := [f"hipdnn{name}" for name in _FUNCTIONS if not hasattr(library, f"hipdnn{name}")]:
+            raise too_old(self.version, f"it lacks {', '.join(missing)}")
         if plugin_paths:  # only while there is no handle
             paths = (c_char_p * len(plugin_paths))(*(path.encode() for path in plugin_paths))
             self.call("SetEnginePluginPaths_ext", c_size_t(len(paths)), paths, _ADDITIVE)
+        self.handle = self.new_handle(ExitStack())  # never closed: it keeps the plug-ins loaded
+
+    def new_handle(self, owner: ExitStack) -> int:
+        """Each plug-in keeps its own state for each handle."""
         handle = c_void_p()
         self.call("Create", byref(handle))
-        self.call("SetStream", handle, c_void_p(stream))
-        self.handle = handle.value or 0
+        owner.callback(self.call, "Destroy", handle)
+        self.call("SetStream", handle, c_void_p(self._stream))
+        return handle.value or 0
 
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, f"hipdnn{name}")(*arguments):
@@ -97,10 +143,18 @@ class Backend:
     def make(self, owner: ExitStack, kind: Kind, attributes: Mapping[Attribute, Sequence[int]]) -> int:
         return self.finalized(self.empty(owner, kind), attributes)
 
-    def graph(self, owner: ExitStack, flatbuffer: bytes) -> int:
+    def graph(self, owner: ExitStack, flatbuffer: bytes, handle: int | None = None) -> int:
         made = c_void_p()
         self.call("BackendCreateAndDeserializeGraph_ext", byref(made), flatbuffer, c_size_t(len(flatbuffer)))
-        return self.finalized(self._own(owner, made.value), {GRAPH_HANDLE: [self.handle]})
+        return self.finalized(self._own(owner, made.value), {GRAPH_HANDLE: [handle or self.handle]})
+
+    def engine(self, owner: ExitStack, graph: int, engine_id: int) -> int:
+        """Raises CandidateError if the engine does not accept the graph."""
+        return self.make(owner, Kind.ENGINE, {ENGINE_GRAPH: [graph], ENGINE_ID: [engine_id]})
+
+    def engine_id_of(self, owner: ExitStack, config: int) -> int:
+        (engine,) = self.get_descriptors(owner, config, CONFIG_ENGINE)
+        return self.get(engine, ENGINE_ID)[0]
 
     def count(self, descriptor: int, attribute: Attribute) -> int:
         count = c_int64()

@@ -15,7 +15,9 @@ from tunery.files import sha256
 from tunery.formats.hipdnn.engines import engine_id, id_as_name
 from tunery.formats.hipdnn.flatbuffer import graph_to_flatbuffer
 from tunery.formats.hipdnn.policy import CONFIG_VARIABLE
-from tunery.problems.problem import Problem
+from tunery.formats.hipdnn.schema import BY_OP
+from tunery.problems.graph import Node
+from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Solver, Status
 from tunery.runtime import Launch
 from tunery_kernels.gpu import vendors
@@ -23,6 +25,8 @@ from tunery_kernels.gpu.compiling import cache_folder
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.hipdnn import backend as api
 from tunery_kernels.hipdnn.backend import Backend, Kind
+from tunery_kernels.hipdnn.heuristic import ranked_engines
+from tunery_kernels.hipdnn.probes import check_knobs, check_rules
 from tunery_kernels.miopen import installation
 
 _WITH_KNOBS = "TUNERY_HIPDNN_KNOBS"
@@ -32,9 +36,13 @@ _STEERING = (
     "HIPDNN_HEUR_FALLBACK_ENGINE_ORDER",
     "HIPDNN_FORCE_BENCHMARKING",
 )
-_FALLBACK_MODE = 0
 # Of a wider knob, such as a workspace limit in bytes, only the ends are tried.
 _MAX_KNOB_VALUES = 4
+
+
+def _can_be_stated(node: Node) -> bool:
+    """hipDNN's graphs have no place for MIOpen's casts and TF32, or for a user's own kernel."""
+    return node.op in BY_OP and "miopen_variant" not in node.attributes
 
 
 class HipdnnProvider(Provider):
@@ -58,7 +66,7 @@ class HipdnnProvider(Provider):
         try:
             return ctypes.CDLL(installation.rocm_library("libhipdnn_backend.so"))
         except OSError as error:
-            raise Unavailable(f"hipDNN cannot be loaded: {error}") from None
+            raise Unavailable(f"hipDNN cannot be loaded: {error}. {api.NEEDED}") from None
 
     @cached_property
     def _backend(self) -> Backend:
@@ -66,6 +74,8 @@ class HipdnnProvider(Provider):
         for name in _STEERING:
             os.environ.pop(name, None)
         os.environ.update(HIPDNN_CACHE_DIR=private, MIOPEN_CUSTOM_CACHE_DIR=str(cache_folder().with_name("miopen")))
+        # A ranking in hipDNN's exact-match cache would beat both its static order and a release's rules.
+        os.environ["HIPDNN_DISABLE_EXACT_ENGINE_CACHE"] = "1"
         os.environ["MIOPEN_USER_DB_PATH"] = private if _WITH_KNOBS in os.environ else str(self.setup.databases)
         if release := options.get("release"):
             os.environ[CONFIG_VARIABLE] = str(Path(release, "engine_overrides.json"))
@@ -77,12 +87,18 @@ class HipdnnProvider(Provider):
         return self.runtime.driver.stream
 
     def build(self) -> Mapping[str, str]:
+        """Raises Unavailable for a hipDNN that has no knob descriptors, or would ignore a release."""
+        check_knobs(self._backend)
+        rules_are_checked = check_rules(self._backend, self.setup.scratch)
         plugins = sorted(map(Path, self._backend.plugin_paths()))
-        return {
+        facts = {
             "hipdnn": self._backend.version,
             "plugins": ", ".join(f"{path.name} ({sha256(path)[:12]})" for path in plugins),
             "plugin_path": ", ".join(map(str, plugins)),
         }
+        if not rules_are_checked:
+            facts["override_rules"] = "not checked, as no two engines accept a small convolution"
+        return facts
 
     @cached_property
     def _engines(self) -> dict[int, Solver]:
@@ -93,32 +109,18 @@ class HipdnnProvider(Provider):
     def all_solvers(self) -> Sequence[Solver]:
         return list(self._engines.values())
 
-    def _engine_of(self, owner: ExitStack, config: int) -> int:
-        (engine,) = self._backend.get_descriptors(owner, config, api.CONFIG_ENGINE)
-        return self._backend.get(engine, api.ENGINE_ID)[0]
-
     def applicable(self, problem: Problem) -> list[Solver]:
         """In the heuristic's order, so the first is the default."""
-        backend = self._backend
-        if any("miopen_variant" in node.attributes for node in problem.nodes):
+        if why_unmeasurable(problem) or not all(map(_can_be_stated, problem.nodes)):
             return []
-        with ExitStack() as owner:
-            graph = backend.graph(owner, graph_to_flatbuffer(problem.graph))
-            heuristic = backend.make(
-                owner, Kind.HEURISTIC, {api.HEURISTIC_GRAPH: [graph], api.HEURISTIC_MODE: [_FALLBACK_MODE]}
-            )
-            configs = [
-                backend.empty(owner, Kind.ENGINE_CONFIG) for _ in range(backend.count(heuristic, api.HEURISTIC_RESULTS))
-            ]
-            filled = backend.get(heuristic, api.HEURISTIC_RESULTS, len(configs), configs)
-            return [self._engines[self._engine_of(owner, backend.finalized(config, {}))] for config in filled]
+        return [self._engines[number] for number in ranked_engines(self._backend, problem)]
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
         return solver in self.applicable(problem)
 
-    def _engine(self, owner: ExitStack, problem: Problem, number: int) -> int:
-        graph = self._backend.graph(owner, graph_to_flatbuffer(problem.graph))
-        return self._backend.make(owner, Kind.ENGINE, {api.ENGINE_GRAPH: [graph], api.ENGINE_ID: [number]})
+    def _engine(self, owner: ExitStack, problem: Problem, number: int, handle: int | None = None) -> int:
+        graph = self._backend.graph(owner, graph_to_flatbuffer(problem.graph), handle)
+        return self._backend.engine(owner, graph, number)
 
     def _other_settings(self, knob: int) -> Iterator[str]:
         backend = self._backend
@@ -145,25 +147,24 @@ class HipdnnProvider(Provider):
         kernel.close()
         return kernel.workspace_bytes
 
+    def _knob_choices(self, owner: ExitStack, params: str) -> list[int]:
+        name, _, value = params.rpartition(",")
+        if not name:
+            return []
+        choice: dict[api.Attribute, Sequence[int]] = {api.CHOICE_KNOB: name.encode(), api.CHOICE_VALUE: [int(value)]}
+        return [self._backend.make(owner, Kind.KNOB_CHOICE, choice)]
+
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
         backend, number = self._backend, engine_id(candidate.engine)
         with ExitStack() as owner:
-            name, _, value = candidate.params.rpartition(",")
-            knobs = (
-                [
-                    backend.make(
-                        owner, Kind.KNOB_CHOICE, {api.CHOICE_KNOB: name.encode(), api.CHOICE_VALUE: [int(value)]}
-                    )
-                ]
-                if name
-                else []
-            )
-            settings = {api.CONFIG_ENGINE: [self._engine(owner, problem, number)], api.CONFIG_KNOBS: knobs}
-            config = backend.make(owner, Kind.ENGINE_CONFIG, settings)
-            plan = backend.make(
-                owner, Kind.EXECUTION_PLAN, {api.PLAN_HANDLE: [backend.handle], api.PLAN_CONFIG: [config]}
-            )
-            planned = self._engine_of(owner, *backend.get_descriptors(owner, plan, api.PLAN_CONFIG))
+            # MIOpen's engines share one MIOpen handle for each hipDNN handle, which keeps one kernel for a problem
+            # and algorithm. On a shared handle, a later plan would replace the kernel that an earlier one runs.
+            handle = backend.new_handle(owner)
+            engine = self._engine(owner, problem, number, handle)
+            knobs = self._knob_choices(owner, candidate.params)
+            config = backend.make(owner, Kind.ENGINE_CONFIG, {api.CONFIG_ENGINE: [engine], api.CONFIG_KNOBS: knobs})
+            plan = backend.make(owner, Kind.EXECUTION_PLAN, {api.PLAN_HANDLE: [handle], api.PLAN_CONFIG: [config]})
+            planned = backend.engine_id_of(owner, *backend.get_descriptors(owner, plan, api.PLAN_CONFIG))
             if planned != number:
                 raise CandidateError(Status.ERROR, f"hipDNN planned the engine {id_as_name(planned)} in its place")
             (size,) = backend.get(plan, api.PLAN_WORKSPACE)
@@ -171,7 +172,9 @@ class HipdnnProvider(Provider):
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
             contents = {api.PACK_UIDS: list(addresses), api.PACK_POINTERS: list(addresses.values())}
-            pack = backend.make(kept, Kind.VARIANT_PACK, contents | {api.PACK_WORKSPACE: [workspace] * bool(size)})
-            return lambda: backend.call("BackendExecute", *map(c_void_p, (backend.handle, plan, pack)))
+            if size:
+                contents[api.PACK_WORKSPACE] = [workspace]
+            pack = backend.make(kept, Kind.VARIANT_PACK, contents)
+            return lambda: backend.call("BackendExecute", *map(c_void_p, (handle, plan, pack)))
 
         return Kernel(bind, size, close=kept.close)
