@@ -61,10 +61,12 @@ def outcome(name, value, workspace=0, checked=True):
     return Timed(candidate, samples, workspace, *((1e-7, 1e-4) if checked else (None, None)))
 
 
-def record(races, *, store="tunery-store", device=MI210, provider="miopen", version="1", calls=None, files=None):
+def record(
+    races, *, store="tunery-store", device=MI210, provider="miopen", version="1", calls=None, files=None, facts=None
+):
     """Store made-up races: {problem: [outcome, ...]} or {problem: {name: value}}, the default first."""
     target = Store(store, create=True)
-    profile = Profile(provider, device, 1, {"version": version}, "made-up", ())
+    profile = Profile(provider, device, 1, {"version": version} | (facts or {}), "made-up", ())
     with rows.recorded_run(target, "tune", ["made up"], {}) as run_id:
         results, entries = [], []
         for problem, given in races.items() if isinstance(races, dict) else races:

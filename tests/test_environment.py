@@ -11,6 +11,7 @@ import pytest
 
 import tunery
 from helpers import MI210, cli, conv, record
+from tunery.formats.miopen.system_folder import TAKES_NEAREST
 from tunery.measure.jobs import Profile
 from tunery.publishing.environment import release_environment
 
@@ -46,6 +47,7 @@ def test_a_shell_gets_the_paths_whatever_they_hold_and_no_gpu_is_needed():
         "MIOPEN_SYSTEM_DB_PATH": f"{release}/mi210/miopen",
         "MIOPEN_FIND_MODE": "DYNAMIC_HYBRID",
         "HIPDNN_HEUR_CONFIG_PATH": f"{release}/mi210/hipdnn/engine_overrides.json",
+        "HIPDNN_DISABLE_EXACT_ENGINE_CACHE": "1",
     }
 
 
@@ -106,7 +108,8 @@ def test_variables_that_are_already_set(monkeypatch):
         (MI210, {}, {}, None, False),
         (SMALLER, {}, {}, "gfx90a with 104 CUs) and this GPU is gfx90a6e (gfx90a with 110 CUs)", False),
         (SMALLER, {"rocm": "6.4", "db_name": "gfx90a6e"}, {}, "110 CUs", True),
-        (SMALLER, {"rocm": "7.1", "db_name": "gfx90a6e"}, {}, "110 CUs", False),
+        (SMALLER, {"rocm": "7.1", "db_name": "gfx90a6e"}, {}, "MIOpen looks for other files", True),
+        (SMALLER, {"rocm": "10.0", "db_name": "gfx90a6e", TAKES_NEAREST: "yes"}, {}, "may not suit it", False),
         (MI210, {"version": "2"}, {}, "another build of MIOpen than this one (it differs in version)", False),
         (MI210, {}, {"rocm": "6.1"}, "reads gfx90a68.HIP.fdb.txt and gfx90a68.db.txt, and not gfx90a68.db", False),
         (MI210, {"rocm": "6.4", "db_name": "gfx90a68"}, {"rocm": "6.3", "user": True}, "reads gfx90a68.HIP.3_4", True),

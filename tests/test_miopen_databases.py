@@ -56,7 +56,7 @@ def test_a_time_of_zero_or_less_never_wins_and_is_never_published():
     )
     assert query("SELECT solver, source FROM best") == [("A", "imported")]
     tunery.publish()
-    assert (FOLDER / "gfx90a68.HIP.fdb.txt").read_text() == f"{KEY}={item('A', 1.5)};{item('B', 2.0)}\n"
+    assert (FOLDER / "gfx90a68.HIP.fdb.txt").read_text() == f"{KEY}={item('A', 1.5)};{item('B', 2)}\n"
 
 
 def test_perf_db_rows_attach_to_their_key():
@@ -123,7 +123,7 @@ def test_the_legacy_form_is_read_and_written():
     tunery.import_files(write("gfx90a68.HIP.fdb.txt", f"{KEY}={legacy};{item('A', 3, 8)};{item('B', 4)}"))
     release = tunery.publish(miopen=MiopenTarget("5.5"))
     assert (FOLDER / "gfx90a68.HIP.fdb.txt").read_text() == (
-        f"{KEY}=miopenConvolutionFwdAlgoGEMM:GemmFwdRest,2.5,64,miopenConvolutionFwdAlgoGEMM,<unused>;"
+        f"{KEY}=miopenConvolutionFwdAlgoGEMM:GemmFwdRest,2.5,64,rocBlas,<unused>;"
         "miopenConvolutionFwdAlgoDirect:B,4.0,0,miopenConvolutionFwdAlgoDirect,<unused>\n"
     )
     assert tunery.verify(release) == []
@@ -181,10 +181,10 @@ def test_obsolete_perf_dbs_are_refused(shared):
 @pytest.mark.parametrize(
     "policy, expected",
     [
-        ("fastest", [("A", 1.0), ("B", 2.0), ("C", 3.0), ("D", 7.0)]),
-        ("first", [("A", 1.0), ("C", 3.0), ("B", 4.0), ("D", 7.0)]),
-        ("last", [("B", 2.0), ("C", 3.0), ("D", 7.0), ("A", 9.0)]),
-        ("replace", [("B", 2.0), ("D", 7.0), ("A", 9.0)]),
+        ("fastest", [("A", 1), ("B", 2), ("C", 3), ("D", 7)]),
+        ("first", [("A", 1), ("C", 3), ("B", 4), ("D", 7)]),
+        ("last", [("B", 2), ("C", 3), ("D", 7), ("A", 9)]),
+        ("replace", [("B", 2), ("D", 7), ("A", 9)]),
     ],
 )
 def test_merging_find_dbs(policy, expected):

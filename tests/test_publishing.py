@@ -61,7 +61,7 @@ def test_a_failed_publish_leaves_the_current_release_alone(monkeypatch):
     tunery.publish()
     before = sorted(Path("tunery-releases").iterdir()), manifest()
     record({conv(): {"B": 1.0}})
-    monkeypatch.setattr(miopen_files, "perf_lines", lambda records: 1 / 0)
+    monkeypatch.setattr(miopen_files, "write_lines", lambda path, lines: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         tunery.publish()
     assert (sorted(Path("tunery-releases").iterdir()), manifest()) == before
@@ -188,7 +188,7 @@ def test_verify_catches_damage_and_publishing_again_mends_it(damage, message):
 
 def test_verify_replays_the_files(monkeypatch):
     record({conv(): {"A(1)": 2.0, "B": 1.0}})
-    monkeypatch.setattr(miopen_files, "perf_lines", lambda records: [])
+    monkeypatch.setattr(miopen_files.PerfDb, "lines", lambda self, keys: [])
     monkeypatch.setattr(perf_choice, "find_line", lambda key, op, entries: f"{key}=A:1,0,{DIRECT};B:2,0,{DIRECT}")
     rank, params = tunery.verify(tunery.publish())
     assert "would rank ['A', 'B']" in rank and "would load ''" in params

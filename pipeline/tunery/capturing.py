@@ -5,9 +5,10 @@ import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,9 +18,12 @@ from tunery.errors import Diagnostics, InputError, log
 from tunery.files import COMPRESSED_SUFFIXES, Source, StrPath, write_lines
 from tunery.formats.hipdnn.json_graph import graph_to_json
 from tunery.formats.miopen.driver import driver_command
-from tunery.formats.miopen.logs import logged_problems
-from tunery.formats.miopen.switches import is_switched_on
+from tunery.formats.miopen.keys import conv_find_key, parse_find_key
+from tunery.formats.miopen.logs import logged_passes
+from tunery.formats.miopen.looked_up import LookedUp, shares
+from tunery.formats.miopen.switches import TF32_VARIABLE, is_switched_on
 from tunery.problems.captures import is_capture
+from tunery.problems.conv import Conv
 from tunery.problems.problem import Problem
 from tunery.problems.workload import Workload
 
@@ -46,6 +50,8 @@ class Captured:
     problem: Problem | None
     """None for a command that Tunery does not tune, or cannot read."""
     lookup: "Lookup | None" = None
+    key: str | None = None
+    """The key that MIOpen looked up, where the command does not determine it."""
 
     @property
     def library(self) -> Literal["MIOpen", "hipDNN"]:
@@ -56,7 +62,7 @@ class Captured:
         record: dict[str, Any] = {"calls": self.calls} | ({"lookup": self.lookup} if self.lookup else {})
         if self.command is None and self.problem:
             return json.dumps(record | {"graph": graph_to_json(self.problem.graph)})
-        return json.dumps(record | {"miopen": self.command})
+        return json.dumps(record | {"miopen": self.command} | ({"key": self.key} if self.key else {}))
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,7 @@ class _Collection:
 
     def __init__(self, graph_folder: Path) -> None:
         self._keep, self._thread_ids = is_switched_on(_LOGGING), is_switched_on("MIOPEN_ENABLE_LOGGING_MPMT")
+        self._tf32 = is_switched_on(TF32_VARIABLE)
         self._streams: list[LogFilter] = []
         self.files = RedirectedLogs(thread_ids=self._thread_ids)
         self.graphs = GraphFolder(
@@ -96,20 +103,47 @@ class _Collection:
         for filter in self._streams + self.files.filters:
             for (function, command, teed), count in dict(filter.commands).items():  # its thread may be adding
                 executed = b"LogCmdFind" not in function and not (teed and in_files)
-                commands[command.decode(errors="replace").strip().removesuffix(" -S 0")] += count * executed
+                commands[self._as_run(command.decode(errors="replace"))] += count if executed else 0
         return commands
 
-    def entries(self, diagnostics: Diagnostics | None = None) -> list[Captured]:
-        """Faults are reported only with `diagnostics`."""
-        entries = []
-        for command, calls in self._commands().items():
-            problems = []
+    def _as_run(self, logged: str) -> str:
+        """Older loggers do not say that a variable has turned TF32 on."""
+        command = logged.strip().removesuffix(" -S 0")
+        lacks_math_type = command.startswith("conv ") and " -M " not in command
+        return f"{command} -M 0" if self._tf32 and lacks_math_type else command
+
+    def _looked_up(self) -> Iterator[Conv]:
+        for filter in self._streams + self.files.filters:
+            for key in dict(filter.keys):  # its thread may be adding
+                with suppress(InputError):  # the command then stands for itself
+                    yield parse_find_key(key)
+
+    def _miopen_entries(self, diagnostics: Diagnostics | None) -> Iterator[Captured]:
+        commands, passes = self._commands(), {}
+        for command in commands:
             try:
-                problems = logged_problems(command, diagnostics or Diagnostics())
+                passes[command] = logged_passes(command, diagnostics or Diagnostics())[:1]
             except InputError as error:
                 if diagnostics:
                     diagnostics.damaged(f"MIOpen's {command[:200]!r}", error)
-            entries.append(Captured(calls, command, problems[0] if problems else None))
+        looked_up = LookedUp(self._looked_up(), chain.from_iterable(passes.values()))
+        for command, calls in commands.items():
+            if not passes.get(command):
+                yield Captured(calls, command, None)
+                continue
+            (one,) = passes[command]
+            meant = looked_up.meant_by(one)
+            if meant and (one.doubt or meant != [one.conv]):
+                for conv, share in shares(calls, meant):
+                    yield Captured(share, command, conv.problem(), key=conv_find_key(conv))
+                continue
+            if one.doubt and diagnostics:
+                diagnostics.warn(f"MIOpen's {command[:200]!r}", one.doubt)
+            yield Captured(calls, command, one.problem)
+
+    def entries(self, diagnostics: Diagnostics | None = None) -> list[Captured]:
+        """Faults are reported only with `diagnostics`."""
+        entries = list(self._miopen_entries(diagnostics))
         # When hipDNN hands a graph to MIOpen, MIOpen's lines have counted its calls.
         counted = {entry.problem.id for entry in entries if entry.problem and entry.calls}
         executions = sum(

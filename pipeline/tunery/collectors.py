@@ -13,7 +13,9 @@ from typing import BinaryIO
 import psutil
 
 from tunery.errors import Diagnostics, InputError
+from tunery.formats.hipdnn.graph_files import unknown_notes
 from tunery.formats.hipdnn.json_graph import graph_from_json
+from tunery.formats.miopen.looked_up import LOOKUP
 from tunery.problems.problem import Problem
 
 _NAME = b"MIOpen"
@@ -40,15 +42,19 @@ class LogFilter:
         """By logging function, command, and whether a launcher copied the line from a rank's file."""
         self.executions: Counter[bytes] = Counter()
         """By the id of hipDNN's graph."""
+        self.keys: dict[str, None] = {}
+        """The find keys that MIOpen looked up, in order. It names them at log level 6."""
 
-    def _count_executions(self, data: bytes) -> None:
+    def _read_other_lines(self, data: bytes) -> None:
         lines, _, rest = (self._unfinished + data).rpartition(b"\n")
         self._unfinished = rest[-_MAX_HELD_BYTES:]
         if b"executionCount=" in lines:
             self.executions.update(_EXECUTION.findall(lines))
+        if b"Looking for key" in lines:
+            self.keys.update(dict.fromkeys(LOOKUP.findall(lines.decode(errors="replace"))))
 
     def feed(self, data: bytes, *, more: bool) -> bytes:
-        self._count_executions(data)
+        self._read_other_lines(data)
         data, passed, done = self._held + data, [], 0
         for match in _COMMAND.finditer(data):
             before, label = data[done : match.start()], None
@@ -132,7 +138,10 @@ class GraphFolder:
                 return  # it is still being written
             self.diagnostics.damaged(f"hipDNN's {path.name}", error)
         else:
-            self._problems.setdefault(problem.id, problem)
+            if problem.id not in self._problems:
+                self._problems[problem.id] = problem
+                for note in unknown_notes(problem):
+                    self.diagnostics.warn(f"hipDNN's {path.name}", note)
             self._files[problem.id] += 1
             if self._by_id:
                 self._ids[os.fsencode(path.stem.removeprefix("graph_"))] = problem.id

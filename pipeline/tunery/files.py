@@ -1,6 +1,5 @@
 """Reading users' files, and writing ours whole or not at all."""
 
-import codecs
 import hashlib
 import io
 import lzma
@@ -12,11 +11,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
+import webencodings
 from xopen import xopen
 
 from tunery.errors import Diagnostics, InputError, MachineFault
@@ -24,6 +24,7 @@ from tunery.errors import Diagnostics, InputError, MachineFault
 StrPath = str | os.PathLike[str]
 
 MAX_LINE_CHARS = 1 << 20
+_BYTE_ORDER_MARK = "\ufeff"
 _MIN_FREE_BYTES = 4 << 20
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 _READ_ERRORS = (OSError, EOFError, ImportError, lzma.LZMAError, zlib.error)
@@ -50,29 +51,40 @@ class Source:
         except _READ_ERRORS as error:
             raise InputError(f"{self.name}: cannot be read: {error}") from error
 
-    def head(self, size: int = 1 << 16) -> bytes:
+    def _start(self, size: int) -> bytes:
         with self.open() as file:
-            head = file.read(size)
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise InputError(f"{self.name}:1: the file is UTF-16; save it as UTF-8")
-        return head
+            return file.read(size)
+
+    @cached_property
+    def _encoding(self) -> str:
+        """UTF-8, unless a byte-order mark names another, as in the logs of Windows PowerShell."""
+        _, encoding = webencodings.decode(self._start(4), webencodings.UTF8)
+        return str(encoding.name)
+
+    def _as_utf8(self, data: bytes) -> bytes:
+        return data if self._encoding == "utf-8" else data.decode(self._encoding, errors="replace").encode()
+
+    def head(self, size: int = 1 << 16) -> bytes:
+        """The file's first bytes. Text comes as UTF-8."""
+        return self._as_utf8(self._start(size))
 
     def read(self, limit_bytes: int) -> bytes:
-        data = self.head(limit_bytes + 1)
+        """The whole file. Text comes as UTF-8."""
+        data = self._start(limit_bytes + 1)
         if len(data) > limit_bytes:
             raise InputError(f"{self.name}: larger than the limit of {limit_bytes >> 20} MiB for its kind")
-        return data
+        return self._as_utf8(data)
 
     def lines(self, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
         """Numbered lines, in constant memory however long the file or its lines are."""
         with self.open() as file:
-            text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+            text = io.TextIOWrapper(file, encoding=self._encoding, errors="replace")
             pieces = iter(partial(text.readline, MAX_LINE_CHARS), "")
             number = 0
             try:
                 for number, line in enumerate(pieces, 1):
                     if len(line) < MAX_LINE_CHARS or line[-1] == "\n":
-                        yield number, line
+                        yield number, line.removeprefix(_BYTE_ORDER_MARK)  # files joined by `cat` have several
                     else:
                         diagnostics.damaged(f"{self.name}:{number}", "the line is longer than 1 MiB")
                         next((piece for piece in pieces if piece[-1] == "\n"), None)

@@ -4,15 +4,15 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tunery.cluster.installed_files import fetch_installed_files
 from tunery.cluster.recorder import Recorder
 from tunery.cluster.scheduler import Outcome, Scheduler
 from tunery.cluster.workers import Pool, Worker
 from tunery.comparing.differences import Difference
 from tunery.comparing.gate import retiming_job
-from tunery.errors import MachineFault, log
+from tunery.errors import log
 from tunery.measure.jobs import Job, Profile, RaceResult
 from tunery.planning import sharer_jobs
 from tunery.publishing.preview import with_databases
@@ -23,7 +23,6 @@ from tunery.store.store import Store
 if TYPE_CHECKING:
     from tunery.tuning import TuneOptions, TuneSummary, Work
 
-_FETCH_S = 600.0
 # Under a budget, the gate's re-timing may take this share of it again, or this long if that is more.
 _RETIMING_SHARE, _RETIMING_S = 0.1, 30.0
 
@@ -74,13 +73,7 @@ class Measuring:
     def _welcome(self, worker: Worker, profile: Profile) -> list[Job]:
         if self._retiming:  # too late for this run
             return []
-        files = {}
-        for index, name in enumerate(profile.installed_files):
-            try:
-                data = worker.call("installed_file", profile.provider, index).result(_FETCH_S)
-            except Exception as error:  # Ray has a different type for each way to lose a worker
-                raise MachineFault(f"{name} could not be fetched: {error!r}") from error
-            files[Path(name).name] = self._store.add_blob(data)
+        files = fetch_installed_files(worker, profile, self._store)
         self._store.append(builds=table_of("builds", [rows.build_row(self._run_id, profile, files)]))
         return self._runnable(self._work_for(profile).jobs, profile)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tunery.formats.miopen.keys import perf_key
 from tunery.measure.jobs import SEARCH_PARAMS, Job, Profile
+from tunery.problems.conv import TF32
 from tunery.problems.workload import Entry, Identity
 from tunery.providers import Candidate
 from tunery.store.rows import flops, moved_bytes, problem_from_row, problem_table
@@ -38,11 +39,18 @@ def finished_problems(
         return set(db.execute(_DONE, [*profile.target, scope, retry_failed, since]).fetchall())
 
 
+def _as_filed(entry: Entry, profile: Profile) -> Entry:
+    """With the key that the profile's library looks up."""
+    if profile.has_tf32_keys or not entry.find_key:
+        return entry
+    return replace(entry, find_key=entry.find_key.replace(TF32, ""))
+
+
 def jobs_for(entries: Iterable[Entry], profile: Profile, finished: set[Identity], by_calls: bool = True) -> list[Job]:
     """Longest first, so that no long job starts last; or `by_calls`, so that a budget goes where the time does."""
     lacking = [
         (entry, (flops(entry.problem) or 0) + _FLOPS_PER_BYTE * moved_bytes(entry.problem))
-        for entry in entries
+        for entry in (_as_filed(entry, profile) for entry in entries)
         if entry.identity not in finished
     ]
     lacking.sort(key=lambda pair: -pair[1] * (pair[0].calls if by_calls else 1))

@@ -67,7 +67,7 @@ class Candidate:
     engine: str
     solver: str
     params: str = ""
-    """Opaque. Printable ASCII without = ; or : because a perf-db has no escaping."""
+    """Opaque. Printable ASCII without ; because a perf-db has no escaping."""
     algorithm: str = field(default="Direct", compare=False)
 
 
@@ -184,6 +184,10 @@ class Provider(ABC):
 
     @abstractmethod
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel: ...
+
+    def has_tf32_keys(self) -> bool:
+        """False if the library files a convolution that allows TF32 as plain FP32, as MIOpen does on most GPUs."""
+        return True
 
     def installed_files(self) -> Sequence[Path]:
         """The library's own databases and models, which a release lays its records over."""

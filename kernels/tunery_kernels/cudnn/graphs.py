@@ -6,7 +6,7 @@ from typing import Any
 import cudnn
 
 from tunery.ops.attention import causal_offset, score_scale
-from tunery.problems.conv import ROLES
+from tunery.problems.conv import ROLES, TF32
 from tunery.problems.graph import Node, Tensor
 from tunery.problems.problem import Problem
 
@@ -67,7 +67,9 @@ class _Builder:
     def _add(self, node: Node, t: Mapping[str, Any]) -> Mapping[str, Any]:
         """The node's outputs by role."""
         graph, attributes, op = self.graph, node.attributes, node.op
-        if op in ROLES and attributes.get("conv_mode") != "CONVOLUTION" and "miopen_variant" not in attributes:
+        if attributes.get("miopen_variant", TF32) != TF32:
+            raise Unsupported(f"{op} with {attributes['miopen_variant']}")
+        if op in ROLES and attributes.get("conv_mode") != "CONVOLUTION":
             geometry = {name: attributes[name] for name in ("pre_padding", "post_padding", "stride", "dilation")}
             return dict.fromkeys(node.outputs, getattr(graph, op)(*(t[role] for role in _CONV_INPUTS[op]), **geometry))
         if op == "matmul":

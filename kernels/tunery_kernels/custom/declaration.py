@@ -16,7 +16,7 @@ import numpy as np
 
 from tunery.errors import InputError
 from tunery.files import StrPath
-from tunery.formats.miopen.records import is_writable
+from tunery.formats.miopen.records import why_unwritable
 from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import Attribute, Graph, Node, packed_tensor
 from tunery.problems.problem import Problem
@@ -67,8 +67,9 @@ class TunableKernel:
                 )
         if (combinations := prod(map(len, self.space.values()))) > MAX_COMBINATIONS:
             raise InputError(f"the space has {combinations:,} combinations, and the limit is {MAX_COMBINATIONS:,}")
-        if not all(is_writable(str(v)) and "," not in str(v) for values in self.space.values() for v in values):
-            raise InputError("a parameter's value cannot hold one of , = ; :")
+        texts = [str(value) for values in self.space.values() for value in values]
+        if any("," in text or why_unwritable(self.name, text) for text in texts):
+            raise InputError("a parameter's value must be printable ASCII without , or ;")
         if next(self.param_sets(), None) is None:
             raise InputError("no combination of parameters meets the constraints")
 

@@ -64,6 +64,8 @@ class Driver(ABC):
     """Of the last level."""
     end_marker: int
     """What ends the list in a launch's `extra`."""
+    hold_clock_hz: float = 2e9
+    """Of the clock that the hold kernel reads. A guess is enough: a hold that was too short is noticed."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int: ...

@@ -15,6 +15,9 @@ from tunery_kernels.gpu.driver import Compiler, Driver, Extent, checked, is_done
 from tunery_kernels.gpu.launches import KernelLaunch
 from tunery_kernels.gpu.sensors import amd_conditions
 
+# For GPUs that report no rate. It is the highest in use, so a hold is at worst too long.
+_USUAL_WALL_CLOCK_HZ = 100e6
+
 
 class Hiprtc(Compiler):
     def __init__(self) -> None:
@@ -40,6 +43,14 @@ class Hiprtc(Compiler):
             hiprtc.hiprtcDestroyProgram(program.createRef())
 
 
+def _wall_clock_hz() -> float:
+    status, kilohertz = hip.hipDeviceGetAttribute(hip.hipDeviceAttribute_t.hipDeviceAttributeWallClockRate, 0)
+    if int(status) or not kilohertz:
+        hip.hipGetLastError()  # or a library would take the failure for its own
+        return _USUAL_WALL_CLOCK_HZ
+    return 1e3 * float(kilohertz)
+
+
 class HipDriver(Driver):
     end_marker = 3
 
@@ -59,6 +70,7 @@ class HipDriver(Driver):
         self.version = f"hip {checked(hip.hipRuntimeGetVersion())}"
         # HIP does not report the Infinity Cache, which is 256 MiB on the largest parts.
         self.cache_bytes = max(properties.l2CacheSize, 256 << 20)
+        self.hold_clock_hz = _wall_clock_hz()
         self._bus_id = f"{properties.pciDomainID:04x}:{properties.pciBusID:02x}:{properties.pciDeviceID:02x}.0"
         self._stream = checked(hip.hipStreamCreate())
         self.stream = int(self._stream)

@@ -1,11 +1,22 @@
 // The kernels that measurement itself needs.
 
-struct Hold { long long cycles; };
+struct Hold {
+    long long ticks;
+    long long max_rounds;  // ends the wait even if the clock stands still or wraps
+};
+
+__device__ inline long long read_clock() {
+#ifdef __AMDGCN__
+    return wall_clock64();  // on gfx11, clock64 has only 20 bits
+#else
+    return clock64();
+#endif
+}
 
 // Keeps the stream busy while the host queues what is to be timed.
 extern "C" __global__ void hold(Hold p) {
-    long long start = clock64();
-    while (clock64() - start < p.cycles) {}
+    long long start = read_clock();
+    for (long long round = 0; round < p.max_rounds && read_clock() - start < p.ticks; ++round) {}
 }
 
 struct Mark {

@@ -17,7 +17,8 @@ from tunery_kernels.gpu.driver import Driver
 from tunery_kernels.gpu.launches import InTurn, KernelGraph, KernelLaunch
 from tunery_kernels.gpu.probe import run_probe
 
-_CYCLES_PER_S = 2e9  # a guess is enough: a hold that was too short is noticed
+# No GPU reads its clock and goes round a loop faster than this.
+_MIN_ROUND_S = 2e-9
 _MIN_HOLD_S, _MAX_HOLD_S = 5e-5, 0.02
 _HOLD_TRIES = 3
 _COMPARE_THREADS = 256
@@ -121,8 +122,8 @@ class GpuRuntime(Runtime):
         driver, (start, stop) = self.driver, self._events
         for _ in range(_HOLD_TRIES):
             hold_s = min(_MAX_HOLD_S, _MIN_HOLD_S + 1.5 * repeats * self._queueing_s)
-            cycles = struct.pack("q", int(hold_s * _CYCLES_PER_S))
-            driver.launcher(self._own_kernels["hold"], (1, 1, 1), (1, 1, 1), cycles)()
+            limits = struct.pack("2q", int(hold_s * driver.hold_clock_hz), int(hold_s / _MIN_ROUND_S))
+            driver.launcher(self._own_kernels["hold"], (1, 1, 1), (1, 1, 1), limits)()
             began = time.perf_counter()
             driver.record(start)
             for _ in range(repeats):

@@ -1,6 +1,8 @@
 """Loading a vendor's bindings, which are optional."""
 
 import importlib
+import os
+import sys
 from functools import cache
 from typing import Any
 
@@ -9,9 +11,14 @@ from tunery_kernels.gpu.driver import Compiler, Driver
 
 # By extra: our module, its driver and its compiler.
 _VENDORS = {"amd": ("hip", "HipDriver", "Hiprtc"), "nvidia": ("cuda", "CudaDriver", "Nvrtc")}
+# Set for a process that must take HIP from ROCM_PATH, because that is where its MIOpen's is.
+BUNDLED_HIP = "TUNERY_BUNDLED_HIP"
 
 
 def _module(vendor: str) -> Any:
+    if BUNDLED_HIP in os.environ:
+        # hip-python asks ROCm's wheels before ROCM_PATH, unless they cannot be imported.
+        sys.modules["rocm_sdk"] = None  # type: ignore[assignment]
     try:
         return importlib.import_module(f"tunery_kernels.gpu.{_VENDORS[vendor][0]}")
     except ImportError:

@@ -28,6 +28,7 @@ from tunery_kernels.hipdnn.backend import Backend, Kind
 from tunery_kernels.hipdnn.heuristic import ranked_engines
 from tunery_kernels.hipdnn.probes import check_knobs, check_rules
 from tunery_kernels.miopen import installation
+from tunery_kernels.miopen.process import clear_overruled_variables
 
 _WITH_KNOBS = "TUNERY_HIPDNN_KNOBS"
 _STEERING = (
@@ -73,6 +74,7 @@ class HipdnnProvider(Provider):
         options, private = self.setup.options, tempfile.mkdtemp(prefix="hipdnn-", dir=self.setup.scratch)
         for name in _STEERING:
             os.environ.pop(name, None)
+        clear_overruled_variables()  # some engines call MIOpen
         os.environ.update(HIPDNN_CACHE_DIR=private, MIOPEN_CUSTOM_CACHE_DIR=str(cache_folder().with_name("miopen")))
         # A ranking in hipDNN's exact-match cache would beat both its static order and a release's rules.
         os.environ["HIPDNN_DISABLE_EXACT_ENGINE_CACHE"] = "1"

@@ -1,12 +1,13 @@
-"""Finding the MIOpen that an application uses, its HIP runtime, and its installed databases."""
+"""Finding the MIOpen that an application uses, with its HIP runtime and its plug-in."""
 
+import importlib
 import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from tunery.errors import Unavailable
-from tunery.formats.miopen.names import MiopenTarget, base_in, is_companion
+from tunery_kernels.gpu.vendors import BUNDLED_HIP
 
 # Run by the application's Python. Nothing is imported, so it takes no time and needs no GPU.
 _FIND_IN_PYTHON = """
@@ -20,9 +21,21 @@ for folder in filter(None, sys.path):
 _RUNTIME_LIBRARIES = ("libamdhip64.so", "libhiprtc.so")
 
 
+def _wheel_folder() -> Path | None:
+    """Where MIOpen is, if ROCm's wheels are installed beside Tunery."""
+    try:
+        return Path(importlib.import_module("rocm_sdk").find_libraries("miopen")[0]).parent
+    except Exception:  # rocm_sdk has several ways to say that a wheel is missing
+        return None
+
+
 def rocm_library(name: str) -> str:
-    """In ROCm's folder if it is there, or else wherever the loader finds it."""
-    path = Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "lib", name)
+    """From where hip-python takes HIP: ROCm's wheels, ROCm's folder, or else wherever the loader finds it."""
+    wheel = None if BUNDLED_HIP in os.environ else _wheel_folder()
+    in_wheel = sorted(wheel.glob(f"{name}*")) if wheel else []
+    if in_wheel:
+        return str(in_wheel[0])
+    path = Path(os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm", "lib", name)
     return str(path) if path.exists() else name
 
 
@@ -52,23 +65,20 @@ def bundle_environment(library: Path, scratch: Path) -> dict[str, str]:
         bundled = sorted(path for folder in folders for path in folder.glob(f"{name}*"))
         if bundled and not (links / name).exists():
             (links / name).symlink_to(bundled[0])
-    return environment | ({"ROCM_PATH": str(links.parent)} if any(links.iterdir()) else {})
+    if any(links.iterdir()):
+        environment |= {"ROCM_PATH": str(links.parent), BUNDLED_HIP: "1"}
+    return environment
 
 
-def loaded_path(stem: str) -> Path:
-    """Of a library in this process."""
+def loaded_path(name: str) -> Path | None:
+    """Of the library in this process whose file is called `name`, with or without a version behind it."""
     paths = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
-    return next(path for path in paths if path.name.startswith(stem))
+    return next((path for path in paths if path.name == name or path.name.startswith(f"{name}.")), None)
 
 
-def installed_databases(folder: Path, db_name: str, nearest: bool) -> list[Path]:
-    """What MIOpen reads there for a device. `nearest` says that it falls back to another CU count's files."""
-    own, target = base_in(db_name), MiopenTarget()
-    present = sorted(folder.glob("*"))
-    files = [path for path in present if is_companion(path.name, db_name)]
-    relatives = {base for path in present if (base := base_in(path.name)) and own and base.arch == own.arch}
-    others = sorted(relatives, key=lambda base: (abs(base.compute_units - own.compute_units), base)) if own else []
-    for name_for in (target.find_db, target.perf_db, target.batchnorm_db):
-        candidates = (folder / name_for(name) for name in [db_name, *(base.name for base in others if nearest)])
-        files += [path for path in candidates if path.is_file()][:1]
-    return files
+def ck_plugin(library: Path, arch: str) -> Path | None:
+    """The library that holds Composable Kernel's solvers from ROCm 7.13 on. MIOpen may not have loaded it yet."""
+    name = f"libMIOpenCKGroupedConv_{arch}.so"
+    folders = [Path(given) for given in [os.environ.get("MIOPEN_CK_LIB_PATH")] if given] + [library.parent]
+    installed = (path for folder in folders for path in sorted(folder.glob(f"{name}*")))
+    return loaded_path(name) or next(installed, None)

@@ -7,13 +7,15 @@ from ctypes import byref, c_double, c_float, c_int, c_size_t, c_uint64, c_void_p
 
 from tunery.ops.batchnorm import BACKWARD_EPSILON
 from tunery.problems.batchnorm import BACKWARD, TRAINING, BatchNorm
-from tunery.problems.conv import DGRAD, FPROP, ROLES, WGRAD, Conv
+from tunery.problems.conv import DGRAD, FPROP, ROLES, TF32, WGRAD, Conv
 from tunery.problems.problem import Problem
 from tunery.runtime import Launch
 from tunery_kernels.gpu.driver import Driver
 from tunery_kernels.miopen.library import Library, integers
 
 MAX_SOLVERS = 512
+# MIOPEN_CONVOLUTION_ATTRIB_MATH_TYPE, and its value miopenMathDefault.
+_MATH_TYPE, _ALLOW_TF32 = 3, 0
 # Each direction's name in the API, and the order in which its functions take x, w and y.
 _DIRECTIONS = {FPROP: ("Forward", (1, 0, 2)), DGRAD: ("BackwardData", (2, 1, 0)), WGRAD: ("BackwardWeights", (2, 0, 1))}
 
@@ -36,6 +38,8 @@ class Convolution(ExitStack):
         geometry = map(integers, (conv.pad, conv.stride, conv.dilation))
         library.call("InitConvolutionNdDescriptor", self._conv, len(conv.image), *geometry, 0)
         library.call("SetConvolutionGroupCount", self._conv, conv.groups)
+        if conv.variant == TF32:
+            library.call("SetConvolutionAttribute", self._conv, _MATH_TYPE, _ALLOW_TF32)
 
     def _call(self, verb: str, *arguments: object) -> None:
         direction, order = _DIRECTIONS[self._op]

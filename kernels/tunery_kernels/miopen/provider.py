@@ -6,7 +6,6 @@ finding and timing the default, searching one solver's parameters, or listing an
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ctypes import c_int, c_uint64
@@ -18,30 +17,23 @@ from types import MappingProxyType
 from tunery.errors import Diagnostics, Unavailable
 from tunery.files import Source, sha256
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
-from tunery.formats.miopen.keys import conv_find_key, keyed_conv, perf_key
-from tunery.formats.miopen.names import MiopenTarget, rocm_of
+from tunery.formats.miopen.keys import conv_find_key, conv_perf_key, keyed_conv, perf_key
+from tunery.formats.miopen.names import Base, MiopenTarget, rocm_of
 from tunery.formats.miopen.records import FindEntry, find_line, perf_lines, read_perf_db, write_user_db
+from tunery.formats.miopen.system_folder import TAKES_NEAREST, files_read
 from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
-from tunery.problems.conv import WGRAD, Conv, convolution
+from tunery.problems.conv import TF32, WGRAD, Conv, convolution
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Solver, Status
 from tunery_kernels.gpu import vendors
-from tunery_kernels.gpu.compiling import cache_folder
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.miopen import installation
 from tunery_kernels.miopen.library import DATA_TYPES, Library, Log, captured_log
 from tunery_kernels.miopen.operations import MAX_SOLVERS, Convolution, Normalization
+from tunery_kernels.miopen.process import Process
 
 _ROLE, _LIBRARY = "TUNERY_MIOPEN_ROLE", "TUNERY_MIOPEN_LIBRARY"
 _ALGORITHMS = {0: "GEMM", 1: "Direct", 2: "FFT", 3: "Winograd", 5: "ImplicitGEMM"}
-# A user's setting of one of these would change what is measured, or what the log says.
-_OVERRULED = re.compile(r"MIOPEN_(FIND_|ENABLE_LOGGING|DEBUG_FIND_ONLY_SOLVER|DEBUG_DISABLE_\w+_DB)")
-_OLDEST = (3, 2)
-
-
-def _conv(problem: Problem) -> Conv | None:
-    conv = keyed_conv(problem)
-    return conv if conv and not conv.variant and set(conv.dtypes) <= DATA_TYPES.keys() else None
 
 
 def _norm(problem: Problem) -> BatchNorm | None:
@@ -76,68 +68,87 @@ class MiopenProvider(Provider):
         return {_ROLE: purpose} if purpose in ("default", "search") else {}
 
     @cached_property
-    def _user_folder(self) -> Path:
-        """This process's own. The user's databases are never read or written."""
-        return Path(tempfile.mkdtemp(prefix="user-db-", dir=self.setup.scratch))
+    def _process(self) -> Process:
+        arch = self.runtime.device.arch  # this loads HIP first, and MIOpen then uses the same one
+        chosen = os.environ.get(_LIBRARY) or installation.chosen_library(self.setup.options)
+        path = str(chosen or installation.rocm_library("libMIOpen.so.1"))
+        release, hide = self.setup.options.get("release"), os.environ.get(_ROLE) != "default"
+        return Process(path, arch, self.setup.scratch, release, self._search_settings, hide=hide)
 
-    @cached_property
+    @property
     def _library(self) -> Library:
-        role, environment, _ = os.environ.get(_ROLE), os.environ, self.runtime
-        self._system_folder = self.setup.options.get("release") or environment.get("MIOPEN_SYSTEM_DB_PATH")
-        for name in filter(_OVERRULED.match, list(environment)):
-            del environment[name]
-        environment.update(MIOPEN_LOG_LEVEL="6", MIOPEN_USER_DB_PATH=str(self._user_folder))
-        environment["MIOPEN_CUSTOM_CACHE_DIR"] = str(cache_folder().with_name("miopen"))
-        if role != "default":
-            # An entry in any perf-db would stop a search, and a wrong key must not give a plausible list.
-            environment.update(
-                MIOPEN_SYSTEM_DB_PATH=str(self._user_folder / "none"), MIOPEN_DEBUG_CONV_IMMED_FALLBACK="0"
-            )
-        elif self._system_folder:
-            environment["MIOPEN_SYSTEM_DB_PATH"] = self._system_folder
-        environment.update(self._search_settings)
-        chosen = environment.get(_LIBRARY) or installation.chosen_library(self.setup.options)
-        library = Library(str(chosen or installation.rocm_library("libMIOpen.so.1")))
-        if library.version < _OLDEST:
-            raise Unavailable("measuring needs the MIOpen of ROCm 6.2 or later, whose perf-dbs are text")
-        return library
+        return self._process.library
+
+    def _conv(self, problem: Problem) -> Conv | None:
+        """As this MIOpen sees it. On a GPU without TF32, a problem that allows it is plain FP32."""
+        conv = keyed_conv(problem)
+        if not (conv and conv.is_plain and set(conv.dtypes) <= DATA_TYPES.keys()):
+            return None
+        return conv if conv.variant and self.has_tf32_keys() else conv._replace(variant="")
+
+    def _perf_key(self, problem: Problem) -> str:
+        conv = self._conv(problem)
+        return conv_perf_key(conv) if conv else perf_key(problem) or ""
 
     def _open(self, problem: Problem, conv: Conv) -> Convolution:
         return Convolution(self._library, self.runtime.driver, problem, conv)
 
-    def _probe(self) -> Convolution:
+    def _probe(self, variant: str = "") -> Convolution:
         problem = convolution(n=1, c=8, k=8, image=(8, 8), filter=1)
-        return self._open(problem, Conv.at(problem.nodes[0], problem.operands(problem.nodes[0])))
+        conv = Conv.at(problem.nodes[0], problem.operands(problem.nodes[0]))
+        return self._open(problem, conv._replace(variant=variant))
+
+    def _look_up(self, variant: str = "") -> Log:
+        """No call tells which keys and files MIOpen uses for this device and build. Looking a key up makes it say."""
+        with captured_log() as log, suppress(CandidateError), self._probe(variant) as probe:
+            probe.listed_solvers()
+        return log
+
+    @cached_property
+    def _first_lookup(self) -> Log:
+        return self._look_up()
+
+    @cached_property
+    def _tf32_lookup(self) -> Log:
+        return self._look_up(TF32)
+
+    def has_tf32_keys(self) -> bool:
+        return TF32 in self._tf32_lookup.text
+
+    @property
+    def _takes_nearest(self) -> bool:
+        """No version number tells: it came in the middle of 3.5.2."""
+        return f'in file "{self._process.decoy}"' in self._first_lookup.text
 
     @cached_property
     def _db_names(self) -> tuple[str, MiopenTarget]:
-        """No call tells how MIOpen names its files for this device and build. Looking a key up makes it say."""
-        with self._probe() as probe, captured_log() as log, suppress(CandidateError):
-            probe.listed_solvers()
-        match = re.search(r"(gfx\w+)\.HIP\.([\w.+-]*?)\.ufdb\.txt", log.text)
+        match = re.search(r"(gfx\w+)\.HIP\.([\w.+-]*?)\.ufdb\.txt", self._first_lookup.text)
         if not match:
             raise Unavailable("this MIOpen was built without user databases")
         return match[1], MiopenTarget(user=True, user_version=match[2])
 
     def build(self) -> Mapping[str, str]:
-        version, (db_name, target) = self._library.version, self._db_names
-        path = installation.loaded_path("libMIOpen")
-        return {
-            "miopen": ".".join(map(str, version)),
-            "rocm": rocm_of(version),
-            "library_path": str(path),
-            "library_sha256": sha256(path),
+        library, (db_name, target) = self._library, self._db_names
+        facts = {
+            "miopen": ".".join(map(str, library.version)),
+            "rocm": rocm_of(library.version),
+            "library_path": str(library.path),
+            "library_sha256": sha256(library.path),
             "hip": self.runtime.driver.version,
-            "hip_path": str(installation.loaded_path("libamdhip64")),
+            "hip_path": str(installation.loaded_path("libamdhip64.so") or ""),
             "db_name": db_name,
             "user_version": target.user_version or "",
         }
+        if plugin := installation.ck_plugin(library.path, self.runtime.device.arch):
+            facts |= {"ck_plugin_path": str(plugin), "ck_plugin_sha256": sha256(plugin)}
+        if self._takes_nearest:
+            facts[TAKES_NEAREST] = "yes"
+        return facts
 
     def installed_files(self) -> Sequence[Path]:
-        db_name, shipped = self._db_names[0], installation.loaded_path("libMIOpen").parents[1] / "share/miopen/db"
-        return installation.installed_databases(
-            Path(self._system_folder or shipped), db_name, self._library.version >= (3, 5)
-        )
+        device = Base(self._db_names[0], self.runtime.device.arch, self.runtime.device.compute_units)
+        names = files_read(self._process.installed_names(), device, takes_nearest=self._takes_nearest)
+        return [self._process.system_folder / name for name in names]
 
     @cached_property
     def _conv_solvers(self) -> dict[int, Solver]:
@@ -174,7 +185,7 @@ class MiopenProvider(Provider):
         key, (db_name, target) = conv_find_key(conv), self._db_names
         solvers = [s for s in self._conv_solvers.values() if (s.algorithm, conv.op) != ("FFT", WGRAD)]
         line = find_line(key, conv.op, (FindEntry(s.name, float(s.id), 0, s.algorithm) for s in solvers))
-        write_user_db(self._user_folder / target.find_db(db_name), [line])
+        write_user_db(self._process.user_folder / target.find_db(db_name), [line])
         with self._open(problem, conv) as opened, captured_log() as log:
             numbers = opened.listed_solvers()
         if (theirs := log.find(r"Looking for key (\S+)")) not in (None, key):
@@ -183,7 +194,7 @@ class MiopenProvider(Provider):
 
     def applicable(self, problem: Problem) -> list[Solver]:
         solvers = []
-        if conv := _conv(problem):
+        if conv := self._conv(problem):
             solvers = self._applicable_convs(problem, conv)
         elif norm := _norm(problem):
             opened, candidate, log = self._run_norm(problem, norm)
@@ -199,7 +210,7 @@ class MiopenProvider(Provider):
             opened, candidate, _ = self._run_norm(problem, norm)
             opened.close()
             return candidate
-        if not (conv := _conv(problem)):
+        if not (conv := self._conv(problem)):
             return None
         with self._open(problem, conv) as opened_conv, captured_log():
             number = opened_conv.find(tune=False)
@@ -212,10 +223,10 @@ class MiopenProvider(Provider):
 
     def _user_perf_db(self, problem: Problem) -> Path:
         db_name, target = self._db_names
-        return self._user_folder / (target.batchnorm_db if _norm(problem) else target.perf_db)(db_name)
+        return self._process.user_folder / (target.batchnorm_db if _norm(problem) else target.perf_db)(db_name)
 
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> Sequence[str]:
-        conv, norm = _conv(problem), _norm(problem)
+        conv, norm = self._conv(problem), _norm(problem)
         settings = {"MIOPEN_TUNING_TIME_MS_MAX": str(int(1000 * budget_s)), "MIOPEN_FIND_MODE": "NORMAL"}
         settings |= {"MIOPEN_DEBUG_FIND_ONLY_SOLVER": str(solver.id)} if conv else {"MIOPEN_FIND_ENFORCE": "SEARCH"}
         if iterations := self.setup.options.get("miopen_iterations"):
@@ -231,7 +242,7 @@ class MiopenProvider(Provider):
         path = self._user_perf_db(problem)
         records = list(read_perf_db(Source(path, path.name), Diagnostics())) if path.exists() else []
         found = [record for record in records if solver.name in record.params]
-        if found and found[0].key != perf_key(problem):
+        if found and found[0].key != self._perf_key(problem):
             raise CandidateError(Status.ERROR, f"this MIOpen files the parameters under {found[0].key}")
         return [record.params[solver.name] for record in found]
 
@@ -248,13 +259,13 @@ class MiopenProvider(Provider):
         return kernel.workspace_bytes
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        conv, norm = _conv(problem), _norm(problem)
+        conv, norm = self._conv(problem), _norm(problem)
         if os.environ.get(_ROLE) != "default":
             # Immediate mode would run a solver that does not apply, and report success.
             if not norm and candidate.solver not in (solver.name for solver in self.applicable(problem)):
                 raise CandidateError(Status.SKIPPED, f"{candidate.solver} does not apply")
             entry = {candidate.solver: candidate.params} if candidate.params else {}
-            write_user_db(self._user_perf_db(problem), perf_lines({perf_key(problem) or "": entry}))
+            write_user_db(self._user_perf_db(problem), perf_lines({self._perf_key(problem): entry}))
         if norm:
             opened_norm, loaded, _ = self._run_norm(problem, norm)
             kernel = Kernel(lambda addresses, _: opened_norm.launcher(addresses), close=opened_norm.close)
@@ -263,8 +274,9 @@ class MiopenProvider(Provider):
             with captured_log() as log:
                 opened.compile(solver.id)
             loaded, size = solver.candidate(loaded_params(log, solver.name)), opened.workspace_bytes(solver.id)
+            math = "tf32" if conv.variant == TF32 else ""
             kernel = Kernel(
-                lambda addresses, space: opened.launcher(solver.id, addresses, space, size), size, close=opened.close
+                lambda addresses, space: opened.launcher(solver.id, addresses, space, size), size, math, opened.close
             )
         if loaded != candidate:
             kernel.close()

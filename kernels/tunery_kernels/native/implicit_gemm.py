@@ -30,11 +30,7 @@ def gemm_of(problem: Problem) -> Gemm | None:
         return None
     conv = Conv.of(problem)
     return (
-        conv_gemm(problem, conv)
-        if conv and not conv.variant
-        else matmul_gemm(problem)
-        if problem.op == "matmul"
-        else None
+        conv_gemm(problem, conv) if conv and conv.is_plain else matmul_gemm(problem) if problem.op == "matmul" else None
     )
 
 

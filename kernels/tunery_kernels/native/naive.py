@@ -21,7 +21,7 @@ class NaiveDirect(NativeSolver):
 
     def param_sets(self, problem: Problem, device: Device) -> Sequence[str]:
         conv = Conv.of(problem)
-        return [""] if conv and not conv.variant and single_type(problem) else []
+        return [""] if conv and conv.is_plain and single_type(problem) else []
 
     def defines(self, problem: Problem, params: str) -> Mapping[str, int]:
         return {"DTYPE": TYPE_NUMBERS[problem.outputs[0].dtype], "OP": list(ROLES).index(problem.op)}

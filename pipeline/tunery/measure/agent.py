@@ -52,6 +52,7 @@ class Agent:
             installed_files=tuple(map(str, provider.installed_files())),
             searches=provider.searches,
             follows=provider.follows,
+            has_tf32_keys=provider.has_tf32_keys(),
         )
 
     def environments(self, purpose: Purpose, candidates: Sequence[Candidate | None]) -> list[Mapping[str, str]]:

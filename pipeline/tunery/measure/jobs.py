@@ -9,7 +9,9 @@ from functools import cached_property
 from statistics import median
 
 from tunery.errors import InputError
+from tunery.formats.miopen.keys import perf_key
 from tunery.measure.race import RaceRules
+from tunery.problems.conv import TF32
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Solver, Status
 from tunery.runtime import Conditions, Device
@@ -69,6 +71,7 @@ class Profile:
     installed_files: tuple[str, ...] = ()
     searches: bool = False
     follows: str | None = None
+    has_tf32_keys: bool = True
 
     @property
     def build_facts(self) -> dict[str, str]:
@@ -106,6 +109,14 @@ class Job:
     """For a part of a split problem: list and search only these."""
     is_final: bool = False
     """Its candidates must meet on one device, so it is never split."""
+
+    @property
+    def perf_key(self) -> str | None:
+        """That which goes with `find_key`. On a device without TF32 the two differ from the problem's own."""
+        key = perf_key(self.problem)
+        if key and self.find_key and TF32 not in self.find_key:
+            return key.removesuffix("xTF32")
+        return key
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from tunery.errors import MachineFault, TuneryError, Unavailable
-from tunery.files import need_room
+from tunery.files import need_room, sha256
 from tunery.formats.miopen.records import write_user_db
 from tunery.janitor import Janitor
 from tunery.measure.child import START_S
@@ -21,6 +21,9 @@ from tunery.measure.trial import Trial
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Setup, Status, provider_class
 from tunery.runtime import Probe
+
+# Compiled kernels can take gigabytes.
+_PART_BYTES = 32 << 20
 
 
 class Supervisor:
@@ -63,8 +66,14 @@ class Supervisor:
                 found |= {provider: self.start(provider) for provider in tier}
         return found
 
-    def installed_file(self, provider: str, index: int) -> bytes:
-        return Path(self._profiles[provider].installed_files[index]).read_bytes()
+    def installed_digest(self, provider: str, index: int) -> str:
+        return sha256(Path(self._profiles[provider].installed_files[index]))
+
+    def installed_part(self, provider: str, index: int, offset: int) -> bytes:
+        """Empty at the file's end."""
+        with Path(self._profiles[provider].installed_files[index]).open("rb") as file:
+            file.seek(offset)
+            return file.read(_PART_BYTES)
 
     def default(self, provider: str, problem: Problem) -> Candidate | str | None:
         """What the library picks for the problem, or why it could not be asked."""

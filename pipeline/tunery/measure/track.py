@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tunery.files import need_room
-from tunery.formats.miopen.records import is_writable
+from tunery.formats.miopen.records import why_unwritable
 from tunery.measure.bench import Check
 from tunery.measure.case import Case
 from tunery.measure.child import START_S, Child, Killed, sparing
@@ -100,8 +100,8 @@ class Track:
         try:
             if not always and self.out_of_time():
                 raise self._cut_short()
-            if not is_writable(candidate.solver + candidate.params):
-                raise CandidateError(Status.ERROR, "names and parameters must be printable ASCII without = ; :")
+            if reason := why_unwritable(candidate.solver, candidate.params):
+                raise CandidateError(Status.ERROR, reason)
             if entrant.code:
                 self.wait("compiling", entrant.code)
         except CandidateError as error:

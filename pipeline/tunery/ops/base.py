@@ -16,6 +16,11 @@ Operands = Mapping[str, Tensor]
 Arrays = Mapping[str, Array]
 Range = tuple[float | Array, float | Array]
 
+# Above this, a variance of random values is practically never near zero.
+_SMALL_GROUP = 32
+# Of the usual epsilon, 1e-5, roughly.
+_ROOT_OF_EPSILON = 2.0**-8
+
 
 class Operation(ABC):
     """Tensors and arrays are keyed by role. Arrays have their tensor's dims, whatever its strides."""
@@ -69,6 +74,25 @@ def varied_range(dims: Dims) -> Range:
     index = np.arange(prod(dims), dtype=np.float32).reshape(dims)
     centre, reach = np.cos(1.3 * index), 1.25 + 0.75 * np.sin(2.1 * index)
     return centre - reach, centre + reach
+
+
+def normalized_range(dims: Dims, statistics: Dims) -> Range:
+    """For values whose mean and variance are computed, one pair for each index of `statistics`.
+
+    A few random values may lie so close together that their variance is lost in rounding, whatever the kernel.
+    So each of a small group gets a slice of the range to itself.
+    """
+    low, high = varied_range(statistics)
+    group = tuple(n if shared == 1 else 1 for n, shared in zip(dims, statistics, strict=True))
+    count = prod(group)
+    if count > _SMALL_GROUP:
+        return low, high
+    if count <= 2:
+        # The gradient of a pair, and the deviation of one value, depend on the epsilon alone. It must not drown.
+        low, high = low * _ROOT_OF_EPSILON, high * _ROOT_OF_EPSILON
+    position = np.arange(count, dtype=np.float32).reshape(group)
+    width = (high - low) / count
+    return low + (position + 0.25) * width, low + (position + 0.75) * width
 
 
 def product_range(reduction_length: int) -> tuple[float, float]:

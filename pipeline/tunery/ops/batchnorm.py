@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from tunery.ops.base import Array, Arrays, Operands, Operation, Range, broadcasts_to, require, varied_range
+from tunery.ops.base import (
+    Array,
+    Arrays,
+    Operands,
+    Operation,
+    Range,
+    broadcasts_to,
+    normalized_range,
+    require,
+    varied_range,
+)
 from tunery.problems.batchnorm import BACKWARD, INFERENCE, INFERENCE_INVERSE, TRAINING
 from tunery.problems.graph import Dims, Node
 
@@ -48,11 +58,15 @@ class BatchNormalization(Operation):
         return operands["x"].size // operands["scale"].size if node.op in (TRAINING, BACKWARD) else 1
 
     def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
+        if variant := node.attributes.get("miopen_variant"):
+            return f"the MIOpen variant {variant}"
         return "batch norm across devices (peer statistics)" if node.attributes.get("peer_stats") else None
 
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
         if role == "x":
-            return varied_range(_feature_dims(operands))
+            is_given_statistics = "mean" in node.inputs
+            features = _feature_dims(operands)
+            return varied_range(features) if is_given_statistics else normalized_range(operands["x"].dims, features)
         if role == "dy":  # not centred, so that the terms which remove the gradient's mean matter
             return -0.5, 1.0
         if role.endswith("variance") or role == "scale":

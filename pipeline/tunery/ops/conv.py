@@ -65,8 +65,8 @@ class Convolution(Operation):
         return Conv.at(node, operands).reduction_length
 
     def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
-        variant = node.attributes.get("miopen_variant")
-        return f"the MIOpen variant {variant}" if variant else None
+        conv = Conv.at(node, operands)
+        return None if conv.is_plain else f"the MIOpen variant {conv.variant}"
 
     def input_range(self, node: Node, operands: Operands, role: str) -> tuple[float, float]:
         return product_range(self.reduction_length(node, operands))

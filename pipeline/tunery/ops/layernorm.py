@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, require, varied_range
+from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, normalized_range, require
 from tunery.problems.graph import Dims, Node
 
 
@@ -41,7 +41,7 @@ class LayerNormalization(Operation):
 
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
         if role == "x":
-            return varied_range(_row_dims(node, operands))
+            return normalized_range(operands["x"].dims, _row_dims(node, operands))
         return {"epsilon": (1e-5, 1e-4), "scale": (0.5, 2.0)}.get(role, (-1.0, 1.0))
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:

@@ -34,6 +34,8 @@ class BatchNorm(NamedTuple):
         node = problem.nodes[0]
         if len(problem.nodes) > 1 or node.op not in (TRAINING, BACKWARD, INFERENCE, INFERENCE_INVERSE):
             return None
+        if "miopen_variant" in node.attributes:
+            return None
         operands = problem.operands(node)
         x, scale = operands["x"], operands["scale"]
         layouts = set(named_layouts([operands[role] for role in ("x", "y", "dy", "dx") if role in operands]))

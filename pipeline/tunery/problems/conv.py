@@ -15,6 +15,8 @@ FPROP, DGRAD, WGRAD = "conv_fprop", "conv_dgrad", "conv_wgrad"
 ROLES = {FPROP: ("x", "w", "y"), DGRAD: ("dx", "w", "dy"), WGRAD: ("x", "dw", "dy")}
 WRITTEN = {FPROP: "y", DGRAD: "dx", WGRAD: "dw"}
 DIRECTIONS = {"forward": FPROP, "data": DGRAD, "weights": WGRAD}
+# The variant of an FP32 convolution that may compute in TF32.
+TF32 = "_cxTF32"
 
 # A transposed convolution is the ordinary one that maps its output back to its input.
 _TRANSPOSED = {FPROP: DGRAD, DGRAD: FPROP, WGRAD: WGRAD}
@@ -54,7 +56,7 @@ class Conv(NamedTuple):
     layouts: tuple[str, ...]
     """Of x, w and y; empty if one of them is not packed in a named layout."""
     variant: str = ""
-    """What a MIOpen key says beyond the shape (casts, TF32), verbatim."""
+    """What MIOpen says beyond the shape: a key's suffixes (casts, TF32) verbatim, or else a remark in brackets."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Conv | None":
@@ -105,6 +107,11 @@ class Conv(NamedTuple):
         )
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is what its shape and types say. One that allows TF32 is, since FP32 then does as well."""
+        return self.variant in ("", TF32)
+
+    @property
     def reduction_length(self) -> int:
         """How many products are added up for one element of the output, at most."""
         if self.op == WGRAD:
@@ -139,6 +146,11 @@ def _node(op: str, pad: Dims, stride: Dims, dilation: Dims, variant: str) -> Nod
     return Node(op, uids, written, attributes | ({"miopen_variant": variant} if variant else {}))
 
 
+def _strides_fall(tensor: Tensor, layout: str) -> bool:
+    strides = [tensor.strides[axis] for axis in LAYOUTS[layout]]
+    return strides == sorted(strides, reverse=True)
+
+
 def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     """The layouts that MIOpen reads from strides: one for all tensors if any fits them all."""
     fitting = [[layout for layout in LAYOUTS if tensor.fits(layout)] for tensor in tensors]
@@ -148,8 +160,12 @@ def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     def literal(layout: str, among: Sequence[Tensor]) -> int:
         return sum(tensor.strides == packed_strides(tensor.dims, layout) for tensor in among)
 
-    # Where size-1 axes let several layouts fit, the strides as written decide.
-    if common := [layout for layout in fitting[0] if all(layout in own for own in fitting)]:
+    # Where size-1 axes let several layouts fit, MIOpen takes the first in whose order no stride grows.
+    common = [layout for layout in fitting[0] if all(layout in own for own in fitting)]
+    for layout in common:
+        if all(_strides_fall(tensor, layout) for tensor in tensors):
+            return (layout,) * len(tensors)
+    if common:
         return (max(common, key=lambda layout: literal(layout, tensors)),) * len(tensors)
     pairs = zip(tensors, fitting, strict=True)
     return tuple(max(own, key=lambda layout: literal(layout, [tensor])) for tensor, own in pairs)

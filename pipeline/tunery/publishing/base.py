@@ -6,55 +6,87 @@ MIOPEN_SYSTEM_DB_PATH hides the installed folder, so without them every shape th
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tunery.errors import InputError, log
+from tunery.errors import InputError, log, some_of
 from tunery.files import Source, files_in
 from tunery.formats.miopen.databases import database_kind
-from tunery.formats.miopen.names import base_in, is_companion
+from tunery.formats.miopen.names import base_in
+from tunery.formats.miopen.system_folder import is_companion, is_database
 from tunery.publishing.options import PublishOptions
+from tunery.publishing.overrides import TABLE_NAME
 from tunery.publishing.selection import Folder
 from tunery.store.store import Store
 
 
 @dataclass
 class BaseFiles:
+    """The files of a base, by what becomes of them."""
+
     find_dbs: list[Source] = field(default_factory=list)
     perf_dbs: list[Source] = field(default_factory=list)
-    companions: list[Source] = field(default_factory=list)
-    """Heuristic models and the like, which are copied as they are."""
+    companions: dict[str, Source] = field(default_factory=dict)
+    """Heuristic models and the like, which are copied as they are, by their path in the folder."""
+    left_out: list[str] = field(default_factory=list)
+    """The names of files that are for other devices, or of no known use."""
 
     @property
-    def all(self) -> list[Source]:
-        return self.find_dbs + self.perf_dbs + self.companions
+    def by_name(self) -> dict[str, Source]:
+        return {file.plain_name: file for file in self.find_dbs + self.perf_dbs} | self.companions
+
+    def add_database(self, file: Source) -> None:
+        """Raises InputError for any other file."""
+        kind = database_kind(file, file.head())
+        if kind not in ("find-db", "perf-db"):
+            raise InputError(f"{file.name}: neither a find-db nor a perf-db, so it cannot be a base")
+        (self.find_dbs if kind == "find-db" else self.perf_dbs).append(file)
 
 
-def _given(options: PublishOptions, db_name: str) -> list[Source]:
-    files = []
+def _installed(store: Store, folder: Folder) -> BaseFiles:
+    """Workers send only what MIOpen may read on their device."""
+    found = BaseFiles()
+    for name, digest in folder.files.items():
+        file = Source(store.blob_path(digest), name)
+        if is_database(name) and ".fusion." not in name:
+            found.add_database(file)
+        elif name != TABLE_NAME:  # a worker that ran under an earlier release
+            found.companions[name] = file
+    return found
+
+
+def _add_given(found: BaseFiles, file: Source, db_name: str, *, in_folder: bool) -> None:
+    name, base = file.plain_name, base_in(file.plain_name)
+    is_for_device = base.name == db_name if base else not in_folder
+    if is_companion(name, db_name):
+        found.companions[name] = file
+    elif not is_for_device or ".OpenCL." in name:
+        found.left_out.append(name)
+    else:
+        try:
+            found.add_database(file)
+        except InputError:
+            if not in_folder:
+                raise
+            found.left_out.append(name)
+
+
+def _given(options: PublishOptions, db_name: str) -> BaseFiles:
+    found = BaseFiles()
     for given in options.bases:
         if not Path(given).exists():
             raise InputError(f"{given}: no such file or folder")
-        for name in files_in(given):
-            file = Source(Path(name), str(name))
-            base = base_in(file.plain_name)
-            named_for_us = base.name == db_name if base else name is given
-            if is_companion(file.plain_name, db_name) or (named_for_us and ".OpenCL." not in file.plain_name):
-                files.append(file)
-    if not files:
+        for path in files_in(given):
+            _add_given(found, Source(Path(path), str(path)), db_name, in_folder=path is not given)
+    if not found.by_name:
         log.warning("No file of the base is for %s, so its databases stand alone", db_name)
-    return files
+    if found.left_out:
+        message = "Left out of the base for %s, as they are for other devices or of no known use: %s"
+        log.warning(message, db_name, some_of(found.left_out))
+    return found
 
 
 def base_files(store: Store, folder: Folder, db_name: str, options: PublishOptions) -> BaseFiles:
-    found = BaseFiles()
     if folder.provider != "miopen" or not options.use_base:
-        return found
+        return BaseFiles()
+    if options.bases:
+        return _given(options, db_name)
     # A user database hides the system's record by record, so it needs no copy of the installed one.
-    installed = {} if options.miopen.user else folder.files
-    files = [Source(store.blob_path(digest), name) for name, digest in installed.items()]
-    for file in _given(options, db_name) if options.bases else files:
-        if is_companion(file.plain_name, db_name):
-            found.companions.append(file)
-        elif (kind := database_kind(file, file.head())) in ("find-db", "perf-db"):
-            (found.find_dbs if kind == "find-db" else found.perf_dbs).append(file)
-        elif str(file.path) in map(str, options.bases):
-            raise InputError(f"{file.name}: neither a find-db nor a perf-db, so it cannot be a base")
-    return found
+    return BaseFiles() if options.miopen.user else _installed(store, folder)

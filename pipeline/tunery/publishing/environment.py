@@ -16,6 +16,7 @@ from tunery.formats.hipdnn.engines import engine_id
 from tunery.formats.hipdnn.policy import CONFIG_VARIABLE
 from tunery.formats.miopen.names import MiopenTarget, base_in
 from tunery.formats.miopen.switches import is_switched_on
+from tunery.formats.miopen.system_folder import TAKES_NEAREST
 from tunery.measure.jobs import MeasureSettings, Profile
 from tunery.publishing.layout import intact_release, read_manifest
 from tunery.publishing.overrides import TABLE_NAME
@@ -27,6 +28,8 @@ _LIBRARIES = {"miopen": "MIOpen", "hipdnn": "hipDNN"}
 _USER_FOLDER_PREFIX = "tunery-user-db-"
 # The find modes that take a record as it is. They differ in what they do on a miss, which is the user's choice.
 _TRUSTING_MODES = ("DYNAMIC_HYBRID", "HYBRID", "FAST", "5", "3", "2")
+# hipDNN asks the cache of its own autotuning before the rules.
+_NO_EXACT_CACHE = "HIPDNN_DISABLE_EXACT_ENGINE_CACHE"
 _CONFIG_POLICY = "SelectionHeuristic::Config"
 
 
@@ -119,11 +122,20 @@ def _described(db_name: str) -> str:
     return f"{db_name} ({base.arch} with {base.compute_units} CUs)" if base else db_name
 
 
+def _takes_nearest(db_name: str, profile: Profile, as_user_db: bool) -> bool:
+    """Whether this MIOpen reads files of that name although they are for another CU count."""
+    base = base_in(db_name)
+    same_arch = base is not None and base.arch == profile.device.arch
+    return same_arch and TAKES_NEAREST in profile.facts and not as_user_db
+
+
 def _mismatches(report: Report, profile: Profile, as_user_db: bool) -> Iterator[str]:
     library, files = _LIBRARIES[report["provider"]], report["databases"]["files"]
     ours, theirs = report["databases"]["db_name"], profile.facts.get("db_name", profile.device.db_name)
     if ours != theirs:
-        effect = "MIOpen looks for other files" if library == "MIOpen" else "hipDNN's rules may not suit it"
+        effect = f"{library}'s {'records' if library == 'MIOpen' else 'rules'} may not suit it"
+        if library == "MIOpen" and not _takes_nearest(ours, profile, as_user_db):
+            effect = "MIOpen looks for other files"
         yield f"the release is for {_described(ours)} and this GPU is {_described(theirs)}, so {effect}"
     elif report["measured"] and report["device"] != profile.device.name:
         yield f"{library} was measured on {report['device']}, and this GPU is {profile.device.name}"
@@ -143,9 +155,7 @@ def _finds_records(report: Report, profile: Profile | str | None, as_user_db: bo
     if not isinstance(profile, Profile) or not profile.facts.get("rocm"):
         return True
     ours, theirs = report["databases"]["db_name"], profile.facts["db_name"]
-    bases = base_in(ours), base_in(theirs)
-    # From ROCm 7 MIOpen takes the system files of the nearest CU count.
-    nearest = not as_user_db and profile.facts["rocm"] >= "7" and len({base and base.arch for base in bases}) == 1
+    nearest = _takes_nearest(ours, profile, as_user_db)
     target = MiopenTarget(user=as_user_db).completed(profile.facts)
     return target.find_db(ours if nearest else theirs) in report["databases"]["files"]
 
@@ -187,5 +197,6 @@ def release_environment(
             warnings.append("the release has no base and hides MIOpen's installed databases from every other shape")
     if "hipdnn" in reports:
         variables[CONFIG_VARIABLE] = str(folders["hipdnn"] / TABLE_NAME)
+        variables[_NO_EXACT_CACHE] = "1"
     ignored = report is not None and not _finds_records(report, found.get("miopen"), as_user_db)
     return Environment(variables, [*warnings, *_conflicts(variables, as_user_db)], folders, ignored)

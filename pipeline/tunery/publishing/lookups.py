@@ -14,10 +14,14 @@ from tunery.files import Source
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.formats.hipdnn.table import parse_table
 from tunery.formats.miopen.keys import find_key, parse_find_key, perf_key
+from tunery.formats.miopen.names import base_in
+from tunery.problems.conv import TF32
 from tunery.problems.problem import Problem
 from tunery.publishing.environment import USER_DB, Environment
 from tunery.publishing.overrides import TABLE_NAME
 from tunery.publishing.plans import read_plans
+
+_TF32_ARCHITECTURES = ("gfx942", "gfx95")
 
 
 class Lookup(StrEnum):
@@ -47,7 +51,10 @@ class Lookups:
         self._searched: set[str] = set()
         self._norms: set[str] = set()
         self._unread = environment.find_db_ignored
+        self._has_tf32 = True
         if folder := environment.folders.get("miopen"):
+            bases = filter(None, (base_in(path.name) for path in _find_dbs(folder)))
+            self._has_tf32 = all(base.arch.startswith(_TF32_ARCHITECTURES) for base in bases)
             self._records = _keys(_lines(_find_dbs(folder)))
             self._norms = _keys(_lines(folder.glob("batchnorm_*.txt")))
             for path in _find_dbs(Path(environment.variables[USER_DB])):
@@ -57,9 +64,14 @@ class Lookups:
         self._table = parse_table((folder / TABLE_NAME).read_bytes()) if folder else None
         self._planned = {plan[0]["problem_id"] for plan in read_plans(folder.parent, "hipdnn")} if folder else set()
 
+    def _as_filed(self, key: str) -> str:
+        """MIOpen logs that TF32 is allowed also on a GPU that has none, and there looks up the plain key."""
+        return key if self._has_tf32 else key.replace(TF32, "")
+
     def unlogged(self, logged: Iterable[Problem]) -> Iterator[Problem]:
         """What MIOpen searched for besides these. Its log leaves out a transposed convolution's output padding."""
-        for key in sorted(self._searched - set(map(find_key, logged))):
+        keys = {self._as_filed(key) for key in map(find_key, logged) if key}
+        for key in sorted(self._searched - keys):
             with suppress(InputError):  # a line that a killed rank left
                 yield parse_find_key(key).problem()
 
@@ -67,6 +79,7 @@ class Lookups:
         """None for a batch norm without parameters in the release, since many of their solvers have none."""
         if not (key := find_key(problem)):
             return Lookup.HIT if perf_key(problem) in self._norms else None
+        key = self._as_filed(key)
         if key not in self._records:
             return Lookup.MISS
         return Lookup.IGNORED if self._unread or key in self._searched else Lookup.HIT

@@ -36,8 +36,9 @@ _CARRIED = """
         NULL::TEXT AS math, NULL::TEXT AS override_engine, NULL::TEXT AS graph
     FROM carried LEFT JOIN weights w USING (problem_id) LEFT JOIN (
         SELECT perf_key, solver, arg_max(params, finished_at) AS params FROM stored_results
-        WHERE status = 'params_only' AND device IN ($device, $db_name) GROUP BY ALL
+        WHERE status = 'params_only' AND list_contains($names, device) GROUP BY ALL
     ) p USING (perf_key, solver)
+    WHERE problem_id NOT NULL
     ORDER BY find_key, rank"""
 
 
@@ -58,7 +59,7 @@ def plan_tables(selection: Selection, choice: Choice, engines: Mapping[str, str 
     ]
     if rows:
         yield pa.Table.from_pylist(rows, schema=SCHEMA)
-    names = {name: getattr(folder, name) for name in ("provider", "device", "db_name")}
+    names = {"provider": folder.provider, "names": folder.import_names}
     batches: pa.RecordBatchReader = selection.db.sql(_CARRIED, params=names).to_arrow_reader(_BATCH_ROWS)
     for batch in batches:
         yield pa.Table.from_batches([batch]).cast(SCHEMA)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunery.formats.miopen.keys import perf_key
 from tunery.formats.miopen.names import MiopenTarget
 from tunery.formats.miopen.records import perf_lines
 from tunery.measure.jobs import Job, Profile
@@ -24,7 +23,7 @@ def with_databases(jobs: Sequence[Job], profile: Profile, store: Store, options:
     db_name = target.db_name or found[0].db_name
 
     def databases(job: Job) -> dict[str, list[str]]:
-        key = perf_key(job.problem) or ""
+        key = job.perf_key or ""
         params = {solver: values for solver, values in choice.params.get(key, {}).items() if values}
         return {
             target.find_db(db_name): [choice.find_line(job.find_key)] if job.find_key in choice.records else [],

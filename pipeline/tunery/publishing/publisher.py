@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 
 from tunery import __version__
 from tunery.comparing.gate import Retime
-from tunery.errors import InputError, Refused
+from tunery.errors import InputError, Refused, log
 from tunery.files import StrPath, sha256
+from tunery.formats.miopen.names import MiopenTarget
 from tunery.publishing.base import base_files
 from tunery.publishing.layout import CURRENT, FORMAT, release_files, write_manifest
 from tunery.publishing.miopen_files import write_miopen_files
@@ -94,13 +95,29 @@ class _Draft:
         }
         report["overrides"], engines = write_overrides(path, selection.races, folder.provider, options.compact)
         choice = choose_parameters(selection.races)
-        target = options.miopen.completed(folder.facts)
-        db_name = target.db_name or folder.db_name
-        base = base_files(self._store, folder, db_name, options)
-        report["databases"] = write_miopen_files(path, db_name, selection, choice, base, target)
+        target = self._miopen_target(selection)
+        assert target.db_name
+        base = base_files(self._store, folder, target.db_name, options)
+        convert = options.miopen.rocm is not None
+        report["databases"] = write_miopen_files(path, selection, choice, base, target, convert=convert)
         for table in plan_tables(selection, choice, engines):
             plans.write_table(table)
         self._reports.append(report)
+
+    def _miopen_target(self, selection: Selection) -> MiopenTarget:
+        """What the user has not chosen is as the measured MIOpen has it, or else as the imported files do."""
+        folder = selection.folder
+        facts = {"db_name": folder.db_name, **folder.facts}
+        if self._options.miopen.user and "user_version" not in facts:
+            facts["user_version"] = selection.imported_user_version
+        target = self._options.miopen.completed(facts)
+        if target.user and target.rocm and not target.user_version and folder.provider == "miopen":
+            log.warning(
+                "%s has no build tag, so AMD's builds of MIOpen will not read it. Give --user-version as it stands "
+                "in a file that the target wrote, such as 3_6_0_8d1ae90e",
+                target.find_db(facts["db_name"]),
+            )
+        return target
 
     def finish(self) -> None:
         """Writes the manifest."""

@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from tunery.errors import InputError
+from tunery.formats.miopen.names import user_version_in
 from tunery.problems.problem import Problem
 from tunery.publishing.options import PublishOptions
 from tunery.store.rows import problem_from_row
@@ -32,6 +33,11 @@ class Folder:
     facts: Mapping[str, Any]
     files: Mapping[str, str]
     """The digests of the workers' installed files, by name."""
+
+    @property
+    def import_names(self) -> list[str]:
+        """The devices whose imported records serve this one. MIOpen's name for a Radeon depends on its version."""
+        return [self.device, self.db_name, self.facts.get("db_name", self.db_name)]
 
 
 @dataclass
@@ -108,15 +114,16 @@ class Selection:
         # Files of AMD's are named for an architecture and its CU count, and so serve every such product.
         imported = _deciding_rows(
             "run_id, source, finished_at, problem_id, find_key, perf_key, place, engine, solver, algorithm, params, "
-            "status, time_ms, workspace_bytes",
-            f"source = '{IMPORTED}' AND device IN ($device, $db_name)",
+            "status, time_ms, workspace_bytes, message",
+            f"source = '{IMPORTED}' AND list_contains($names, device)",
             "find_key",
         )
         db.execute(
             f"""CREATE OR REPLACE TEMP TABLE carried AS FROM ({imported})
             WHERE status = 'ok' AND workspace_bytes <= $limit AND find_key NOT IN (SELECT unnest($taken::TEXT[]))""",
             {
-                **{name: getattr(folder, name) for name in ("provider", "device", "db_name")},
+                "provider": folder.provider,
+                "names": folder.import_names,
                 "limit": self._workspace_limit,
                 "taken": [key for race in self.races if race.ranked and (key := race.rows[0]["find_key"])],
             },
@@ -150,5 +157,15 @@ class Selection:
     def imported_parameters(self) -> list[tuple[str, str, str, str]]:
         """Perf key, solver, parameters and run, the oldest first."""
         query = """SELECT perf_key, solver, params, run_id FROM stored_results
-            WHERE status = 'params_only' AND provider = ? AND device IN (?, ?) ORDER BY finished_at, perf_key, solver"""
-        return self.db.execute(query, [self.folder.provider, self.folder.device, self.folder.db_name]).fetchall()
+            WHERE status = 'params_only' AND provider = ? AND list_contains(?, device)
+            ORDER BY finished_at, perf_key, solver"""
+        return self.db.execute(query, [self.folder.provider, self.folder.import_names]).fetchall()
+
+    @property
+    def imported_user_version(self) -> str | None:
+        """That in the name of the user database which was imported last."""
+        query = f"""SELECT facts FROM stored_builds WHERE source = '{IMPORTED}' AND list_contains(?, device)
+            ORDER BY recorded_at DESC"""
+        imports = self.db.execute(query, [self.folder.import_names]).fetchall()
+        names = (name for (facts,) in imports for name in json.loads(facts)["files"])
+        return next(filter(None, map(user_version_in, names)), None)

@@ -8,9 +8,10 @@ from tunery.errors import Diagnostics, InputError
 from tunery.files import Source, StrPath
 from tunery.formats.hipdnn.policy import decide, graph_keys
 from tunery.formats.hipdnn.table import parse_table
-from tunery.formats.miopen.databases import database_kind, read_any_perf_db
+from tunery.formats.miopen.databases import database_kind
 from tunery.formats.miopen.keys import parse_find_key
-from tunery.formats.miopen.records import FindEntry, parse_find_item
+from tunery.formats.miopen.perf_db import PerfDb
+from tunery.formats.miopen.records import FindEntry, is_legacy, parse_find_item, split_lines
 from tunery.measure.jobs import MeasureSettings
 from tunery.publishing.layout import changed_files, read_manifest, release_folder
 from tunery.publishing.live import live_faults
@@ -26,16 +27,14 @@ class _Consumer:
     def __init__(self, folder: Path, report: Mapping[str, Any]) -> None:
         self._table = parse_table((folder / TABLE_NAME).read_bytes())
         self._records: dict[str, str] = {}
-        self._params: dict[str, dict[str, str]] = {}
+        self._perf_db = PerfDb()
         diagnostics = Diagnostics(strict=True)
         for name in report["databases"]["files"]:
             file = Source(folder / name, str(folder / name))
             if database_kind(file, file.head()) == "find-db":
-                for _, line in file.lines(diagnostics):
-                    key, _, items = line.rstrip("\n").partition("=")
-                    self._records.setdefault(key, items)
+                self._records |= {key: items for _, key, items in split_lines(file, diagnostics)}
             else:
-                self._params |= {record.key: record.params for record in read_any_perf_db(file, diagnostics)}
+                self._perf_db.add_file(file, diagnostics)
         diagnostics.finish()
 
     def _ranking(self, key: str) -> list[FindEntry]:
@@ -49,12 +48,12 @@ class _Consumer:
             key = first["find_key"]
             entries = self._ranking(key)
             found = [entry.solver for entry in entries]
-            legacy = self._records.get(key, "").startswith("miopenConvolution")
+            legacy = is_legacy(self._records.get(key, ""))
             expected = [solver for solver in listed if not legacy or solver in found or solver == next(iter(listed))]
             if found != expected or entries[0].time_ms <= 0:
                 yield f"MIOpen would rank {found} for {key}, and the plan is {expected}"
             for solver, row in listed.items():
-                loaded = self._params.get(row["perf_key"], {}).get(solver, "")
+                loaded = self._perf_db.params(row["perf_key"]).get(solver, "")
                 if row["source"] == "measured" and loaded != row["params"]:
                     yield f"MIOpen would load {loaded!r} for {solver} on {key}, which ran with {row['params']!r}"
         if first["source"] == "measured":

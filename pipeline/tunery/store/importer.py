@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from tunery.formats.miopen.keys import conv_perf_key, find_key
 from tunery.formats.miopen.names import base_in
 from tunery.formats.miopen.records import FindEntry, FindRecord, PerfRecord, read_find_db
 from tunery.problems.conv import Conv
+from tunery.problems.problem import Problem
 from tunery.problems.workload import Entry
 from tunery.providers import Status
 from tunery.runtime import slug
@@ -82,15 +84,18 @@ class _Importer:
         self.summary.results += table.num_rows
 
     def add_find_records(self, records: Sequence[FindRecord], params: Sequence[str] | None = None) -> None:
+        """A record whose key is not understood belongs to no problem."""
         keys, convs, entries = zip(*records, strict=True)
         identity = {
-            "problem_id": pa.array([conv.problem().id for conv in convs]),
+            "problem_id": pa.array([conv and conv.problem().id for conv in convs], pa.string()),
             "find_key": pa.array(keys),
-            "perf_key": pa.array(list(map(conv_perf_key, convs))),
+            "perf_key": pa.array([conv and conv_perf_key(conv) for conv in convs], pa.string()),
         }
-        self._add("problems", table_of_columns("problems", identity | conv_columns(convs), {}))
+        if understood := list(filter(None, convs)):
+            named = {name: values.filter(identity["problem_id"].is_valid()) for name, values in identity.items()}
+            self._add("problems", table_of_columns("problems", named | conv_columns(understood), {}))
 
-        solvers, times, workspaces, algorithms = zip(*chain.from_iterable(entries), strict=True)
+        solvers, times, workspaces, algorithms, texts = zip(*chain.from_iterable(entries), strict=True)
         time_ms, workspace = np.array(times), np.array(workspaces)
         counts = np.array(list(map(len, entries)))
         record = np.repeat(np.arange(len(counts)), counts)
@@ -103,13 +108,26 @@ class _Importer:
             "status": pc.if_else(valid[order], Status.OK.value, Status.INVALID_TIME.value),
             "time_ms": pa.array(time_ms[order], mask=~valid[order]),
             "workspace_bytes": workspace[order],
+            "message": pa.array([text or None for text in texts], pa.string()).take(order),
         }
         self._add_results(len(keys), columns | ({} if params is None else {"params": pa.array(params).take(order)}))
         self.summary.invalid_times += int((~valid).sum())
 
     def add_perf_records(self, records: Sequence[PerfRecord]) -> None:
-        problems = [record.shape.problem() for record in records]
-        shaped = [(r, problem) for r, problem in zip(records, problems, strict=True) if isinstance(r.shape, Conv)]
+        problems = [record.shape.problem() if record.shape else None for record in records]
+        self._add_perf_problems([(r, problem) for r, problem in zip(records, problems, strict=True) if problem])
+        rows = []
+        for record, problem in zip(records, problems, strict=True):
+            for position, (solver, params) in enumerate(record.params.items()):
+                # These rows have no place, so their times keep the order that they have in the record.
+                finished_at = self._constants["finished_at"] + timedelta(microseconds=position)
+                rows.append((problem and problem.id, record.key, solver, params, finished_at))
+        names = ("problem_id", "perf_key", "solver", "params", "finished_at")
+        columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+        self._add_results(len(records), columns, status=Status.PARAMS_ONLY.value)
+
+    def _add_perf_problems(self, records: Sequence[tuple[PerfRecord, Problem]]) -> None:
+        shaped = [(record, problem) for record, problem in records if isinstance(record.shape, Conv)]
         if shaped:
             identity = {
                 "problem_id": [problem.id for _, problem in shaped],
@@ -118,10 +136,8 @@ class _Importer:
             }
             convs = [record.shape for record, _ in shaped if isinstance(record.shape, Conv)]
             self._add("problems", table_of_columns("problems", identity | conv_columns(convs), {}))
-        self._add("problems", problem_table([Entry(p, None, 1) for p in problems if not Conv.of(p)]))
-        rows = [(p.id, r.key, *item) for r, p in zip(records, problems, strict=True) for item in r.params.items()]
-        columns = dict(zip(("problem_id", "perf_key", "solver", "params"), zip(*rows, strict=True), strict=True))
-        self._add_results(len(records), columns, status=Status.PARAMS_ONLY.value)
+        norms = [Entry(problem, None, 1) for record, problem in records if not isinstance(record.shape, Conv)]
+        self._add("problems", problem_table(norms))
 
 
 def _device_of(file: Source, given: str | None, stated: str | None = None) -> str:
@@ -131,13 +147,20 @@ def _device_of(file: Source, given: str | None, stated: str | None = None) -> st
     raise InputError(f"{file.name}: its name does not say which device it is for; give --device, such as gfx90a68")
 
 
+def _kind_of(file: Source) -> Kind:
+    if kind := database_kind(file, file.head()):
+        return kind
+    raise InputError(f"{file.name}: neither a find-db, a perf-db nor Fin output")
+
+
 def _import_fin(
     importer: _Importer, files: Sequence[tuple[Source, str]], device: str | None, diagnostics: Diagnostics
 ) -> None:
     """MITuna runs one solver in a job, so all jobs for one key make one record."""
     from tunery.formats.miopen.fin import read_fin  # pydantic is slow to import
 
-    found: dict[str, dict[tuple[str, Conv], dict[str, tuple[FindEntry, str]]]] = defaultdict(lambda: defaultdict(dict))
+    found: dict[str, dict[tuple[str, Conv | None], dict[str, tuple[FindEntry, str]]]]
+    found = defaultdict(lambda: defaultdict(dict))
     for file, _ in files:
         for stated, (key, conv, entries), params in read_fin(file, diagnostics):
             for entry in entries:
@@ -169,10 +192,12 @@ def import_files(
         for given in files:
             for name in files_in(given):
                 file = stack.enter_context(source(name))
-                if kind := database_kind(file, file.head()):
-                    opened.append((file, sha256(file.path), kind))
-                elif name is given:
-                    raise InputError(f"{name}: neither a find-db, a perf-db nor Fin output")
+                try:
+                    opened.append((file, sha256(file.path), _kind_of(file)))
+                except InputError as error:
+                    if name is given:
+                        raise
+                    log.warning("%s; it is not imported", error)  # one file does not spoil a folder
         if not opened:
             raise InputError(f"no find-db, perf-db or Fin output in {', '.join(map(str, files))}")
         target = Store(store, create=True)

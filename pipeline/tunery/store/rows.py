@@ -129,7 +129,7 @@ def race_rows(
         **asdict(result.conditions),
         "problem_id": job.problem.id,
         "find_key": job.find_key,
-        "perf_key": perf_key(job.problem),
+        "perf_key": job.perf_key,
     }
     outcomes: list[Timed | Failed] = [*result.timed, *result.failed]
     return [

@@ -53,6 +53,7 @@ TABLES = {
     ),
     "workloads": _schema(("run_id workload problem_id", _TEXT), ("calls", _LONG), ("recorded_at", _TIME)),
     # The rows of one race share `finished_at`. `place` counts them from 1, failures last.
+    # The `message` of an imported find-db entry is its text, where Tunery would spell it otherwise.
     "results": _schema(
         ("run_id device provider source build method scope", _TEXT),
         ("finished_at", _TIME),

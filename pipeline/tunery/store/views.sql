@@ -51,8 +51,10 @@ SELECT device, perf_key, solver, arg_max(params, finished_at) AS params
 FROM stored_results WHERE status = 'params_only' GROUP BY ALL;
 
 -- A find-db has no parameters, so its rows take those of the perf-db entry for their key.
+-- The `message` of an imported row is no message, but the entry as its file spells it.
 CREATE VIEW results WITH (defer_binding) AS
-SELECT r.* REPLACE (coalesce(r.params, p.params) AS params), if(r.status = 'ok', r.place, NULL) AS rank
+SELECT r.* REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
+    if(r.status = 'ok', r.place, NULL) AS rank
 FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
 
 -- The race that decides each problem: measured before imported, complete before cut short, then the latest.

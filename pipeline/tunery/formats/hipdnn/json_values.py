@@ -43,6 +43,8 @@ def get_enum(holder: Mapping[str, Any], key: str, enum: str, where: str) -> int:
 
 
 def get_dtype(holder: Mapping[str, Any], key: str, where: str) -> str:
+    if holder.get(key) == "int8x4":  # hipDNN has no such type, but a store keeps old MIOpen problems in its JSON
+        return "int8x4"
     return values.our_dtype(values.enum_name("DataType", get_enum(holder, key, "DataType", where)))
 
 

@@ -21,6 +21,8 @@ def database_kind(file: Source, head: bytes) -> Kind | None:
     name = file.plain_name.lower()
     if _FIN.match(head):
         return "fin"
+    if name.endswith((".kdb", ".ukdb")):
+        raise InputError(f"{file.name}: compiled kernels, which say nothing of problems or times")
     if head.startswith(sqlite.MAGIC):
         return "perf-db"
     if b"MIOpenDriver" in head:
@@ -37,5 +39,4 @@ def database_kind(file: Source, head: bytes) -> Kind | None:
 
 
 def read_any_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRecord]:
-    is_sqlite = file.head(len(sqlite.MAGIC)) == sqlite.MAGIC
-    return (sqlite.read_sqlite_perf_db if is_sqlite else read_perf_db)(file, diagnostics)
+    return (sqlite.read_sqlite_perf_db if sqlite.is_sqlite(file) else read_perf_db)(file, diagnostics)

@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tunery.errors import InputError
-from tunery.formats.miopen.keys import keyed_conv
+from tunery.formats.miopen import fusions
+from tunery.formats.miopen.flags import BNORM_FLAGS, CONV_FLAGS, FUSION_FLAGS, Flags
+from tunery.formats.miopen.keys import keyed_conv, perf_key
 from tunery.problems import batchnorm
 from tunery.problems.batchnorm import BatchNorm
-from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv, default_layout, output_size, with_output
+from tunery.problems.builders import fused
+from tunery.problems.conv import DGRAD, FPROP, TF32, WGRAD, Conv, default_layout, output_size, with_output
 from tunery.problems.graph import Dims
 from tunery.problems.problem import Problem
 
 CONV_TYPES = {
     "conv": "fp32",
+    "convfp32": "fp32",
     "convfp16": "fp16",
     "convbfp16": "bf16",
     "convint8": "int8",
+    "convint8x4": "int8x4",
     "convfp8": "fp8",
     "convbfp8": "bf8",
 }
@@ -26,123 +32,96 @@ BNORM_TYPES = {
     "bnormfp16fp32": "fp16",
     "bnormbfp16fp32": "bf16",
 }
+FUSION_TYPES = {
+    f"{name}{suffix}": dtype
+    for name in ("cbainfer", "cainfer")
+    for suffix, dtype in (("", "fp32"), ("fp16", "fp16"), ("bfp16", "bf16"), ("int8", "int8"))
+}
 PASS_BITS = {FPROP: 1, DGRAD: 2, WGRAD: 4}
 _CAST_TYPES = ("fp32", "fp16", "bf16", "fp8", "bf8")
+_VECTORISED_LAYOUTS = ("NCHWC", "CHWNC")
+
+_NEEDS_KEYS = "so its key may be another. A log or capture made with MIOPEN_LOG_LEVEL=6 has the true one"
+_NO_OUTPUT_PAD = f"MIOpen does not log a transposed convolution's output padding. It is taken as 0, {_NEEDS_KEYS}"
+_NO_RESULT_TYPE = f"MIOpen does not log the result's type. It is taken as INT8, {_NEEDS_KEYS}"
+_NO_ACTIVATION = "MIOpen does not log a fusion's activation, so it is taken as ReLU"
+_OLD_FUSION_TYPES = "; and with -F it may have logged FP16 as FP32, or BF16 as FP16"
 
 
-def _table(text: str) -> dict[str, tuple[str, str]]:
-    """From words of the form `letter:long name:default` to (long name, default) by flag."""
-    table = {}
-    for word in text.split():
-        letter, name, default = word.split(":")
-        table[f"--{name}"] = (name, default)
-        if letter:
-            table[f"-{letter}"] = (name, default)
-    return table
+@dataclass(frozen=True)
+class Pass:
+    """One problem of a command, with what is needed to match it with a key that MIOpen logged."""
+
+    problem: Problem
+    conv: Conv | None = None
+    """The convolution, if the problem is one that has a key."""
+    transposed: bool = False
+    doubt: str = ""
+    """What the command leaves open, and how it was filled in."""
+    perf_key: str | None = field(init=False)
+    """With size-1 axes, two layouts can be one problem under two keys."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "perf_key", perf_key(self.problem))
 
 
-_RUN_OPTIONS = "t:time: i:iter: V:verify: w:wall: P:printconv: &:tuning_policy: :gpubuffer_check: :use_hip_graph:"
-_CONV_FLAGS = _table(f"""
-    n:batchsize:100 c:in_channels:3 k:out_channels:32 _:spatial_dim:2 g:group_count:1 F:forw:0
-    !:in_d:32 H:in_h:32 W:in_w:32 @:fil_d:3 y:fil_h:3 x:fil_w:3 $:pad_d:0 p:pad_h:0 q:pad_w:0
-    #:conv_stride_d:1 u:conv_stride_h:1 v:conv_stride_w:1 ^:dilation_d:1 l:dilation_h:1 j:dilation_w:1
-    %:trans_output_pad_d:0 Y:trans_output_pad_h:0 X:trans_output_pad_w:0 m:mode:conv z:pad_mode:default
-    I:in_layout: f:fil_layout: O:out_layout: U:in_cast_type:-1 R:wei_cast_type:-1 T:out_cast_type:-1
-    Z:tensor_vect:0 L:vector_length:1 M:math_type:-1
-    S:solution: s:search: b:bias: r:pad_val: o:dump_output: G:gpualloc: C:verification_cache: d:in_data:
-    e:weights: a:in_bias: D:dout_data: N:init_output_nan: {_RUN_OPTIONS}
-""")
-_BNORM_FLAGS = _table(f"""
-    n:batchsize:32 c:in_channels:3 D:in_d:0 H:in_h:32 W:in_w:32 m:mode:0 M:mode:0 F:forw:0 b:back:0
-    s:save:0 r:run:0 L:layout: I:inverse_variance:0 f:activ_mode:0
-    A:alpha: B:beta: x:activ_alpha: y:activ_beta: z:activ_gamma: Q:ping_pong_buffers: {_RUN_OPTIONS}
-""")
-# Where a flag should stand, these begin what the shell would not hand to the driver.
-_SHELL = re.compile(r"[|;&#<>]|[0-9]>")
+def is_read(subcommand: str) -> bool:
+    """Whether the subcommand is, or is meant to be, of an operation that Tunery reads."""
+    return subcommand.lower().startswith(("conv", "bnorm", "cbainfer", "cainfer"))
 
 
-class _Flags:
-    """The flags of one command. The last of repeated flags counts."""
-
-    def __init__(self, words: Sequence[str], table: Mapping[str, tuple[str, str]]) -> None:
-        self.values = dict(table.values())
-        self.given: dict[str, str] = {}
-        rest = iter(words)
-        for word in rest:
-            if _SHELL.match(word):
-                break
-            if not word.startswith("-"):
-                raise InputError(f"expected a flag, got {word[:40]!r}; is a dash missing?")
-            if f"-{word}" in table:
-                raise InputError(f"{word} needs two dashes")
-            flag = word if word.startswith("--") else word[:2]  # the driver reads one letter
-            if flag not in table:
-                raise InputError(f"unknown flag {word[:40]!r}")
-            value = next(rest, None)
-            if value is None:
-                raise InputError(f"the line is cut off: {word} has no value")
-            name = table[flag][0]
-            self.values[name], self.given[name] = value.strip("\"'`,"), word
-            if value.endswith(";"):
-                self.values[name] = value[:-1]
-                break
-
-    def number(self, name: str) -> int:
-        match = re.fullmatch(r"([+-]?[0-9]{1,10})(\.0*)?", self.values[name])
-        if not match:
-            raise InputError(f"{self.given[name]} needs a whole number, got {self.values[name][:40]!r}")
-        return int(match[1])
-
-    def axes(self, prefix: str, rank: int) -> Dims:
-        return tuple(self.number(f"{prefix}_{axis}") for axis in "dhw"[-rank:])
-
-    def choice(self, name: str, choices: Sequence[str]) -> str:
-        value = self.values[name].lower()
-        if value not in choices:
-            raise InputError(f"{self.given[name]} must be one of {', '.join(choices)}, got {value[:40]!r}")
-        return value
-
-
-def parse_command(words: Sequence[str], *, logged: bool = False, only: str | None = None) -> list[Problem]:
-    """The problems of a subcommand and its flags, one for each pass.
+def read_command(
+    words: Sequence[str], *, logged: bool = False, only: str | None = None, tf32: bool = False
+) -> list[Pass]:
+    """The passes of a subcommand and its flags.
 
     `logged` says that MIOpen printed the command, which it does with known faults. `only` is the
-    pass that an old log's prefix names.
+    pass that an old log's prefix names. `tf32` says that MIOPEN_TF32_OVERRIDE is on.
     """
     subcommand = words[0].lower()
     if subcommand in BNORM_TYPES:
-        return [_parse_bnorm(subcommand, _Flags(words[1:], _BNORM_FLAGS), logged).problem()]
+        return [Pass(_parse_bnorm(subcommand, Flags(words[1:], BNORM_FLAGS), logged))]
+    if subcommand in FUSION_TYPES:
+        return [_parse_fusion(subcommand, words[1:], logged)]
     if subcommand not in CONV_TYPES:
-        raise InputError(f"unknown subcommand {words[0][:40]!r}; expected {', '.join(CONV_TYPES | BNORM_TYPES)}")
-    flags = _Flags(words[1:], _CONV_FLAGS)
+        expected = ", ".join([*CONV_TYPES, *BNORM_TYPES, "CBAInfer"])
+        raise InputError(f"unknown subcommand {words[0][:40]!r}; expected {expected}")
+    flags, dtype = Flags(words[1:], CONV_FLAGS), CONV_TYPES[subcommand]
     mask = flags.number("forw")
     if not 0 <= mask <= 7:
         raise InputError(f"-F must be 0-7 (1 forward, 2 data, 4 weights), got {mask}")
     if logged and not only and "forw" not in flags.given:
         raise InputError("the line is cut off: MIOpen logs -F on every line")
     ops = [only] if only and not mask else [op for op, bit in PASS_BITS.items() if (mask or 7) & bit]
-    if subcommand == "convint8" and not mask:
+    if dtype.startswith("int8") and not mask:
         ops = [FPROP]
-    return [_parse_conv(op, CONV_TYPES[subcommand], flags, logged).problem() for op in ops]
+    return [_parse_conv(op, dtype, flags, logged=logged, tf32=tf32) for op in ops]
 
 
-def _parse_conv(op: str, dtype: str, flags: _Flags, logged: bool) -> Conv:
+def parse_command(words: Sequence[str], *, logged: bool = False, only: str | None = None) -> list[Problem]:
+    """The problems of a subcommand and its flags, one for each pass."""
+    return [one.problem for one in read_command(words, logged=logged, only=only)]
+
+
+def _layouts(flags: Flags, rank: int) -> tuple[str, ...]:
+    return tuple(flags.values[f"{tensor}_layout"].upper() or default_layout(rank) for tensor in ("in", "fil", "out"))
+
+
+def _geometry(op: str, dtype: str, flags: Flags, *, transposed: bool, logged: bool) -> Conv:
+    """What the flags of convolutions and of fusions have in common."""
     rank = int(flags.choice("spatial_dim", ("2", "3")))
-    if flags.number("tensor_vect") and flags.number("vector_length") > 1:
-        raise InputError("vectorised layouts (-Z 1 -L n) are not supported")
-    transposed = flags.choice("mode", ("conv", "trans")) == "trans"
     groups = max(1, flags.number("group_count"))
-    # MIOpen logs the -k of a transposed convolution for one group.
-    k = flags.number("out_channels") * (groups if transposed and logged else 1)
+    n, c, k = map(flags.number, ("batchsize", "in_channels", "out_channels"))
+    if transposed and logged:  # MIOpen logs its -k for one group
+        k *= groups
     image, filter, pad, stride, dilation = (
         flags.axes(prefix, rank) for prefix in ("in", "fil", "pad", "conv_stride", "dilation")
     )
-    layouts = tuple(flags.values[f"{t}_layout"].upper() or default_layout(rank) for t in ("in", "fil", "out"))
-    n, c = flags.number("batchsize"), flags.number("in_channels")
+    layouts = tuple(name[:-1] if name in _VECTORISED_LAYOUTS else name for name in _layouts(flags, rank))
     conv = Conv(op, n, c, k, groups, image, filter, image, pad, stride, dilation, (dtype,) * 3, layouts).checked()
 
-    pad_mode = flags.choice("pad_mode", ("default", "same", "valid"))
-    if pad_mode != "default" and not transposed and (max(dilation) == 1 or max(filter) == 1):
+    pad_mode = flags.choice("pad_mode", ("default", "conv", "same", "valid"))
+    if pad_mode in ("same", "valid") and not transposed and (max(dilation) == 1 or max(filter) == 1):
         same = (max(f - (i % s or s), 0) // 2 for i, f, s in zip(image, filter, stride, strict=True))
         conv = conv._replace(pad=tuple(same) if pad_mode == "same" else (0,) * rank)
     conv = with_output(conv, flags.axes("trans_output_pad", rank) if transposed else None)
@@ -152,19 +131,66 @@ def _parse_conv(op: str, dtype: str, flags: _Flags, logged: bool) -> Conv:
     axes = zip(image, filter, conv.pad, dilation, strict=True)
     if op == FPROP and not (logged or transposed) and any(d * (f - 1) >= i + 2 * p for i, f, p, d in axes):
         raise InputError(f"the filter {list(filter)} is larger than the padded input {list(image)}")
-    return conv._replace(variant=_variant(flags, dtype, swapped=(conv.op == FPROP) == transposed))
+    return conv
 
 
-def _variant(flags: _Flags, dtype: str, *, swapped: bool) -> str:
+def _parse_conv(op: str, dtype: str, flags: Flags, *, logged: bool, tf32: bool) -> Pass:
+    transposed = flags.choice("mode", ("conv", "trans")) == "trans"
+    conv = _geometry(op, dtype, flags, transposed=transposed, logged=logged)
+    vector_length = flags.number("vector_length") if flags.number("tensor_vect") else 1
+    if vector_length > 1 or set(_layouts(flags, 2)) & set(_VECTORISED_LAYOUTS):
+        remark = f"vectorised by {vector_length}" if vector_length > 1 else "vectorised"
+        return Pass(fusions.with_remark(conv.problem(), remark))
+    if dtype == "int8x4":
+        conv = conv._replace(dtypes=(dtype, dtype, "int32"))
+
+    math_type = flags.number("math_type")
+    uses_tf32 = dtype == "fp32" and (math_type == 0 or (math_type < 0 and tf32))
+    casts = _casts(flags, swapped=(conv.op == FPROP) == transposed)
+    problem = conv._replace(variant=casts + TF32 if uses_tf32 else casts).problem()
+    doubt = ""
+    if logged and transposed and max(conv.stride) > 1:
+        doubt = _NO_OUTPUT_PAD
+    elif logged and dtype == "int8":
+        doubt = _NO_RESULT_TYPE
+    return Pass(problem, keyed_conv(problem), transposed, doubt)
+
+
+def _casts(flags: Flags, *, swapped: bool) -> str:
     casts = [flags.choice(f"{tensor}_cast_type", ("-1", *_CAST_TYPES)) for tensor in ("in", "wei", "out")]
     tagged = zip("iwo", casts[::-1] if swapped else casts, strict=True)
-    tf32 = dtype == "fp32" and flags.number("math_type") == 0
-    return "".join(f"_c{tag}{cast.upper()}" for tag, cast in tagged if cast != "-1") + "_cxTF32" * tf32
+    return "".join(f"_c{tag}{cast.upper()}" for tag, cast in tagged if cast != "-1")
 
 
-def _parse_bnorm(subcommand: str, flags: _Flags, logged: bool) -> BatchNorm:
-    if flags.number("activ_mode"):
-        raise InputError("a batch norm with a fused activation (-f) is not supported")
+def _parse_fusion(subcommand: str, words: Sequence[str], logged: bool) -> Pass:
+    flags, dtype = Flags(words, FUSION_FLAGS), FUSION_TYPES[subcommand]
+    mode = int(flags.choice("fusion_mode", list(map(str, range(len(fusions.FUSION_STEPS))))))
+    steps = fusions.FUSION_STEPS[mode]
+    activation = flags.number("activMode")
+    spatial = flags.choice("bnMode", ("0", "1")) == "1" or logged  # no log has it, and frameworks use no other
+    if "C" in steps:
+        conv = _geometry(FPROP, dtype, flags, transposed=False, logged=logged)
+        problem = fused(conv.problem(), "bias") if "B" in steps else conv.problem()
+        if "N" in steps:
+            problem = fusions.with_batch_norm(problem, conv.layouts[2], spatial=spatial)
+    else:
+        rank = int(flags.choice("spatial_dim", ("2", "3")))
+        layout = _layouts(flags, rank)[0]
+        if logged:  # with the flags of `bnorm`, whose letters mean other things
+            spatial, activation = flags.values["activMode"] != "0", fusions.RELU
+            flags.values["in_d"] = flags.values["dot_graph"]
+            rank = 3 if flags.values["in_d"] else 2
+            layout = default_layout(rank)
+        dims = (flags.number("batchsize"), flags.number("in_channels"), *flags.axes("in", rank))
+        problem = BatchNorm(batchnorm.INFERENCE, dims, spatial, dtype, layout).problem()
+    if "A" not in steps:
+        return Pass(problem)
+    problem = fusions.with_activation(problem, activation, flags.real("alpha"), flags.real("beta"))
+    doubt = _NO_ACTIVATION + (_OLD_FUSION_TYPES if flags.given.get("fusion_mode") == "-F" else "")
+    return Pass(problem, doubt=doubt if logged else "")
+
+
+def _parse_bnorm(subcommand: str, flags: Flags, logged: bool) -> Problem:
     depth = flags.number("in_d")
     dims = (flags.number("batchsize"), flags.number("in_channels"), *flags.axes("in", 3 if depth else 2))
     forward = flags.choice("forw", ("0", "1", "2"))
@@ -181,7 +207,11 @@ def _parse_bnorm(subcommand: str, flags: _Flags, logged: bool) -> BatchNorm:
         raise InputError("the line is cut off: MIOpen logs --forw on every line")
     layout = flags.values["layout"].upper() or default_layout(len(dims) - 2)
     spatial = flags.choice("mode", ("0", "1")) == "1"
-    return BatchNorm(op, dims, spatial, BNORM_TYPES[subcommand], layout, save, run)
+    problem = BatchNorm(op, dims, spatial, BNORM_TYPES[subcommand], layout, save, run).problem()
+    activation = flags.number("activ_mode")
+    if activation and op == batchnorm.BACKWARD:
+        return fusions.with_remark(problem, f"gradient of activation mode {activation}")
+    return fusions.with_activation(problem, activation, flags.real("activ_alpha"), flags.real("activ_beta"))
 
 
 def driver_command(problem: Problem) -> str | None:
@@ -221,7 +251,8 @@ def _conv_words(conv: Conv) -> str | None:
     words += [f"--{tensor}_layout {layout}" for tensor, layout in layouts if layout != default_layout(rank)]
     tensors = ("in", "wei", "out")[:: 1 if conv.op == FPROP else -1]
     words += [f"--{t}_cast_type {cast.lower()}" for t, cast in zip(tensors, casts.groups(), strict=False) if cast]
-    words += ["-M 0"] * bool(casts[4])
+    if casts[4]:
+        words.append("-M 0")
     return " ".join([*words, f"-m conv -g {conv.groups} -F {PASS_BITS[conv.op]}"])
 
 

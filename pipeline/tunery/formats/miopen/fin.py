@@ -11,7 +11,7 @@ from tunery.files import Source
 from tunery.formats.miopen.driver import parse_command
 from tunery.formats.miopen.keys import find_key, parse_find_key
 from tunery.formats.miopen.names import base_name
-from tunery.formats.miopen.records import FindEntry, FindRecord, is_writable, parse_find_item
+from tunery.formats.miopen.records import FindEntry, FindRecord, parse_find_item, why_unwritable
 
 MAX_FIN_BYTES = 1 << 30
 _RESULT_LISTS = ("miopen_find_result", "miopen_find_eval_result", "miopen_perf_eval_result")
@@ -95,8 +95,8 @@ def _read_job(job: _Job) -> FinJob | None:
     params = {}
     for item in items:
         if item.evaluated and item.time > 0:
-            if not is_writable(item.solver + (item.params or "")):
-                raise InputError(f"the name or parameters of {item.solver[:60]!r} hold one of = ; :")
+            if reason := why_unwritable(item.solver, item.params or ""):
+                raise InputError(reason)
             text = f"{item.solver}:{item.time},{item.workspace},{item.algorithm}"
             entries[item.solver], params[item.solver] = parse_find_item(text, conv.op), item.params or ""
     device = base_name(job.arch, job.input.num_cu) if job.arch and job.input.num_cu else None

@@ -1,19 +1,22 @@
 """MIOpen's find-db and perf-db keys, written and read back."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from tunery.errors import InputError
 from tunery.problems import batchnorm
 from tunery.problems.batchnorm import BatchNorm
-from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv, default_layout, output_size, smallest_image
-from tunery.problems.graph import Dims
+from tunery.problems.conv import DGRAD, FPROP, TF32, WGRAD, Conv, default_layout, output_size, smallest_image
+from tunery.problems.graph import LAYOUTS, Dims
 from tunery.problems.problem import Problem
 
 LETTERS = {FPROP: "F", DGRAD: "B", WGRAD: "W"}
 _OPS = {letter: op for op, letter in LETTERS.items()}
-_TYPES = ("FP32", "FP16", "BF16", "INT8", "INT32", "FP64", "FP8", "BF8", "INT64")
-_TYPE = "|".join(_TYPES)
+# As keys spell them. Only MIOpen 2 has INT8x4, and a few builds say BFP8 for BF8.
+_SPELLINGS = ("FP32", "FP16", "BF16", "INT8x4", "INT8", "INT32", "FP64", "FP8", "BF8", "BFP8", "INT64")
+_TYPES = {spelling.lower(): spelling for spelling in _SPELLINGS}
+_TYPE = "|".join(_SPELLINGS)
 _PASSES = {
     batchnorm.TRAINING: "Trn",
     batchnorm.INFERENCE: "Inf",
@@ -24,11 +27,32 @@ _PASSES = {
 _N = r"[0-9]{1,10}"
 _FIND_KEY = re.compile(
     rf"({_N})-((?:{_N}-){{2,3}})({_N}(?:x{_N})+)-({_N})-((?:{_N}-){{2,3}})({_N})-"
-    r"((?:[0-9x]+-){3}0-(?:[A-Z]+-|(?:[A-Z]+-){3})[A-Z0-9]+-[FBW])(?:_g([0-9]{1,10}))?(_[\w-]+)?",
+    r"((?:[0-9x]+-){3}0-(?:[A-Z]+-|(?:[A-Z]+-){3})[A-Z0-9x]+-[FBW])(?:_g([0-9]{1,10}))?(_[\w-]+)?",
     re.ASCII,
 )
-PERF_KEY = re.compile(rf"((?:{_N}x){{21}})([A-Z]+)x([A-Z0-9]+)x([FBW])(xTF32)?")
+PERF_KEY = re.compile(rf"((?:{_N}x){{21}})([A-Z]+)x((?:{_TYPE})+)x([FBW])(xTF32)?")
 BATCHNORM_KEY = re.compile(rf"((?:{_N}x){{9}})([A-Z]+)x(Trn|Inf|Bwd)x({_TYPE})x([01])")
+# What the keys of every version have in common: numbers, then words, among them the direction.
+_ANY_FIND_KEY = re.compile(r"[0-9]+(?:-[0-9x]+){9,}(?:-\w+)+?-([FBW])(?:_[\w-]+)?", re.ASCII)
+_ANY_PERF_KEY = re.compile(r"(?:[0-9]+x){9,}[A-Z]\w*x(?:[FBW]|(Trn|Inf|Bwd))(?:x[\w.+-]+)?", re.ASCII)
+
+
+class UnknownKey(InputError):
+    """A key that is well formed, but has a type, layout or field that Tunery does not know."""
+
+
+def find_key_op(key: str) -> str:
+    """The pass that a find key is for, also if the rest of it is not understood."""
+    match = _ANY_FIND_KEY.fullmatch(key)
+    if not match:
+        raise InputError(f"{key[:80]!r} is not a find-db key")
+    return _OPS[match[1]]
+
+
+def is_batchnorm_key(key: str) -> bool:
+    """Whether a perf key is a batch norm's, also if the rest of it is not understood."""
+    match = _ANY_PERF_KEY.fullmatch(key)
+    return bool(match and match[1])
 
 
 def keyed_conv(problem: Problem) -> Conv | None:
@@ -36,7 +60,9 @@ def keyed_conv(problem: Problem) -> Conv | None:
     conv = Conv.of(problem)
     if conv is None or not conv.layouts or problem.nodes[0].attributes["post_padding"] != conv.pad:
         return None
-    return conv if all(dtype.upper() in _TYPES for dtype in conv.dtypes) else None
+    if conv.variant and not conv.variant.startswith("_"):
+        return None
+    return conv if all(dtype in _TYPES for dtype in conv.dtypes) else None
 
 
 def find_key(problem: Problem) -> str | None:
@@ -49,7 +75,7 @@ def perf_key(problem: Problem) -> str | None:
     if conv := keyed_conv(problem):
         return conv_perf_key(conv)
     norm = BatchNorm.of(problem)
-    return batchnorm_key(norm) if norm and norm.dtype.upper() in _TYPES else None
+    return batchnorm_key(norm) if norm and norm.dtype in _TYPES else None
 
 
 @lru_cache(maxsize=1 << 14)
@@ -59,7 +85,8 @@ def _joined(values: Dims, separator: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _type_field(dtypes: tuple[str, ...]) -> str:
-    return (dtypes[0] if len(set(dtypes)) == 1 else "".join(dtypes)).upper()
+    names = [_TYPES[dtype] for dtype in dtypes]
+    return names[0] if len(set(names)) == 1 else "".join(names)
 
 
 def conv_find_key(conv: Conv) -> str:
@@ -90,7 +117,7 @@ def conv_perf_key(conv: Conv) -> str:
         f"{len(size)}x{first}x{_depth_last(size, 1)}x{_depth_last(conv.filter, 1)}x{second}x{conv.n}x"
         f"{_depth_last(conv.pad, 0)}x{_depth_last(conv.stride, 0)}x{_depth_last(conv.dilation, 0)}x0x"
         f"{conv.groups}x{layout}x{_type_field(dtypes)}x{LETTERS[conv.op]}"
-        f"{'xTF32' if '_cxTF32' in conv.variant else ''}"
+        f"{'xTF32' if TF32 in conv.variant else ''}"
     )
 
 
@@ -111,8 +138,15 @@ def _numbers(text: str) -> Dims:
 def _dtypes(field: str) -> tuple[str, ...]:
     names = re.findall(_TYPE, field)
     if "".join(names) != field or len(names) not in (1, 3):
-        raise InputError(f"unknown data type {field!r}")
+        raise UnknownKey(f"the key has the unknown data type {field!r}")
     return tuple(name.lower() for name in names) * (3 // len(names))
+
+
+def _layouts(names: Sequence[str]) -> tuple[str, ...]:
+    for name in names:
+        if name not in LAYOUTS:
+            raise UnknownKey(f"the key has the unknown layout {name!r}")
+    return tuple(names) * (3 // len(names))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -124,12 +158,14 @@ def _settings(text: str, rank: int) -> tuple[str, Dims, Dims, Dims, tuple[str, .
     if not len(pad) == len(stride) == len(dilation) == rank:
         raise InputError(f"a {rank}D key needs {rank} values each for padding, stride and dilation")
     order = 1 if letter == "F" else -1
-    return _OPS[letter], pad, stride, dilation, _dtypes(dtype)[::order], tuple(layouts * 3)[:3][::order]
+    return _OPS[letter], pad, stride, dilation, _dtypes(dtype)[::order], _layouts(layouts)[::order]
 
 
 def parse_find_key(key: str) -> Conv:
     match = _FIND_KEY.fullmatch(key)
     if not match:
+        if _ANY_FIND_KEY.fullmatch(key):
+            raise UnknownKey(f"the key {key[:80]!r} is of a form that Tunery does not know")
         raise InputError(f"{key[:80]!r} is not a find-db key")
     c, image, filter, k, out, n, settings, groups, variant = match.groups("")
     window = _numbers(filter)
@@ -153,17 +189,20 @@ def parse_perf_key(key: str) -> Conv | BatchNorm:
         rank, n, c, h, w, d, save, running, use_saved = _numbers(match[1])
         op = next(op for op, name in _PASSES.items() if name == match[3])
         dims = (n, c, *_depth_first((h, w, d), rank))
-        return BatchNorm(op, dims, match[5] == "1", match[4].lower(), match[2], bool(save or use_saved), bool(running))
+        layout = _layouts([match[2]])[0]
+        return BatchNorm(op, dims, match[5] == "1", match[4].lower(), layout, bool(save or use_saved), bool(running))
     match = PERF_KEY.fullmatch(key)
     if not match or key[:2] not in ("2x", "3x"):
+        if _ANY_PERF_KEY.fullmatch(key):
+            raise UnknownKey(f"the key {key[:80]!r} is of a form that Tunery does not know")
         raise InputError(f"{key[:80]!r} is not a perf-db key")
     v = tuple(map(int, match[1][:-1].split("x")))
     size, filter, pad, stride, dilation = (_depth_first(v[at : at + 3], v[0]) for at in (2, 5, 10, 13, 16))
     conv = Conv(
         *(_OPS[match[4]], v[9], v[1], v[8], v[20], size, filter, size, pad, stride, dilation),
         dtypes=_dtypes(match[3]),
-        layouts=(match[2],) * 3,
-        variant="_cxTF32" if match[5] else "",
+        layouts=_layouts([match[2]]),
+        variant=TF32 if match[5] else "",
     ).checked()
     if conv.op == FPROP:
         return conv._replace(out=output_size(size, filter, pad, stride, dilation))

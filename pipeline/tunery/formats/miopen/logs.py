@@ -1,85 +1,224 @@
-"""Finding driver commands in logs, scripts and pasted terminals."""
+"""Reading the driver commands of logs, scripts, pasted terminals and Markdown."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from tunery.errors import Diagnostics, InputError
-from tunery.files import MAX_LINE_CHARS, Source
-from tunery.formats.miopen.driver import parse_command
-from tunery.problems.conv import DGRAD, FPROP, WGRAD
+from tunery.files import Source
+from tunery.formats import shell
+from tunery.formats.miopen import command_text
+from tunery.formats.miopen.command_text import CommandText, commands_in, has_flags
+from tunery.formats.miopen.driver import Pass, is_read, read_command
+from tunery.formats.miopen.keys import parse_find_key
+from tunery.formats.miopen.looked_up import LOOKUP, LookedUp, shares
+from tunery.formats.miopen.switches import TF32_VARIABLE, is_on
+from tunery.formats.shell import MAX_COMMAND_CHARS, Shell, SimpleCommand
+from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
 from tunery.problems.problem import Problem
 
-_DRIVER = re.compile(r"""miopendriver(?:\.exe)?["']?:?\s+(?=\S)""", re.IGNORECASE)
-_BARE = re.compile(r"\s*(?=(?:conv|bnorm)\w*\s+-)", re.IGNORECASE)
 _FRAGMENT = re.compile(r" -H [0-9]+ -W [0-9]+ ")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OLD_PREFIXES = {
     "miopenConvolutionForward": FPROP,
     "miopenConvolutionBackwardData": DGRAD,
     "miopenConvolutionBackwardWeights": WGRAD,
 }
-_OLD_PREFIX = re.compile("|".join(_OLD_PREFIXES))
-_MAX_COMMAND_CHARS = 8192
+_LOGGED = re.compile("|".join([r"Command \[", *_OLD_PREFIXES]))
+_FLAG = re.compile(r" -[-A-Za-z]")
+# A prompt, a fence or the setting of a variable.
+_SHELL_START = re.compile(r"[\s>]*(?:[#`~%]|[A-Z_][A-Z0-9_]*=|(?:export|unset|for|while) |\S*@)")
+_PRINTS = re.compile(r"\s*(?:echo|printf|Write-Host|Write-Output)\s", re.IGNORECASE)
+# For some fusions MIOpen logs the data type, or nothing, in place of a subcommand.
+_NAMELESS_FUSION = re.compile(r"^(b?fp16|int8)? ?(?=-J )")
 
 
 @lru_cache(maxsize=4096)  # a training log repeats a few hundred commands without end
-def _problems(command: str, logged: bool, only: str | None) -> list[Problem]:
-    return parse_command(command.split(), logged=logged, only=only)
+def _passes(command: str, logged: bool, only: str | None, tf32: bool) -> list[Pass]:
+    return read_command(command.split(), logged=logged, only=only, tf32=tf32)
 
 
-def _is_tuned(command: str, diagnostics: Diagnostics) -> bool:
-    """Whether the command is of an operation that Tunery reads. The others are counted."""
-    subcommand, *arguments = command.split(maxsplit=1)
-    if not subcommand.lower().startswith(("conv", "bnorm")):
-        if arguments and arguments[0].startswith("-"):
+def _read(command: str, diagnostics: Diagnostics, *, logged: bool, only: str | None, tf32: bool) -> list[Pass]:
+    """Commands of operations that Tunery does not read are counted."""
+    if logged and "-J " in command:
+        command = _NAMELESS_FUSION.sub(r"CBAInfer\1 ", command)
+    subcommand, _, arguments = command.partition(" ")
+    if not is_read(subcommand):
+        if arguments.startswith("-"):
             diagnostics.other_operations[subcommand[:40]] += 1
-        return False
-    if len(command) > _MAX_COMMAND_CHARS:
-        raise InputError(f"the command is longer than {_MAX_COMMAND_CHARS} characters")
-    return True
+        return []
+    if len(command) > MAX_COMMAND_CHARS:
+        raise InputError(f"the command is longer than {MAX_COMMAND_CHARS} characters")
+    return _passes(command, logged, only, tf32)
 
 
-def logged_problems(command: str, diagnostics: Diagnostics) -> list[Problem]:
+def logged_passes(command: str, diagnostics: Diagnostics) -> list[Pass]:
     """Of a subcommand and its flags, as MIOpen logs them."""
-    if not re.match(r"\s*[\w?]+\s+-", command):
+    if not re.match(r"\s*(?:[\w?]+\s+-|-J )", command):
         raise InputError(f"expected a subcommand of MIOpenDriver and its flags, got {command[:40]!r}")
-    return _problems(command, True, None) if _is_tuned(command, diagnostics) else []
+    return _read(" ".join(command.split()), diagnostics, logged=True, only=None, tf32=False)
 
 
-def _joined_lines(source: Source, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
-    """The lines that may hold a command, with their continuation lines."""
-    lines = source.lines(diagnostics)
-    for number, line in lines:
-        if "-" not in line and "miopendriver" not in line.lower():
-            continue
-        line = line.rstrip()
-        while line.endswith("\\") and len(line) < MAX_LINE_CHARS and (_DRIVER.search(line) or _BARE.match(line)):
-            line = f"{line[:-1]} {next(lines, (0, ''))[1].strip().removeprefix('> ')}"
-        yield number, _COLOUR.sub("", line) if "\x1b" in line else line
+def _may_matter(line: str) -> bool:
+    """Most lines of a log are the application's own, and this passes them over quickly."""
+    return "miopen" in line.lower() or "$" in line or bool(_FLAG.search(line) or _SHELL_START.match(line))
+
+
+@lru_cache(maxsize=4096)
+def _logged_commands(line: str) -> list[tuple[str, str | None, int]]:
+    """Each command, the pass that an old log's prefix names, and the calls that it stands for."""
+    commands = []
+    for text in commands_in(line):
+        prefix = _LOGGED.search(text.before)
+        only = _OLD_PREFIXES.get(prefix[0]) if prefix else None
+        calls = 0 if "LogCmdFind" in text.before else 1
+        commands.append((text.command.partition("MIOpen(")[0], only, calls))  # another rank's line may follow at once
+    return commands
+
+
+def _whole_lines(source: Source, context: Shell, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
+    """The lines that may matter, each with those that continue it."""
+    held: tuple[int, str] | None = None
+    for number, raw in source.lines(diagnostics):
+        line = command_text.without_colour(raw).rstrip()
+        if held:
+            if joined := _joined(held[1], line, context):
+                held = held[0], joined
+                continue
+            yield held
+        held = (number, line) if context.in_script or _may_matter(line) else None
+    if held:
+        yield held
+
+
+def _joined(line: str, following: str, context: Shell) -> str | None:
+    if following.startswith("MIOpen(") or len(line) > 2 * MAX_COMMAND_CHARS:
+        return None
+    if "Command [" in line or line.endswith("Looking for key"):
+        return command_text.unwrapped(line, following)
+    if command_text.is_continued(line) and not context.split_comment(line)[2]:  # a comment ends with its line
+        return command_text.continued(line, following)
+    return None
+
+
+class _Log:
+    """What has been seen of one file."""
+
+    def __init__(self, source: Source, diagnostics: Diagnostics) -> None:
+        self._source, self._diagnostics = source, diagnostics
+        self._shell = Shell(source.plain_name)
+        self._calls: dict[Pass, int] = {}
+        self._first_seen: dict[Pass, str] = {}
+        self._looked_up: dict[str, Conv | None] = {}
+        self._echo: str | None = None
+        """The command that was just typed, which the driver prints again."""
+        self._in_front: Mapping[str, str] = {}
+        """The variables in front of the last command, which hold for what it logs."""
+        self._after_prompt = False
+
+    def read(self) -> None:
+        for number, line in _whole_lines(self._source, self._shell, self._diagnostics):
+            where = f"{self._source.name}:{number}"
+            if "Looking for key" in line:
+                self._add_lookup(line, where)
+            elif _LOGGED.search(line) and not (self._shell.in_script and line.lstrip().startswith("#")):
+                self._add_logged_line(line, where)
+            elif not self._shell.follow_layout(line):
+                self._add_typed_line(line, where)
+
+    def _add_lookup(self, line: str, where: str) -> None:
+        if (match := LOOKUP.search(line)) and (key := match[1]) not in self._looked_up:
+            self._looked_up[key] = None
+            try:
+                self._looked_up[key] = parse_find_key(key)
+            except InputError as error:
+                self._diagnostics.warn(where, error)
+
+    def _add_logged_line(self, line: str, where: str) -> None:
+        self._echo = None
+        for command, only, calls in _logged_commands(line):
+            self._add(command, where, calls, logged=True, only=only)
+
+    def _add_typed_line(self, line: str, where: str) -> None:
+        follows_driver = False
+        for simple in self._shell.commands(line):
+            found = [text for text in commands_in(simple.text) if not self._is_mention(text)]
+            if simple.is_comment or _PRINTS.match(simple.text):
+                if any(has_flags(text.command) for text in found):
+                    self._diagnostics.commands_not_run.append(where)
+                continue
+            for text in found:
+                self._add_typed(text, simple, where)
+            if not found:
+                self._add_other(simple, where, follows_driver=follows_driver)
+            follows_driver = bool(found)
+
+    @staticmethod
+    def _is_mention(text: CommandText) -> bool:
+        """As in a sentence about `MIOpenDriver conv`."""
+        return bool(text.after) and " " not in text.command
+
+    def _add_other(self, simple: SimpleCommand, where: str, *, follows_driver: bool) -> None:
+        """A command that is not the driver's. It may be an application, whose log follows."""
+        if follows_driver and simple.text.startswith("-") and has_flags(simple.text):
+            self._diagnostics.damaged(where, f"the command ends before {simple.text[:60]!r}, so that is not read")
+        elif _FRAGMENT.search(simple.text):
+            self._diagnostics.damaged(where, "driver flags without a MIOpenDriver command; the line's start is missing")
+        elif simple.after_prompt or TF32_VARIABLE in simple.text:
+            self._in_front = shell.assignments(simple.text)
+
+    def _add_typed(self, text: CommandText, simple: SimpleCommand, where: str) -> None:
+        is_echo = not text.before and not simple.after_prompt and text.command == self._echo
+        # Without a prompt, the same command again may as well be the next of a list.
+        if not (is_echo and self._after_prompt):
+            self._in_front = shell.assignments(text.before)
+        self._after_prompt = simple.after_prompt
+        self._echo = text.command if text.before or simple.after_prompt else None
+        exported = [name for name in self._shell.environment if name.startswith("MIOPEN_")]
+        for name in [*self._in_front, *exported]:
+            if name != TF32_VARIABLE:
+                self._diagnostics.unused_variables.setdefault(name[:60], where)
+        if has_flags(text.after) and not text.after.lstrip().startswith("#"):
+            self._diagnostics.warn(where, f"the command ends before {text.after.strip()[:60]!r}, so that is not read")
+        self._add(text.command, where, 0 if is_echo else 1, logged=False, only=None)
+
+    def _add(self, command: str, where: str, calls: int, *, logged: bool, only: str | None) -> None:
+        tf32 = is_on(self._in_front.get(TF32_VARIABLE, self._shell.environment.get(TF32_VARIABLE, "")))
+        try:
+            passes = _read(command, self._diagnostics, logged=logged, only=only, tf32=tf32)
+        except InputError as error:
+            self._diagnostics.damaged(where, error)
+            return
+        for one in passes:
+            if one.doubt:
+                self._first_seen.setdefault(one, where)
+            self._calls[one] = self._calls.get(one, 0) + calls
+
+    def calls(self) -> Iterator[tuple[Problem, int]]:
+        convs = list(filter(None, self._looked_up.values()))
+        looked_up = LookedUp(convs, self._calls)
+        for one, calls in self._calls.items():
+            if meant := looked_up.meant_by(one):
+                yield from ((conv.problem(), share) for conv, share in shares(calls, meant))
+                continue
+            if one.doubt:
+                self._diagnostics.warn(self._first_seen[one], one.doubt)
+            yield one.problem, calls
+        yield from ((conv.problem(), 0) for conv in convs)
 
 
 def read_log(source: Source, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
-    """Each problem that a line names, with the calls that the line stands for: 1 or 0."""
-    typed = None
-    for number, line in _joined_lines(source, diagnostics):
-        found = _DRIVER.search(line) or _BARE.match(line)
-        try:
-            if not found:
-                if _FRAGMENT.search(line):
-                    raise InputError("driver flags without a MIOpenDriver command; the line's start is missing")
-                continue
-            prefix, command = line[: found.start()], line[found.end() :]
-            if not _is_tuned(command, diagnostics):
-                continue
-            old = _OLD_PREFIX.search(prefix)
-            logged = bool(old) or "Command [" in prefix
-            problems = _problems(command, logged, _OLD_PREFIXES[old[0]] if old else None)
-        except InputError as error:
-            diagnostics.damaged(f"{source.name}:{number}", error)
-            continue
-        # Neither a Find call nor the driver's echo of the command just typed is an execution.
-        echo = not prefix and command == typed
-        typed = command if prefix and not logged else None
-        for problem in problems:
-            yield problem, 0 if echo or "LogCmdFind" in prefix else 1
+    """Each problem that the file names, with its calls. Neither a Find call nor the driver's echo is one."""
+    log = _Log(source, diagnostics)
+    log.read()
+    return log.calls()
+
+
+def read_one_command(text: str) -> list[Problem]:
+    """The problems of a text that is one command, with or without the driver's name. Raises InputError."""
+    commands = [found for simple in Shell("").commands(text) for found in commands_in(simple.text)]
+    if len(commands) > 1:
+        raise InputError(f"expected one command, got {len(commands)}")
+    found = commands[0] if commands else CommandText("", text, "")
+    tf32 = is_on(shell.assignments(found.before).get(TF32_VARIABLE, ""))
+    passes = read_command(found.command.split() or [""], logged="Command [" in found.before, tf32=tf32)
+    return [one.problem for one in passes]

@@ -10,6 +10,7 @@ from typing import TypeVar
 from tunery.errors import Diagnostics, InputError
 from tunery.files import COMPRESSED_SUFFIXES, Source, StrPath, source, write_lines
 from tunery.formats.miopen.databases import database_kind, read_any_perf_db
+from tunery.formats.miopen.keys import find_key_op
 from tunery.formats.miopen.names import base_in
 from tunery.formats.miopen.records import FindEntry, find_line, perf_lines, ranking, read_find_db
 from tunery.formats.miopen.sqlite import fits_sqlite, write_sqlite_perf_db
@@ -39,8 +40,14 @@ class MergeSummary:
     """Entries dropped for a time of zero or less."""
 
 
+def _differ(one: Entry, other: Entry) -> bool:
+    if isinstance(one, FindEntry):
+        return one._replace(text="") != other._replace(text="")
+    return one != other
+
+
 def _combine(held: dict[str, Entry], incoming: Mapping[str, Entry], policy: MergePolicy, summary: MergeSummary) -> None:
-    summary.conflicts += sum(held.get(solver, entry) != entry for solver, entry in incoming.items())
+    summary.conflicts += sum(_differ(held[solver], entry) for solver, entry in incoming.items() if solver in held)
     if policy is MergePolicy.REPLACE and incoming:
         held.clear()
     for solver, entry in incoming.items():
@@ -70,7 +77,7 @@ def merge(
 ) -> MergeSummary:
     """Merge MIOpen databases of one kind. A perf-db named `*.db` or `*.udb` is written as SQLite."""
     target, policy, summary, diagnostics = Path(out), MergePolicy(policy), MergeSummary(), Diagnostics(strict)
-    found: dict[tuple[str, str], dict[str, FindEntry]] = {}
+    found: dict[str, dict[str, FindEntry]] = {}
     tuned: dict[str, dict[str, str]] = {}
     with ExitStack() as stack:
         files = [stack.enter_context(source(name)) for name in inputs]
@@ -78,10 +85,10 @@ def merge(
         for file in files:
             damaged_before = diagnostics.damaged_lines
             if kind == "find-db":
-                for key, conv, entries in read_find_db(file, diagnostics):
+                for key, _, entries in read_find_db(file, diagnostics):
                     valid = {entry.solver: entry for entry in entries if entry.valid}
                     summary.invalid += len(entries) - len(valid)
-                    _combine(found.setdefault((key, conv.op), {}), valid, policy, summary)
+                    _combine(found.setdefault(key, {}), valid, policy, summary)
             else:
                 for key, _, params in read_any_perf_db(file, diagnostics):
                     _combine(tuned.setdefault(key, {}), params, policy, summary)
@@ -93,7 +100,8 @@ def merge(
         raise InputError("the files hold no valid record")
 
     if kind == "find-db":
-        write_lines(target, (find_line(*key, ranking(found[key].values())) for key in sorted(found) if found[key]))
+        keys = [key for key in sorted(found) if found[key]]
+        write_lines(target, (find_line(key, find_key_op(key), ranking(found[key].values())) for key in keys))
     elif target.suffix not in (".db", ".udb"):
         write_lines(target, perf_lines(tuned))
     elif all(map(fits_sqlite, tuned)):

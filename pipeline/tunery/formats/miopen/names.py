@@ -26,11 +26,18 @@ _MIOPEN_VERSIONS = {
     (6, 4): "3_4_0",
     (7, 0): "3_5_0",
     (7, 1): "3_5_1",
-    (7, 13): "3_6_0",
+    (7, 14): "3_5_2",
+    (10, 0): "3_6_0",
+    (10, 1): "3_6_1",
+    (10, 2): "3_6_2",
 }
+_OLDEST_ROCM = (5, 0)
+_USER_VERSION = re.compile(r"\.HIP\.([0-9]+_[0-9]+_[0-9]+[\w+-]*)\.(?:fusion\.)?uf?db\.txt")
 
 
 class Base(NamedTuple):
+    """The start of a database's name, such as `gfx90a68`, and the device that it stands for."""
+
     name: str
     arch: str
     compute_units: int
@@ -57,12 +64,10 @@ def rocm_of(miopen_version: tuple[int, ...]) -> str:
     return ".".join(map(str, max(known)))
 
 
-def is_companion(file_name: str, base: str) -> bool:
-    """Whether MIOpen looks for this file beside a device's databases: heuristic models, and fusions."""
-    known = base_in(base)
-    if file_name.endswith((".model", ".model.json")):
-        return bool(known and file_name.startswith(known.arch))
-    return file_name.startswith(f"{base}.") and ".fusion." in file_name
+def user_version_in(file_name: str) -> str | None:
+    """Of a user database: the version and build tag of the MIOpen that wrote it, such as `3_6_0_8d1ae90e`."""
+    match = _USER_VERSION.search(file_name)
+    return match and match[1]
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,9 @@ class MiopenTarget:
     """In place of the device's own, such as `gfx110060`."""
 
     def __post_init__(self) -> None:
-        if self.rocm and not re.fullmatch(r"[5-9](\.[0-9]{1,2}){1,2}", self.rocm):
-            raise InputError(f"expected a ROCm version from 5.0 on, such as 6.4, got {self.rocm!r}")
+        is_version = re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,2}){1,2}", self.rocm or "")
+        if self.rocm and not (is_version and self._version >= _OLDEST_ROCM):
+            raise InputError(f"expected a ROCm version from 5.0 on, such as 6.4 or 10.0, got {self.rocm!r}")
         for name in (self.user_version, self.db_name):
             if name and not re.fullmatch(r"\w[\w.+-]*", name, re.ASCII):
                 raise InputError(f"{name!r} cannot be part of a database's file name")
@@ -88,9 +94,18 @@ class MiopenTarget:
     def completed(self, facts: Mapping[str, str]) -> "MiopenTarget":
         """With what is not chosen taken from the facts of the MIOpen that was measured."""
         named = replace(self, db_name=self.db_name or facts.get("db_name"))
-        if self.rocm:
-            return named
-        return replace(named, rocm=facts.get("rocm"), user_version=self.user_version or facts.get("user_version"))
+        known_version = facts.get("user_version")
+        if not self.rocm:
+            return replace(named, rocm=facts.get("rocm"), user_version=self.user_version or known_version)
+        if known_version and f"{known_version}_".startswith(self._untagged_version):
+            return replace(named, user_version=self.user_version or known_version)
+        return named
+
+    @property
+    def _untagged_version(self) -> str:
+        """What stands in the user files' names of this ROCm's MIOpen, if it is built without a tag as Debian's is."""
+        first_release = max(rocm for rocm in _MIOPEN_VERSIONS if rocm <= self._version)
+        return f"{_MIOPEN_VERSIONS[first_release]}_"
 
     @property
     def _version(self) -> tuple[int, ...]:
@@ -111,8 +126,7 @@ class MiopenTarget:
     def _user_stem(self, base: str) -> str:
         if not (self.user_version or self.rocm):
             raise InputError("user databases are named for one MIOpen build: give --user-version or --rocm")
-        version = _MIOPEN_VERSIONS[max(first for first in _MIOPEN_VERSIONS if first <= self._version)]
-        return f"{base}.HIP.{self.user_version or version + '_'}"
+        return f"{base}.HIP.{self.user_version or self._untagged_version}"
 
     def find_db(self, base: str) -> str:
         return f"{self._user_stem(base)}.ufdb.txt" if self.user else f"{base}.HIP.fdb.txt"

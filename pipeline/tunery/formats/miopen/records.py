@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from tunery.errors import Diagnostics, InputError
 from tunery.files import Source, write_lines
-from tunery.formats.miopen.keys import LETTERS, parse_find_key, parse_perf_key
+from tunery.formats.miopen.keys import LETTERS, UnknownKey, find_key_op, parse_find_key, parse_perf_key
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
 
@@ -21,17 +21,24 @@ ALGORITHM_PREFIXES = {
     WGRAD: "miopenConvolutionBwdWeightsAlgo",
 }
 _SHORT_NAMES = {op: {prefix + name: name for name in ALGORITHMS} for op, prefix in ALGORITHM_PREFIXES.items()}
-_UNWRITABLE = re.compile(r"[=;:]|[^ -~]")
+_LEGACY_ID = "miopenConvolution"
+_UNWRITABLE_NAME = re.compile(r"[=;:]|[^ -~]")
+# A key ends at the line's first `=` and a name at its item's first `:`, so values may hold both.
+_UNWRITABLE_VALUES = re.compile(r";|[^ -~]")
 
 Shape = TypeVar("Shape")
 
 
 class FindEntry(NamedTuple):
+    """One solver of a find-db record."""
+
     solver: str
     time_ms: float
     workspace_bytes: int
     algorithm: str
     """One of ALGORITHMS."""
+    text: str = ""
+    """The item as its file has it, where `find_item` would spell it otherwise."""
 
     @property
     def valid(self) -> bool:
@@ -40,86 +47,130 @@ class FindEntry(NamedTuple):
 
 
 class FindRecord(NamedTuple):
+    """One line of a find-db."""
+
     key: str
-    conv: Conv
+    conv: Conv | None
+    """None if Tunery does not understand the key."""
     entries: list[FindEntry]
 
 
 class PerfRecord(NamedTuple):
+    """One line of a perf-db."""
+
     key: str
-    shape: Conv | BatchNorm
+    shape: Conv | BatchNorm | None
+    """None if Tunery does not understand the key."""
     params: dict[str, str]
-    """By solver. They are opaque."""
+    """By solver, in the file's order. They are opaque."""
 
 
-def is_writable(text: str) -> bool:
+def why_unwritable(solver: str, params: str) -> str | None:
     """Records have no escaping."""
-    return not _UNWRITABLE.search(text)
+    if _UNWRITABLE_NAME.search(solver):
+        return f"the solver's name {solver[:60]!r} must be printable ASCII without = ; :"
+    if _UNWRITABLE_VALUES.search(params):
+        return f"the parameters of {solver[:60]} must be printable ASCII without ;"
+    return None
 
 
-def _records(
-    file: Source, diagnostics: Diagnostics, parse_key: Callable[[str], Shape]
-) -> Iterator[tuple[int, str, Shape, list[str]]]:
+def split_lines(file: Source, diagnostics: Diagnostics) -> Iterator[tuple[int, str, str]]:
+    """Number, key and the rest of each line that MIOpen would load, whatever they say. The others are reported."""
     seen: set[int] = set()  # hashes, as the keys of a large database would take most of our memory
     for number, line in file.lines(diagnostics):
         if not (line := line.strip()):
             continue
         key, equals, items = line.partition("=")
+        if "\0" in line or "\ufffd" in line:
+            diagnostics.damaged(f"{file.name}:{number}", "the line holds NUL bytes, or others that are no text")
+        elif not equals:
+            diagnostics.damaged(
+                f"{file.name}:{number}", "the line is cut off, or has no key: expected KEY=SOLVER:VALUES"
+            )
+        elif hash(key) in seen:
+            diagnostics.damaged(f"{file.name}:{number}", "the key is repeated, and MIOpen reads only its first line")
+        else:
+            seen.add(hash(key))
+            yield number, key, items
+
+
+def shape_of(key: str, parse_key: Callable[[str], Shape], where: str, diagnostics: Diagnostics) -> Shape | None:
+    """None for a key of another MIOpen than Tunery knows, which is reported. Raises InputError for a damaged one."""
+    try:
+        return parse_key(key)
+    except UnknownKey as error:
+        diagnostics.damaged(where, f"{error}; it gives no problem, but import and merge keep its record")
+        return None
+
+
+def _records(
+    file: Source, diagnostics: Diagnostics, parse_key: Callable[[str], Shape]
+) -> Iterator[tuple[str, str, Shape | None, list[str]]]:
+    for number, key, items in split_lines(file, diagnostics):
+        where = f"{file.name}:{number}"
         try:
-            if "\0" in line:
-                raise InputError("the line holds NUL bytes")
-            if not equals:
-                raise InputError("the line is cut off, or has no key: expected KEY=SOLVER:VALUES")
-            shape = parse_key(key)
-            if hash(key) in seen:
-                raise InputError("the key is repeated, and MIOpen reads only its first line")
+            shape = shape_of(key, parse_key, where, diagnostics)
         except InputError as error:
-            diagnostics.damaged(f"{file.name}:{number}", error)
-            continue
-        seen.add(hash(key))
-        yield number, key, shape, items.removesuffix(";").split(";")
+            diagnostics.damaged(where, error)
+        else:
+            yield where, key, shape, items.removesuffix(";").split(";")
 
 
 def parse_find_item(item: str, op: str) -> FindEntry:
     """An item in the current form, or in the legacy one, whose id is its algorithm."""
     name, _, values = item.partition(":")
+    legacy = is_legacy(item)
     try:
-        if name.startswith("miopenConvolution"):
-            algorithm, (name, milliseconds, workspace, _) = name, values.split(",", 3)
+        if legacy:
+            algorithm = name
+            name, milliseconds, workspace, _ = values.split(",", 3)
         else:
             milliseconds, workspace, algorithm = values.split(",")
-        entry = FindEntry(name, float(milliseconds), int(workspace), _SHORT_NAMES[op][algorithm])
+        time_ms, workspace_bytes = float(milliseconds), int(workspace)
+        short_name = _SHORT_NAMES[op][algorithm.rstrip()]
     except ValueError:
         raise InputError(f"expected SOLVER:TIME,WORKSPACE,ALGORITHM, got {item[:100]!r}") from None
     except KeyError:
         raise InputError(f"{algorithm[:60]!r} is not an algorithm of a {LETTERS[op]} key") from None
-    if not (name and name.isascii() and math.isfinite(entry.time_ms) and -1 <= entry.workspace_bytes < 2**63):
+    if not (name and name.isascii() and math.isfinite(time_ms) and -1 <= workspace_bytes < 2**63):
         raise InputError(f"the solver, time or workspace of {item[:100]!r} is impossible")
-    return entry
+    # Python and SQL, which both write items, agree on how to spell a number only if it has no exponent.
+    plain_numbers = repr(time_ms) == milliseconds and "e" not in milliseconds and str(workspace_bytes) == workspace
+    is_our_spelling = plain_numbers and not legacy and item.endswith(short_name)
+    return FindEntry(name, time_ms, workspace_bytes, short_name, "" if is_our_spelling else item)
+
+
+def _repeated(solver: str) -> str:
+    return f"{solver[:60]} is repeated, and MIOpen reads only its first entry"
 
 
 def read_find_db(file: Source, diagnostics: Diagnostics) -> Iterator[FindRecord]:
-    for number, key, conv, items in _records(file, diagnostics, parse_find_key):
+    for where, key, conv, items in _records(file, diagnostics, parse_find_key):
+        op = conv.op if conv else find_key_op(key)
         entries: dict[str, FindEntry] = {}
         for item in items:
             try:
-                entry = parse_find_item(item, conv.op)
-                entries.setdefault(entry.solver, entry)
+                entry = parse_find_item(item, op)
+                if entry.solver in entries:
+                    raise InputError(_repeated(entry.solver))
+                entries[entry.solver] = entry
             except InputError as error:
-                diagnostics.damaged(f"{file.name}:{number}", error)
+                diagnostics.damaged(where, error)
         if entries:
             yield FindRecord(key, conv, list(entries.values()))
 
 
 def read_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRecord]:
-    for number, key, shape, items in _records(file, diagnostics, parse_perf_key):
+    for where, key, shape, items in _records(file, diagnostics, parse_perf_key):
         params: dict[str, str] = {}
         for item in items:
-            solver, _, values = item.partition(":")
-            if solver and values and is_writable(solver + values):
-                params.setdefault(solver, values)
+            solver, colon, values = item.partition(":")
+            if not (solver and colon):
+                diagnostics.damaged(where, f"expected SOLVER:PARAMETERS, got {item[:100]!r}")
+            elif solver in params:
+                diagnostics.damaged(where, _repeated(solver))
             else:
-                diagnostics.damaged(f"{file.name}:{number}", f"expected SOLVER:PARAMETERS, got {item[:100]!r}")
+                params[solver] = values
         if params:
             yield PerfRecord(key, shape, params)
 
@@ -129,10 +180,27 @@ def ranking(entries: Iterable[FindEntry]) -> list[FindEntry]:
     return sorted([entry for entry in entries if entry.valid], key=itemgetter(1))
 
 
+def find_item(entry: FindEntry, op: str) -> str:
+    """In the current form, unless the entry came with a spelling of its own."""
+    algorithm = ALGORITHM_PREFIXES[op] + entry.algorithm
+    return entry.text or f"{entry.solver}:{entry.time_ms!r},{entry.workspace_bytes},{algorithm}"
+
+
 def find_line(key: str, op: str, entries: Iterable[FindEntry]) -> str:
-    prefix = ALGORITHM_PREFIXES[op]
-    items = (f"{e.solver}:{e.time_ms!r},{e.workspace_bytes},{prefix}{e.algorithm}" for e in entries)
-    return f"{key}={';'.join(items)}"
+    return f"{key}={';'.join(find_item(entry, op) for entry in entries)}"
+
+
+def is_legacy(item: str) -> bool:
+    return item.startswith(_LEGACY_ID)
+
+
+def in_current_form(item: str) -> str:
+    """A sound item, with its numbers spelt as they were."""
+    if not is_legacy(item):
+        return item
+    algorithm, _, values = item.partition(":")
+    solver, milliseconds, workspace, _ = values.split(",", 3)
+    return f"{solver}:{milliseconds},{workspace},{algorithm}"
 
 
 def one_for_each_algorithm(ranked: list[FindEntry]) -> list[FindEntry]:
@@ -144,11 +212,12 @@ def one_for_each_algorithm(ranked: list[FindEntry]) -> list[FindEntry]:
     return [entry for entry in ranked if kept[entry.algorithm] is entry]
 
 
-def legacy_find_line(key: str, op: str, ranked: list[FindEntry]) -> str:
+def legacy_find_item(entry: FindEntry, op: str) -> str:
     """The only form that ROCm reads up to 5.5."""
-    named = ((ALGORITHM_PREFIXES[op] + entry.algorithm, entry) for entry in one_for_each_algorithm(ranked))
-    items = (f"{name}:{e.solver},{e.time_ms!r},{e.workspace_bytes},{name},<unused>" for name, e in named)
-    return f"{key}={';'.join(items)}"
+    if is_legacy(entry.text):
+        return entry.text
+    algorithm = ALGORITHM_PREFIXES[op] + entry.algorithm
+    return f"{algorithm}:{entry.solver},{entry.time_ms!r},{entry.workspace_bytes},{algorithm},<unused>"
 
 
 def perf_lines(records: Mapping[str, Mapping[str, str]]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The SQLite perf-db, which default builds of MIOpen read up to ROCm 6.1."""
 
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -10,8 +11,8 @@ from pathlib import Path
 
 from tunery.errors import Diagnostics, InputError
 from tunery.files import Source, replacing
-from tunery.formats.miopen.keys import PERF_KEY, parse_perf_key
-from tunery.formats.miopen.records import PerfRecord, is_writable
+from tunery.formats.miopen.keys import parse_perf_key
+from tunery.formats.miopen.records import PerfRecord, shape_of, why_unwritable
 
 MAGIC = b"SQLite format 3\0"
 
@@ -21,6 +22,8 @@ _NUMBERS = (
     *(f"{name}_{axis}" for name in ("pad", "conv_stride", "dilation") for axis in "hwd"),
     *("bias", "group_count"),
 )
+# Of the three words, the data type alone may hold an `x`.
+_KEY = re.compile(rf"((?:[0-9]+x){{{len(_NUMBERS)}}})([A-Za-z]+?)x(\w+)x([FBW])")
 _KEY_COLUMNS = ", ".join(_NUMBERS + _TEXTS)
 _SCHEMA = f"""
     CREATE TABLE config (
@@ -35,6 +38,10 @@ _ROWS = f"""
     SELECT config.id, solver, params, {_KEY_COLUMNS}
     FROM perf_db JOIN config ON config.id = perf_db.config ORDER BY config.id, perf_db.id
 """
+
+
+def is_sqlite(file: Source) -> bool:
+    return file.head(len(MAGIC)) == MAGIC
 
 
 def read_sqlite_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRecord]:
@@ -52,19 +59,29 @@ def read_sqlite_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[Perf
             raise InputError(f"{file.name}: not a readable MIOpen perf-db: {error}") from None
     for (config, *fields), entries in groupby(rows, key=lambda row: (row[0], *row[3:])):
         key = "x".join(map(str, fields))
-        params = {str(solver): str(values) for _, solver, values, *_ in entries}
+        where, params = f"{file.name}: config {config}", {}
+        for _, solver, values, *_ in entries:
+            if reason := why_unwritable(str(solver), str(values)):
+                diagnostics.damaged(where, reason)
+            else:
+                params[str(solver)] = str(values)
         try:
-            if not all(values and is_writable(solver + values) for solver, values in params.items()):
-                raise InputError("a solver's parameters are empty, or hold one of = ; :")
-            yield PerfRecord(key, parse_perf_key(key), params)
+            shape = shape_of(key, parse_perf_key, where, diagnostics)
         except InputError as error:
-            diagnostics.damaged(f"{file.name}: config {config}", error)
+            diagnostics.damaged(where, error)
+            continue
+        if params:
+            yield PerfRecord(key, shape, params)
+
+
+def _fields(key: str) -> list[str] | None:
+    match = _KEY.fullmatch(key)
+    return [*match[1].split("x")[:-1], *match.groups()[1:]] if match else None
 
 
 def fits_sqlite(key: str) -> bool:
     """The tables have no place for batch norm or TF32."""
-    match = PERF_KEY.fullmatch(key)
-    return bool(match and not match[5])
+    return _fields(key) is not None
 
 
 def write_sqlite_perf_db(path: Path, records: Mapping[str, Mapping[str, str]]) -> None:
@@ -73,7 +90,7 @@ def write_sqlite_perf_db(path: Path, records: Mapping[str, Mapping[str, str]]) -
         db.executescript(_SCHEMA)
         db.executemany(
             f"INSERT INTO config (id, {_KEY_COLUMNS}) VALUES (?{', ?' * len(_NUMBERS + _TEXTS)})",
-            ((config, *key.split("x")) for config, key in keys.items()),
+            ((config, *(_fields(key) or ())) for config, key in keys.items()),
         )
         db.executemany(
             "INSERT INTO perf_db (solver, config, params) VALUES (?, ?, ?)",

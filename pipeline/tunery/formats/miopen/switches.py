@@ -2,8 +2,15 @@
 
 import os
 
+# Lets FP32 convolutions compute in TF32, which gives them other keys.
+TF32_VARIABLE = "MIOPEN_TF32_OVERRIDE"
+
 _OFF = ("", "0", "NO", "OFF", "FALSE", "DISABLE", "DISABLED")
 
 
+def is_on(value: str) -> bool:
+    return value.strip().upper() not in _OFF
+
+
 def is_switched_on(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().upper() not in _OFF
+    return is_on(os.environ.get(variable, ""))

@@ -1,0 +1,71 @@
+"""MIOpen in this process. It reads its environment once, so that is set up before it is loaded."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from tunery.errors import Unavailable
+from tunery.formats.miopen.names import MiopenTarget
+from tunery.formats.miopen.system_folder import is_database
+from tunery_kernels.gpu.compiling import cache_folder
+from tunery_kernels.miopen.library import Library
+
+# A user's setting of one of these would change what is measured, its key, or what the log says.
+_OVERRULED = re.compile(
+    r"NVIDIA_TF32_OVERRIDE|MIOPEN_(FIND_|SEARCH_|TF32_OVERRIDE|ENABLE_LOGGING|LOG_BUFFER_SIZE|PERFORMANCE_LOGS"
+    r"|DEBUG_(FIND_ONLY_SOLVER|DISABLE_\w+_DB|CONVOLUTION_|COMPILE_ONLY|FORCE_IMMED_MODE_FALLBACK))"
+)
+_SYSTEM_DB = "MIOPEN_SYSTEM_DB_PATH"
+_OLDEST = (3, 2)
+
+
+def clear_overruled_variables() -> None:
+    for name in filter(_OVERRULED.match, list(os.environ)):
+        del os.environ[name]
+
+
+class Process:
+    """A loaded MIOpen with a user folder of its own. The user's databases are never read or written.
+
+    With `hide` it sees no system find-db or perf-db either: an entry in any perf-db would stop a search, and
+    a wrong key must not give a plausible list of solvers. It still sees the models, from which solvers take their
+    default parameters, and the compiled kernels.
+    """
+
+    def __init__(
+        self, path: str, arch: str, scratch: Path, system_folder: str | None, settings: Mapping[str, str], *, hide: bool
+    ) -> None:
+        self.user_folder = Path(tempfile.mkdtemp(prefix="user-db-", dir=scratch))
+        stand_in = self.user_folder / "system"
+        self.decoy = stand_in / MiopenTarget().find_db(f"{arch}_1")
+        """An empty find-db for a CU count that no GPU has. A MIOpen that takes the nearest count's files reads it."""
+        given_folder = system_folder or os.environ.get(_SYSTEM_DB)
+        clear_overruled_variables()
+        os.environ["MIOPEN_LOG_LEVEL"] = "6"
+        os.environ["MIOPEN_USER_DB_PATH"] = str(self.user_folder)
+        os.environ["MIOPEN_CUSTOM_CACHE_DIR"] = str(cache_folder().with_name("miopen"))
+        if hide:
+            os.environ[_SYSTEM_DB] = str(stand_in)
+            os.environ["MIOPEN_DEBUG_CONV_IMMED_FALLBACK"] = "0"
+        elif given_folder:
+            os.environ[_SYSTEM_DB] = given_folder
+        os.environ.update(settings)
+
+        self.library = Library(path)
+        if self.library.version < _OLDEST:
+            raise Unavailable("measuring needs the MIOpen of ROCm 6.2 or later, whose perf-dbs are text")
+        self.system_folder = Path(given_folder or self.library.path.parents[1] / "share/miopen/db").absolute()
+        """The one that an application has."""
+        if hide:
+            stand_in.mkdir()
+            self.decoy.touch()
+            for installed in self.system_folder.glob("*"):
+                if not is_database(installed.name):
+                    (stand_in / installed.name).symlink_to(installed)
+
+    def installed_names(self) -> list[str]:
+        """Of the files in the application's system folder, and in its folders."""
+        paths = (path for path in self.system_folder.rglob("*") if path.is_file())
+        return sorted(str(path.relative_to(self.system_folder)) for path in paths)

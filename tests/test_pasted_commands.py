@@ -1,0 +1,204 @@
+"""Driver commands in scripts, terminals, Markdown and PowerShell's logs."""
+
+import gzip
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import tunery
+from helpers import conv
+from tunery.formats.miopen.keys import find_key
+
+FLAGS = "-n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1"
+A, B = f"./MIOpenDriver conv {FLAGS}", f"./MIOpenDriver conv {FLAGS.replace('-k 4', '-k 8')}"
+KEY_A, KEY_B = find_key(conv()), find_key(conv(k=8))
+TF32_A, TF32_B = f"{KEY_A}_cxTF32", f"{KEY_B}_cxTF32"
+LOGGED = (
+    "MIOpen(HIP): Command [LogCmdConvolution] MIOpenDriver.exe conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 "
+    "-u 1 -v 1 -l 1 -j 1 -m conv -g 1 -F 1 -t 1"
+)
+
+
+def keys(text, name="input.txt", strict=True):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return [entry.find_key for entry in tunery.read_problems(name, strict=strict)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{A}; {B}",
+        f"{A};{B};",
+        f"{A} && {B}",
+        f"{A}&&{B}",
+        f"{A} || {B}",
+        f"{A} & {B} &",
+        f"{A} | {B}",
+        f"{A} 2>&1 | grep -i stats && {B} &> b.log",
+        f"{A} &&\n  {B}",
+        f"$ {A} ;\\\n> {B}",
+        f"cd build && make -j 8 && {A} > a.log; {B} >>b.log 2>&1",
+        f"({A}; {B})",
+        f"{{ {A}; {B}; }} | tee log",
+        f'bash -c "{A}; {B}"',
+        f"docker run --rm -e HOME=/tmp image sh -c '{A} && {B}'",
+        f"time {A}; out=$({B})",
+        f"for i in 1 2; do {A}; {B}; done",
+        f"if {A}; then {B}; fi",
+        A.replace(" -k", " > out.txt -k") + "\n" + B.replace("-F 1", "-F '1' -m \"conv\""),
+        f"{A} -& 0 -# 1 -$ 0; {B}",
+        f'SOLVERS="A;B" {A}\nX=1 \\\n  Y=2 \\\n  {B}',
+        f"DRIVER=./MIOpenDriver\nK=4\n$DRIVER conv {FLAGS} -k $K\nK=8; ${{DRIVER}} conv {FLAGS} -k ${{K}}",
+        f'ARGS="{FLAGS}"\n./MIOpenDriver conv $ARGS\n./MIOpenDriver conv $ARGS -k ${{WIDE:-8}}',
+        f"root@node:/work# {A}\n[root@node work]# {B}",
+        f"(venv) me@node ~ % {A}\n/work # {B}",
+        f"# {A}\n# {B}",
+        f'PS C:\\rocm> & ".\\MIOpenDriver.exe" conv `\n>> {FLAGS}\nC:\\rocm> {B.replace(" -y", " ^" + chr(10) + "-y")}',
+        f"{LOGGED}{LOGGED.replace('-k 4', '-k 8')}",
+    ],
+    ids=lambda text: text.replace(FLAGS, "").replace("MIOpenDriver", "")[:60],
+)
+def test_both_commands_of_a_shell_are_read(text, caplog):
+    assert keys(text) == [KEY_A, KEY_B]
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("run", f"#!/bin/bash\n# {B}\n{A}"),
+        ("run.sh", f"  # {B}\n{A}"),
+        ("run.sh", f"#{LOGGED.replace('-k 4', '-k 8')}\n{A}"),
+        ("run.sh", f"# {B} \\\n{A}"),
+        ("run.sh", f'echo "{B}"\n{A}'),
+        ("run.txt", f"#{B}\n{A}"),
+        ("run.txt", f"## {B}; {B}\n{A}"),
+        ("run.txt", f"{A} # was: {B}"),
+        ("run.txt", f"{A};# {B}"),
+        ("run.txt", f"true # {B}\n{A}"),
+        ("run.txt", f"$ # {B}\n$ {A}"),
+        ("run.bat", f"REM {B}\n{A}"),
+        ("notes.md", f"```bash\n# {B}\n```\n# {A}"),
+        ("notes.md", f"<!-- {B} -->\n{A}"),
+    ],
+)
+def test_what_a_shell_would_not_run_is_named_and_not_read(name, text, caplog):
+    caplog.set_level("INFO")
+    assert keys(text, name) == [KEY_A]
+    assert f"commented out or only printed: {name}:" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"`{A}` takes twice as long as `{B}`.",
+        f"Compare ``{A}``, and (`{B}`)",
+        f"- {A}\n* `{B}`",
+        f"1. {A}\n2) {B}.",
+        f"- [x] `{A}`: fast\n+ {B}, which is slow",
+        f"> {A}\n> > {B}",
+        f"> ```\n> {A.replace(' -k', ' ' + chr(92) + chr(10) + '> -k')}\n> ```\n> {B}",
+        f"**{A}** and __{B}__",
+        f"*{A}*\n_{B}_",
+        f"**`{A}`**\n***{B}***",
+        f"**MIOpenDriver** conv {FLAGS}\n{A.replace('-k 4', '**-k 8**')}",
+        f"{A}\n{A.replace('-k 4', '-k **8**')}",
+        f"| layer | command |\n|--|--|\n| a | `{A}` |\n| b | {B} | 1.2 ms |",
+        f"## {A}\n### Layer #2: `{B}`",
+        f"<code>{A}</code><br>{B}<br>",
+        f"Run `MIOpenDriver conv` like so: `conv {FLAGS}`\n- `{A}`\n- conv {FLAGS} -k 8",
+        f"{A} --in\\_layout NCHW\n\u201c{B}\u201d",
+    ],
+    ids=lambda text: text.replace(FLAGS, "").replace("MIOpenDriver", "")[:60],
+)
+@pytest.mark.parametrize("name", ["issue.md", "pasted.txt"])
+def test_both_commands_of_markdown_are_read(text, name, caplog):
+    if text.startswith("#") and name == "pasted.txt":
+        name = "issue.markdown"  # elsewhere these lines are comments
+    assert keys(text, name) == [KEY_A, KEY_B]
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("text", [f"{A}; -k 8", f"{A} | -k 8", f"`{A}` -k 8", f'"{A}" -k 8'])
+def test_flags_behind_a_commands_end_are_named(text, caplog):
+    assert keys(text, strict=False) == [KEY_A]
+    assert caplog.messages[0].startswith("input.txt:1: the command ends before")
+
+
+@pytest.mark.parametrize("loop", ["for K in 4 8; do", "while read K; do", "K=$((K * 2));"])
+def test_a_variable_that_is_not_followed_is_reported(loop, caplog):
+    assert keys(f"K=8\n{loop} {A} -k $K\n{A}", strict=False) == [KEY_A]
+    assert "input.txt:2: -k needs a whole number" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        (f"MIOPEN_TF32_OVERRIDE=1 {A}\n{B}", [TF32_A, KEY_B]),
+        (f"MIOPEN_TF32_OVERRIDE=1 {A[2:]}\n{A[2:]}", [TF32_A, KEY_A]),
+        (f"MIOPEN_TF32_OVERRIDE=1 {A}; {B}", [TF32_A, KEY_B]),
+        (f"env X=1 MIOPEN_TF32_OVERRIDE='on' {A}\nMIOPEN_TF32_OVERRIDE=0 {B}", [TF32_A, KEY_B]),
+        (f"MIOPEN_TF32_OVERRIDE=1 \\\n  {A}", [TF32_A]),
+        (f"`MIOPEN_TF32_OVERRIDE=1 {A}`", [TF32_A]),
+        (f"MIOPEN_TF32_OVERRIDE=1 {A} -M 1\n{B} -M 0", [KEY_A, TF32_B]),
+        (f"MIOPEN_TF32_OVERRIDE=1 {A.replace('conv', 'convfp16')}", [KEY_A.replace("FP32", "FP16")]),
+        (f"export MIOPEN_TF32_OVERRIDE=1\n{A}\nunset MIOPEN_TF32_OVERRIDE\n{B}", [TF32_A, KEY_B]),
+        (f"export MIOPEN_TF32_OVERRIDE=1; {A}; MIOPEN_TF32_OVERRIDE=0 {B}", [TF32_A, KEY_B]),
+        (f"MIOPEN_TF32_OVERRIDE=1\n{A}\nexport MIOPEN_TF32_OVERRIDE\n{B}", [KEY_A, TF32_B]),
+        (f'$env:MIOPEN_TF32_OVERRIDE = "1"\n{A}', [TF32_A]),
+        (f"set MIOPEN_TF32_OVERRIDE=1\n{A}", [TF32_A]),
+        (f"$ MIOPEN_TF32_OVERRIDE=1 {A}\n{A[2:]}\n{LOGGED}", [TF32_A]),
+        (f"$ MIOPEN_TF32_OVERRIDE=1 python a.py\n{LOGGED}\n$ python a.py\n{LOGGED}", [TF32_A, KEY_A]),
+    ],
+)
+def test_the_variable_that_turns_tf32_on_makes_another_problem(text, expected):
+    assert keys(text) == expected
+
+
+def test_other_variables_are_named(caplog):
+    caplog.set_level("INFO")
+    keys(f"export MIOPEN_FIND_MODE=1 PATH=/bin\nMIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC=1 {A}")
+    assert caplog.messages[0].endswith(
+        "MIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC (input.txt:2), MIOPEN_FIND_MODE (input.txt:2)"
+    )
+
+
+def test_one_command_is_read_as_a_files_are():
+    assert find_key(tunery.parse_problem(f"`MIOPEN_TF32_OVERRIDE=1 {A} | tee log`")) == TF32_A
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+@pytest.mark.parametrize("name", ["a.log", "a.log.gz"])
+def test_a_byte_order_mark_is_honoured(encoding, name):
+    data = f"\ufeff{LOGGED}\r\n".encode(encoding)
+    assert keys(gzip.compress(data) if name.endswith(".gz") else data, name) == [KEY_A]
+
+
+def test_databases_graphs_and_captures_may_be_utf16_too():
+    graph = next(iter(tunery.problems.describe.problem_lines(tunery.read_problems(conv()), "graph")))
+    texts = [f"{KEY_A}=A:1,0,miopenConvolutionFwdAlgoGEMM", graph, f'{{"calls": 2, "miopen": "conv {FLAGS}"}}']
+    assert [keys(text.encode("utf-16")) for text in texts] == [[KEY_A]] * 3
+
+
+@pytest.mark.parametrize("width", range(56, 161, 3))
+def test_lines_that_powershell_broke_at_its_windows_edge(width):
+    wrapped = "\r\n".join(textwrap.wrap(f"python.exe : {LOGGED} -M 0", width, break_on_hyphens=False))
+    text = f"{wrapped}\r\nAt line:1 char:1\r\n+ python a.py 2> a.log\r\n+ ~~~~~~~~~~\r\n{LOGGED}\r\n"
+    assert keys(text.encode("utf-16")) == [TF32_A, KEY_A]
+
+
+def test_an_input_without_a_problem_is_named_beside_others(caplog):
+    Path("empty.log").write_text("step 1\n")
+    assert len(tunery.read_problems(conv(), "empty.log")) == 1
+    assert caplog.messages[0].startswith("empty.log: no problem found")
+    with pytest.raises(tunery.InputError, match="strict"):
+        tunery.read_problems(conv(), "empty.log", strict=True)
+
+
+def test_a_file_without_a_problem_is_named_in_a_folder(caplog):
+    Path("logs").mkdir()
+    Path("logs/rank0.log").write_text(LOGGED)
+    Path("logs/rank1.log").write_text("step 1\n")
+    assert len(tunery.read_problems("logs", strict=True)) == 1
+    assert caplog.messages == ["logs: no problem found in logs/rank1.log"]
