@@ -30,7 +30,8 @@ test-rocm: $(VENV)/.installed-dev $(VENV)/.installed-amd $(ROCM_NULL_ROOT)/opt/r
 test-slurm: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slurm
 
-$(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so:
+# Again when the tool has changed: kernels do not execute in a folder from before that mode.
+$(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so: $(wildcard $(ROCM_NULL)/src/*)
 	command -v debootstrap || (apt-get update && apt-get install -y debootstrap)
 	$(ROCM_NULL)/setup.sh $(ROCM_NULL_ROOT)
 

@@ -15,6 +15,8 @@ class NullDevice:
     arch: str = "gfx90a"
     units: int = 104
     base: str = "gfx90a68"
+    executing_cache: Path | None = None
+    """With this folder for compiled code, kernels execute on the CPU."""
 
     @property
     def name(self):
@@ -26,12 +28,26 @@ class NullDevice:
         environment = os.environ | {"ROCM_NULL_BIND": ":".join(folders), "ROCM_NULL_COMPILE": "0"}
         environment |= {"ROCM_NULL_ARCH": self.arch, "ROCM_NULL_CUS": str(self.units)}
         environment |= {"TUNERY_CACHE": str(Path("cache").resolve()), "HOME": str(Path("home").resolve())}
+        if self.executing_cache:
+            environment |= self._executing(environment["ROCM_NULL_BIND"])
         launcher = Path(os.environ["ROCM_NULL"], "run")
         done = subprocess.run(
             [launcher, *map(str, command)], env=environment | variables, capture_output=True, text=True
         )
         assert done.returncode == expect, done.stdout + done.stderr
         return done
+
+    def _executing(self, bound):
+        """Assembly, Winograd and implicit-GEMM solvers cannot execute there, so they are turned off."""
+        off = ("MIOPEN_DEBUG_GCN_ASM_KERNELS", "MIOPEN_DEBUG_CONV_WINOGRAD", "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM")
+        return dict.fromkeys(off, "0") | {
+            "ROCM_NULL_EXECUTE": "1",
+            "ROCM_NULL_COMPILE": "1",
+            "ROCM_NULL_BIND": f"{bound}:{self.executing_cache}",
+            "TUNERY_CACHE": str(self.executing_cache),
+            "MIOPEN_CUSTOM_CACHE_DIR": str(self.executing_cache / "miopen"),
+            "MIOPEN_DRIVER_USE_GPU_REFERENCE": "0",
+        }
 
     def tunery(self, *arguments, **more):
         return self.run(*TUNERY, *arguments, **more)

@@ -94,4 +94,4 @@ def test_gaps_in_an_output_must_stay_poisoned():
 
 def test_what_has_no_reference_says_so():
     assert "int8" in why_uncheckable(shaped("3x3", "forward", "int8"))
-    assert "_cxTF32" in why_uncheckable(tunery.parse_problem("conv -F 1 -M 0"))
+    assert "_ciFP8" in why_uncheckable(tunery.parse_problem("convfp16 -F 1 --in_cast_type fp8"))

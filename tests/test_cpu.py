@@ -1,8 +1,10 @@
 import pytest
 
+import tunery
 from helpers import check_candidates, conv, faults
 from shapes import every_direction, every_shape, shaped
 from tunery.errors import InputError
+from tunery.problems.batchnorm import BACKWARD, TRAINING, BatchNorm
 from tunery.providers import Setup
 from tunery_kernels.cpu.provider import CpuProvider
 
@@ -39,3 +41,17 @@ def test_it_answers_what_fin_does(cpu):
     assert cpu.workspace_bytes(problem, gemm.candidate("4,2")) == 4 * (4 * 2 * 8) * (4 * 9)
     with pytest.raises(InputError, match="Nope"):
         cpu.solvers(["Nope"])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 16])
+@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
+def test_statistics_of_a_few_values_are_well_conditioned(count, dtype, tmp_path):
+    """With so many groups, some of random values would have almost no variance."""
+    problems = [
+        BatchNorm(TRAINING, (count, 4096, 1, 1), dtype=dtype, saved=True, running=True).problem(),
+        BatchNorm(BACKWARD, (count, 4096, 1, 1), dtype=dtype).problem(),
+        BatchNorm(BACKWARD, (count, 16, 16, 16), spatial=False, dtype=dtype).problem(),
+        tunery.layer_norm(rows=4096, features=count, dtype=dtype, training=True),
+    ]
+    provider = CpuProvider(Setup(tmp_path))
+    assert [faults(check_candidates(provider, problem)) for problem in problems] == [{}] * 4

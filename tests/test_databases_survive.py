@@ -226,3 +226,11 @@ def test_imports_under_miopens_own_name_for_a_radeon_serve_the_measured_device()
     tunery.import_files(write("gfx110060.HIP.fdb.txt", [f"{find_key(conv())}=A:1,0,miopenConvolutionFwdAlgoDirect"]))
     tunery.publish()
     assert entries(FOLDER / "gfx110060.HIP.fdb.txt").keys() == {find_key(conv()), find_key(RETUNED)}
+
+
+def test_a_file_that_an_older_version_imported_is_read_again(monkeypatch):
+    write(PERF_DB, [f"{perf_key(conv())}=Ck:{CK_PARAMS}"])
+    with monkeypatch.context() as older:
+        older.setattr("tunery.store.runs.__version__", "0.2.0")
+        tunery.import_files(PERF_DB)
+    assert [tunery.import_files(PERF_DB).results for _ in range(2)] == [1, 0]

@@ -138,3 +138,10 @@ def test_the_probe_kernel_knows_its_answer(where, request, monkeypatch):
     fill = runtime.fill
     monkeypatch.setattr(runtime, "fill", lambda address, nbytes, byte: fill(address, nbytes, byte or 1))
     assert run_probe(runtime).fault
+
+
+def test_the_hold_kernel_ends_even_if_its_time_never_comes(emulated):
+    runtime = emulated.runtime
+    hold = runtime.function(measuring_code(runtime.device.arch), "hold")
+    launch = runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("2q", 2**62, 1000))
+    assert runtime.time_ms(launch, 1) > 0

@@ -110,6 +110,16 @@ def test_the_layout_of_one_pixel_tensors_follows_from_their_strides(flags, layou
     assert find_key(tunery.parse_problem(f"conv -n 6 {flags} -F 1")).endswith(f"-0-{layout}-FP32-F")
 
 
+def test_a_logged_layout_may_have_its_size_1_axes_anywhere():
+    flags = "conv -n 3 -c 1 -H 3 -W 1 -k 4 -y 3 -x 1 -p 1 --in_layout {0} --fil_layout {0} --out_layout NHWC -F 1"
+    assert calls(logged(flags.format("NHCW"))) == calls(flags.format("NHWC"))
+
+
+def test_mixed_layouts_that_versions_file_differently_are_warned_of(caplog):
+    read("conv -n 1 -c 1 -H 1 -W 2 -k 1 -y 1 -x 1 --in_layout NHWC -F 1")
+    assert "mixed layouts" in caplog.text
+
+
 BIAS, NORM, RELU = "pointwise", "batchnorm_inference_variance_ext", "pointwise"
 
 

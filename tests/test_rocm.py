@@ -224,7 +224,7 @@ from tunery_kernels.gpu.vendors import open_driver
 runtime = GpuRuntime(open_driver("amd"))
 def launch(name, blocks, value):
     function = runtime.function(measuring_code("gfx90a"), name)
-    return runtime.driver.launcher(function, (blocks, 1, 1), (1, 1, 1), struct.pack("q", value))
+    return runtime.driver.launcher(function, (blocks, 1, 1), (1, 1, 1), struct.pack("2q", value, 1))
 first = launch("hold", 1, 1)
 graph = KernelGraph(runtime.driver, [first, first])
 graph()

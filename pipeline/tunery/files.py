@@ -113,6 +113,11 @@ def source(name: StrPath) -> Iterator[Source]:
         yield Source(Path(spool.name), "stdin" if name == "-" else str(name))
 
 
+def is_sqlite_scratch(path: Path) -> bool:
+    """SQLite leaves these beside a database of compiled kernels that MIOpen has only read."""
+    return path.name.endswith(".kdb-shm") or (path.name.endswith(".kdb-wal") and not path.stat().st_size)
+
+
 def files_in(name: StrPath) -> list[StrPath]:
     """A folder's files, without hidden ones and MIOpen's side files; anything else as it is."""
     folder = Path(name)
@@ -123,6 +128,7 @@ def files_in(name: StrPath) -> list[StrPath]:
         for path in sorted(folder.rglob("*"))
         if path.is_file()
         and path.suffix not in (".time", ".lock")
+        and not is_sqlite_scratch(path)
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tunery.errors import Unavailable
+from tunery.files import is_sqlite_scratch
 from tunery.formats.miopen.names import MiopenTarget
 from tunery.formats.miopen.system_folder import is_database
 from tunery_kernels.gpu.compiling import cache_folder
@@ -67,5 +68,5 @@ class Process:
 
     def installed_names(self) -> list[str]:
         """Of the files in the application's system folder, and in its folders."""
-        paths = (path for path in self.system_folder.rglob("*") if path.is_file())
+        paths = (path for path in self.system_folder.rglob("*") if path.is_file() and not is_sqlite_scratch(path))
         return sorted(str(path.relative_to(self.system_folder)) for path in paths)

@@ -122,13 +122,13 @@ class Conv(NamedTuple):
     def flops(self) -> int:
         return 2 * self.n * self.k * (self.c // self.groups) * prod(self.out) * prod(self.filter)
 
+    @property
+    def dims(self) -> tuple[Dims, Dims, Dims]:
+        """Of x, w and y."""
+        return (self.n, self.c, *self.image), (self.k, self.c // self.groups, *self.filter), (self.n, self.k, *self.out)
+
     def problem(self) -> Problem:
-        x, w, y = ROLES[self.op]
-        tensors = (
-            packed_tensor(1, x, self.dtypes[0], (self.n, self.c, *self.image), self.layouts[0]),
-            packed_tensor(2, w, self.dtypes[1], (self.k, self.c // self.groups, *self.filter), self.layouts[1]),
-            packed_tensor(3, y, self.dtypes[2], (self.n, self.k, *self.out), self.layouts[2]),
-        )
+        tensors = map(packed_tensor, (1, 2, 3), ROLES[self.op], self.dtypes, self.dims, self.layouts)
         return Problem(tensors, [_node(self.op, self.pad, self.stride, self.dilation, self.variant)])
 
 
@@ -146,9 +146,16 @@ def _node(op: str, pad: Dims, stride: Dims, dilation: Dims, variant: str) -> Nod
     return Node(op, uids, written, attributes | ({"miopen_variant": variant} if variant else {}))
 
 
-def _strides_fall(tensor: Tensor, layout: str) -> bool:
-    strides = [tensor.strides[axis] for axis in LAYOUTS[layout]]
-    return strides == sorted(strides, reverse=True)
+def _strides_fall(tensors: Sequence[Tensor], layout: str) -> bool:
+    """MIOpen's own test of a layout, which also looks at the strides of size-1 axes."""
+    ordered = ([tensor.strides[axis] for axis in LAYOUTS[layout]] for tensor in tensors)
+    return all(strides == sorted(strides, reverse=True) for strides in ordered)
+
+
+def layouts_depend_on_version(tensors: Sequence[Tensor]) -> bool:
+    """Whether one layout fits all only if size-1 axes are ignored, as MIOpen does from ROCm 7."""
+    layouts = set(named_layouts(tensors))
+    return len(layouts) == 1 and not _strides_fall(tensors, layouts.pop())
 
 
 def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
@@ -160,10 +167,9 @@ def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     def literal(layout: str, among: Sequence[Tensor]) -> int:
         return sum(tensor.strides == packed_strides(tensor.dims, layout) for tensor in among)
 
-    # Where size-1 axes let several layouts fit, MIOpen takes the first in whose order no stride grows.
     common = [layout for layout in fitting[0] if all(layout in own for own in fitting)]
     for layout in common:
-        if all(_strides_fall(tensor, layout) for tensor in tensors):
+        if _strides_fall(tensors, layout):
             return (layout,) * len(tensors)
     if common:
         return (max(common, key=lambda layout: literal(layout, tensors)),) * len(tensors)

@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from tunery.errors import InputError, Refused
-from tunery.files import StrPath, sha256, write_lines
+from tunery.files import StrPath, is_sqlite_scratch, sha256, write_lines
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -43,7 +43,8 @@ def write_manifest(release: Path, manifest: dict[str, Any]) -> None:
 
 def release_files(release: Path) -> list[str]:
     """All but the manifest."""
-    files = (path.relative_to(release).as_posix() for path in release.rglob("*") if not path.is_dir())
+    paths = (path for path in release.rglob("*") if not (path.is_dir() or is_sqlite_scratch(path)))
+    files = (path.relative_to(release).as_posix() for path in paths)
     return sorted(name for name in files if name != MANIFEST)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tunery import __version__
 from tunery.errors import Diagnostics, InputError, log
 from tunery.files import Source, StrPath, files_in, sha256, source
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
@@ -172,11 +173,13 @@ def _import_fin(
 
 
 def _latest_imports(store: Store) -> set[tuple[str, str]]:
-    """For each device and kind of file, the digests of what was imported last."""
-    query = f"""SELECT device, arg_max(facts, recorded_at) FROM stored_builds WHERE source = '{IMPORTED}'
-        GROUP BY device, (facts ->> 'kind') = 'perf-db'"""
+    """For each device and kind of file, the digests of what this version imported last. A newer one may read more."""
+    query = f"""
+        SELECT device, arg_max(facts, recorded_at)
+        FROM stored_builds JOIN (SELECT run_id, tunery_version FROM runs) USING (run_id) WHERE source = '{IMPORTED}'
+        GROUP BY device, (facts ->> 'kind') = 'perf-db' HAVING arg_max(tunery_version, recorded_at) = ?"""
     with store.connect() as db:
-        rows = db.execute(query).fetchall()
+        rows = db.execute(query, [__version__]).fetchall()
     return {(device, digest) for device, facts in rows for digest in json.loads(facts)["files"].values()}
 
 

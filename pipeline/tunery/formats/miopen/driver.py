@@ -11,8 +11,18 @@ from tunery.formats.miopen.keys import keyed_conv, perf_key
 from tunery.problems import batchnorm
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.builders import fused
-from tunery.problems.conv import DGRAD, FPROP, TF32, WGRAD, Conv, default_layout, output_size, with_output
-from tunery.problems.graph import Dims
+from tunery.problems.conv import (
+    DGRAD,
+    FPROP,
+    TF32,
+    WGRAD,
+    Conv,
+    default_layout,
+    layouts_depend_on_version,
+    output_size,
+    with_output,
+)
+from tunery.problems.graph import LAYOUTS, Dims
 from tunery.problems.problem import Problem
 
 CONV_TYPES = {
@@ -44,6 +54,7 @@ _VECTORISED_LAYOUTS = ("NCHWC", "CHWNC")
 _NEEDS_KEYS = "so its key may be another. A log or capture made with MIOPEN_LOG_LEVEL=6 has the true one"
 _NO_OUTPUT_PAD = f"MIOpen does not log a transposed convolution's output padding. It is taken as 0, {_NEEDS_KEYS}"
 _NO_RESULT_TYPE = f"MIOpen does not log the result's type. It is taken as INT8, {_NEEDS_KEYS}"
+_MIXED_LAYOUTS = f"its mixed layouts are read as ROCm 7 reads them, as one. ROCm 6 keeps them apart, {_NEEDS_KEYS}"
 _NO_ACTIVATION = "MIOpen does not log a fusion's activation, so it is taken as ReLU"
 _OLD_FUSION_TYPES = "; and with -F it may have logged FP16 as FP32, or BF16 as FP16"
 
@@ -107,6 +118,22 @@ def _layouts(flags: Flags, rank: int) -> tuple[str, ...]:
     return tuple(flags.values[f"{tensor}_layout"].upper() or default_layout(rank) for tensor in ("in", "fil", "out"))
 
 
+def _known_layout(name: str, dims: Dims) -> str:
+    """MIOpen logs a layout by sorting the strides, so size-1 axes can give such names as NHCW for NHWC."""
+    if name in _VECTORISED_LAYOUTS:
+        return name[:-1]
+    letters = default_layout(len(dims) - 2)
+    if name in LAYOUTS or sorted(name) != sorted(letters):
+        return name
+
+    def long_axes(layout: str) -> list[str]:
+        return [letter for letter in layout if dims[letters.index(letter)] > 1]
+
+    # A tensor in the default layout is always logged as that, so it comes last.
+    known = sorted((layout for layout in LAYOUTS if len(layout) == len(dims)), key=letters.__eq__)
+    return next((layout for layout in known if long_axes(layout) == long_axes(name)), name)
+
+
 def _geometry(op: str, dtype: str, flags: Flags, *, transposed: bool, logged: bool) -> Conv:
     """What the flags of convolutions and of fusions have in common."""
     rank = int(flags.choice("spatial_dim", ("2", "3")))
@@ -117,14 +144,15 @@ def _geometry(op: str, dtype: str, flags: Flags, *, transposed: bool, logged: bo
     image, filter, pad, stride, dilation = (
         flags.axes(prefix, rank) for prefix in ("in", "fil", "pad", "conv_stride", "dilation")
     )
-    layouts = tuple(name[:-1] if name in _VECTORISED_LAYOUTS else name for name in _layouts(flags, rank))
-    conv = Conv(op, n, c, k, groups, image, filter, image, pad, stride, dilation, (dtype,) * 3, layouts).checked()
+    conv = Conv(op, n, c, k, groups, image, filter, image, pad, stride, dilation, (dtype,) * 3, ()).checked()
 
     pad_mode = flags.choice("pad_mode", ("default", "conv", "same", "valid"))
     if pad_mode in ("same", "valid") and not transposed and (max(dilation) == 1 or max(filter) == 1):
         same = (max(f - (i % s or s), 0) // 2 for i, f, s in zip(image, filter, stride, strict=True))
         conv = conv._replace(pad=tuple(same) if pad_mode == "same" else (0,) * rank)
     conv = with_output(conv, flags.axes("trans_output_pad", rank) if transposed else None)
+    names = _layouts(flags, rank)[::-1] if transposed else _layouts(flags, rank)
+    conv = conv._replace(layouts=tuple(map(_known_layout, names, conv.dims))).checked()
 
     # MIOpen clamps the output to 1 and carries on, and its databases hold such keys. But typed by
     # hand for a forward pass, which frameworks refuse, it is a mistake.
@@ -153,6 +181,8 @@ def _parse_conv(op: str, dtype: str, flags: Flags, *, logged: bool, tf32: bool) 
         doubt = _NO_OUTPUT_PAD
     elif logged and dtype == "int8":
         doubt = _NO_RESULT_TYPE
+    elif layouts_depend_on_version(list(problem.tensors.values())):
+        doubt = _MIXED_LAYOUTS
     return Pass(problem, keyed_conv(problem), transposed, doubt)
 
 
@@ -205,7 +235,7 @@ def _parse_bnorm(subcommand: str, flags: Flags, logged: bool) -> Problem:
         op = batchnorm.TRAINING
     if logged and "forw" not in flags.given:
         raise InputError("the line is cut off: MIOpen logs --forw on every line")
-    layout = flags.values["layout"].upper() or default_layout(len(dims) - 2)
+    layout = _known_layout(flags.values["layout"].upper() or default_layout(len(dims) - 2), dims)
     spatial = flags.choice("mode", ("0", "1")) == "1"
     problem = BatchNorm(op, dims, spatial, BNORM_TYPES[subcommand], layout, save, run).problem()
     activation = flags.number("activ_mode")

@@ -1,0 +1,117 @@
+"""Real MIOpen's kernels and ours, executed on the CPU by the null device. Outputs are real, and times synthetic."""
+
+import json
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import tunery
+from helpers import TUNERY, manifest, query
+from null_device import MI210
+
+pytestmark = pytest.mark.rocm
+
+NHWC, NDHWC = (f"-I {layout} -f {layout} -O {layout}" for layout in ("NHWC", "NDHWC"))
+PLANE = "-n 2 -c 8 -H 10 -W 12 -k 8 -y 3 -x 3 -p 1 -q 1"
+VOLUME = "-n 2 -c 4 --in_d 4 -H 6 -W 5 -k 6 --fil_d 2 -y 3 -x 3 -p 1 -q 1 --spatial_dim 3"
+SUFFIXES = ("", "fp16", "bfp16")
+# Times are synthetic, which is all that needs the flag: the tests see that every winner was checked.
+SYNTHETIC = "--allow-unverified"
+
+
+@pytest.fixture(scope="session")
+def device(tmp_path_factory):
+    return replace(MI210, executing_cache=tmp_path_factory.mktemp("executing"))
+
+
+def convolutions(suffix):
+    """Each stands for all three passes."""
+    shapes = [PLANE, f"{PLANE} {NHWC}", f"{PLANE} -g 2 -u 2 -v 2", f"{PLANE} -g 4 {NHWC}", VOLUME, f"{VOLUME} {NDHWC}"]
+    return [f"conv{suffix} {shape}" for shape in shapes]
+
+
+def batch_norms(suffix):
+    passes = ("--forw 1 -s 1 -r 1", "--forw 2", "--forw 0 -b 1 -s 1")
+    return [f"bnorm{suffix} -n 4 -c 8 -H 5 -W 6 -m {mode} {flags}" for mode in (0, 1) for flags in passes]
+
+
+def write(commands):
+    Path("problems.txt").write_text("\n".join(commands))
+    return "problems.txt"
+
+
+def assert_all_is_right(count):
+    # This solver's search can end on parameters with which MIOpenDriver finds it wrong too.
+    excused = "solver LIKE 'ConvOclBwdWrW2<%' AND params <> '' AND status = 'wrong_result'"
+    assert query(f"SELECT solver, find_key, message FROM results WHERE status <> 'ok' AND NOT ({excused})") == []
+    assert query("SELECT count(*), bool_and(checked) FROM best") == [(count, True)]
+    assert manifest()["folders"][0]["unverified"] == 0
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_from_captured_calls_to_checked_winners_that_miopen_then_runs(device, suffix):
+    commands = convolutions(suffix)
+    application = "; ".join(f"MIOpenDriver {command} -i 1" for command in commands)
+    device.tunery("capture", "--", "sh", "-ec", application.replace("-i 1", "-i 1 -V 0"))
+    device.tune("tunery-capture.jsonl", "--provider", "miopen", SYNTHETIC)
+    assert_all_is_right(3 * len(commands))
+    assert "Asked miopen about 18 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
+
+    script = f'eval "$({shlex.join(TUNERY)} env tunery-releases)"; {application}'
+    done = device.run("sh", "-ec", script, MIOPEN_LOG_LEVEL="5")
+    release = tunery.open_release("tunery-releases")
+    winners = [release.select(f"{command} -F {bit}")[0].solver for command in commands for bit in (1, 2, 4)]
+    assert re.findall(r"Chosen Algorithm: ([\w<>]+)", done.stderr) == winners
+    assert "Find-db regenerating" not in done.stderr
+    assert done.stdout.count("Verifies OK on CPU reference") == len(winners)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_batch_norm_has_checked_winners_that_miopen_picks(device, suffix):
+    device.tune(write(batch_norms(suffix)), "--provider", "miopen", SYNTHETIC)
+    assert_all_is_right(6)
+    assert "Asked miopen about 6 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
+
+
+def test_a_batch_norm_of_two_values_has_a_winner(device):
+    shape = "bnorm -n 2 -c 256 -H 1 -W 1 -m 1"
+    device.tune(write([f"{shape} --forw 1 -s 1 -r 1", f"{shape} --forw 0 -b 1"]), "--provider", "miopen", SYNTHETIC)
+    assert_all_is_right(2)
+
+
+def test_a_problem_for_which_miopen_has_no_solver_is_skipped_once(device):
+    commands = ["bnorm -n 4 -c 3 -H 5 -W 7 -m 1 --forw 2 --layout NHWC", batch_norms("")[-2]]
+    device.tune(write(commands), "--provider", "miopen", SYNTHETIC)
+    ((message,),) = query("SELECT message FROM results WHERE status = 'skipped'")
+    assert "No solver found" in message
+    assert "Measured 0 problems" in device.tune("problems.txt", "--provider", "miopen", SYNTHETIC).stdout
+
+
+def test_a_problem_that_allows_tf32_is_plain_fp32_where_miopen_has_none(device):
+    command = f"conv {PLANE} -F 1"
+    device.tune(write([f"{command} -M 0"]), "--provider", "miopen", SYNTHETIC, MIOPEN_TF32_OVERRIDE="1")
+    assert_all_is_right(1)
+    assert query("SELECT find_key LIKE '%TF32', perf_key LIKE '%TF32' FROM best") == [(False, False)]
+    assert "Measured 0 problems" in device.tune("problems.txt", "--provider", "miopen", SYNTHETIC).stdout
+    application = f"MIOpenDriver {command} -i 1 -V 0".split()
+    device.tunery("capture", "--release", "tunery-releases", "--", *application, MIOPEN_TF32_OVERRIDE="1")
+    assert json.loads(Path("tunery-capture.jsonl").read_text())["lookup"] == "hit"
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_our_own_kernels_are_right_and_run_from_the_release(device, suffix):
+    commands = [*convolutions(suffix), *batch_norms(suffix)]
+    device.tune(write(commands), "--provider", "kernels", "--max-candidates", "3", SYNTHETIC)
+    assert_all_is_right(24)
+    solvers = {solver for (solver,) in query("SELECT DISTINCT solver FROM results WHERE checked")}
+    assert len(solvers) == 3
+
+    script = f"""
+import numpy as np, tunery
+plan = tunery.open_release("tunery-releases").select("{commands[0]} -F 1")
+print(float(plan.run(x=np.ones((2, 8, 10, 12)), w=np.ones((8, 8, 3, 3)))[1, 3, 4, 5]))
+"""
+    assert float(device.run(TUNERY[0], "-c", script).stdout) == 8 * 3 * 3
