@@ -234,3 +234,25 @@ def test_a_file_that_an_older_version_imported_is_read_again(monkeypatch):
         older.setattr("tunery.store.runs.__version__", "0.2.0")
         tunery.import_files(PERF_DB)
     assert [tunery.import_files(PERF_DB).results for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("other", [f"{FIND_DB}.bak", f"old/{FIND_DB}", "gfx90a68.OpenCL.fdb.txt", FIND_DB])
+def test_no_file_of_a_folder_replaces_the_record_that_miopen_would_read(other):
+    item = "{}:1.0,0,miopenConvolutionFwdAlgoDirect".format
+    write(f"db/{other}", [f"{find_key(conv())}={item('Unread')}"])
+    write(
+        "db/gfx90a68.HIP.3_4_0_.ufdb.txt" if other == FIND_DB else f"db/{FIND_DB}", [f"{find_key(conv())}={item('A')}"]
+    )
+    tunery.import_files("db", store="imported")
+    record({RETUNED: {"A": 1.0}})
+    for folder in (tunery.publish(store="imported", out="a") / "gfx90a68", tunery.publish(bases=["db"]) / "mi210"):
+        assert entries(folder / "miopen" / FIND_DB)[find_key(conv())] == {item("A")}
+
+
+def test_an_unknown_key_is_damage_only_where_it_is_lost():
+    write(PERF_DB, [f"{perf_key(conv())}=A:1", f"{perf_key(conv()).replace('FP32', 'FP4')}=A:3"])
+    assert tunery.merge([PERF_DB], PERF_DB, strict=True).records == 2
+    tunery.import_files(PERF_DB, strict=True)
+    assert tunery.verify(tunery.publish(miopen=MiopenTarget("6.1"))) == []
+    with pytest.raises(tunery.InputError, match="strict"):
+        tunery.read_problems(PERF_DB, strict=True)

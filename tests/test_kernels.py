@@ -124,7 +124,9 @@ def test_matmul_and_batch_norm_are_right_on_the_gpu(on_gpu, name, dtype):
 def test_graph_replay_times_the_kernel_that_was_last_put_in(on_gpu):
     runtime = on_gpu.runtime
     hold = runtime.function(measuring_code(runtime.device.arch), "hold")
-    short, long = (runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("q", n)) for n in (2000, 400_000))
+    short, long = (
+        runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("2q", n, n)) for n in (2000, 400_000)
+    )
     times = [runtime.time_ms(launch, 8) for launch in (short, long, short)]
     assert runtime.timing == "graph-replay" and times[1] > 10 * max(times[0], times[2])
     assert runtime.conditions().clock_mhz > 0

@@ -66,6 +66,16 @@ def test_a_command_does_not_take_another_commands_key():
     assert calls(logged(PLAIN), *[logged(channels_last)] * 2, lookup(nhwc)) == {KEY: 1, nhwc: 2}
 
 
+def test_a_typed_command_keeps_its_layouts():
+    nhwc = find_key(conv(layout="NHWC"))
+    assert calls(f"$ MIOpenDriver {PLAIN} -I NHWC -f NHWC -O NHWC", "$ python a.py", lookup(KEY)) == {nhwc: 1, KEY: 1}
+
+
+def test_a_lookup_may_be_broken_over_lines():
+    lines = [lookup(PADDED), lookup(KEY, "gfx90a68.HIP.3_4_0_.fusion.ufdb.txt")]
+    assert calls(*(line.replace("key ", "key\n").replace(" file ", " file\n") for line in lines)) == {PADDED: 1}
+
+
 def test_a_key_without_a_command_is_a_problem_but_a_fusions_is_not():
     fusion = lookup(KEY, "gfx90a68.HIP.3_4_0_.fusion.ufdb.txt")
     assert calls(lookup(PADDED), fusion, lookup(perf_key(conv()), "gfx90a68.db.txt")) == {PADDED: 1}

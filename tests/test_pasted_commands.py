@@ -54,6 +54,13 @@ def keys(text, name="input.txt", strict=True):
         f"root@node:/work# {A}\n[root@node work]# {B}",
         f"(venv) me@node ~ % {A}\n/work # {B}",
         f"# {A}\n# {B}",
+        f"host:/work # {A}\nroot ~ # {B}",
+        f'echo "run #1" && {A}\nTest #2: {B}',
+        f"2026-01-02T03:04:05Z ##[group]Run {A}\n$TOOL conv {FLAGS} -k 8",
+        " ".join(f'"{word}"' for word in A.split()) + "\n" + B.replace(" -", "&nbsp;-"),
+        A.replace(" -k", "\n-k").replace(" -p", "\n  -p") + "\n" + B.replace(" -k", " \\\n\n-k"),
+        f'ARGS="{FLAGS}"\n./MIOpenDriver conv $ARGS\nARGS+=" -k 8"\n./MIOpenDriver conv $ARGS',
+        f'{LOGGED}MIOpen(HIP): Info2 [FindRecord] Looking for key {KEY_B} in file "a.txt"',
         f'PS C:\\rocm> & ".\\MIOpenDriver.exe" conv `\n>> {FLAGS}\nC:\\rocm> {B.replace(" -y", " ^" + chr(10) + "-y")}',
         f"{LOGGED}{LOGGED.replace('-k 4', '-k 8')}",
     ],
@@ -78,6 +85,11 @@ def test_both_commands_of_a_shell_are_read(text, caplog):
         ("run.txt", f"{A};# {B}"),
         ("run.txt", f"true # {B}\n{A}"),
         ("run.txt", f"$ # {B}\n$ {A}"),
+        ("run.sh", f": <<'END'\n{B}\nEND\n{A}"),
+        ("run.sh", f": '\n{B}\n'\n{A}"),
+        ("run.ps1", f"<#\n{B}\n#>\n{A}"),
+        ("notes.md", f"<!-- For example:\n{B}\nThanks! -->\n{A}"),
+        ("notes.md", f"```c++\nint a;\n```\nSee #12: `{A}`\n```bash title=x\n# {B}\n```"),
         ("run.bat", f"REM {B}\n{A}"),
         ("notes.md", f"```bash\n# {B}\n```\n# {A}"),
         ("notes.md", f"<!-- {B} -->\n{A}"),
@@ -126,10 +138,39 @@ def test_flags_behind_a_commands_end_are_named(text, caplog):
     assert caplog.messages[0].startswith("input.txt:1: the command ends before")
 
 
-@pytest.mark.parametrize("loop", ["for K in 4 8; do", "while read K; do", "K=$((K * 2));"])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        *("for K in 4 8; do", "while read K; do", "for ((K=1; K<9; K*=2)); do", "if true; then K=2; else K=4; fi;"),
+        *("K=$((K * 2));", "K=$(expr $K + 1);", "K=`expr $K + 1`;", "((K*=2));", "let K=K*2;"),
+    ],
+)
 def test_a_variable_that_is_not_followed_is_reported(loop, caplog):
     assert keys(f"K=8\n{loop} {A} -k $K\n{A}", strict=False) == [KEY_A]
     assert "input.txt:2: -k needs a whole number" in caplog.text
+
+
+def test_a_variable_that_changes_in_a_loop_after_its_use_is_named(caplog):
+    assert keys(f"K=4\nwhile [ $K -le 64 ]; do\n{A} -k $K\nK=$((K*2))\ndone", "a.sh") == [KEY_A]
+    assert caplog.messages[0].startswith("a.sh:4: K changes in a loop")
+
+
+@pytest.mark.parametrize("text", [f"{B} `cat more.txt`", f'run("{A}"\n    "-k 8 -g 2")'])
+def test_a_command_whose_rest_is_elsewhere_is_reported(text):
+    with pytest.raises(tunery.InputError, match="strict"):
+        keys(f"{A}\n{text}")
+
+
+def test_a_command_that_only_a_variable_holds_is_named(caplog):
+    caplog.set_level("INFO")
+    assert keys(f'USED="{A}"\nUNUSED="{B}"\n$USED', "a.sh") == [KEY_A]
+    assert caplog.messages[0].endswith(": a.sh ($UNUSED)")
+
+
+def test_what_ray_and_powershell_have_spoilt_is_named(caplog):
+    keys(f"{LOGGED} [repeated 7x across cluster]\n".encode() + f"{B}\r\n".encode("utf-16-le"), strict=False)
+    assert "RAY_DEDUP_LOGS" in caplog.text
+    assert "input.txt:2: the line is UTF-16" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -147,6 +188,16 @@ def test_a_variable_that_is_not_followed_is_reported(loop, caplog):
         (f"export MIOPEN_TF32_OVERRIDE=1; {A}; MIOPEN_TF32_OVERRIDE=0 {B}", [TF32_A, KEY_B]),
         (f"MIOPEN_TF32_OVERRIDE=1\n{A}\nexport MIOPEN_TF32_OVERRIDE\n{B}", [KEY_A, TF32_B]),
         (f'$env:MIOPEN_TF32_OVERRIDE = "1"\n{A}', [TF32_A]),
+        (f"$ MIOPEN_TF32_OVERRIDE=1 python a.py 2>&1 | tee log\n{LOGGED}", [TF32_A]),
+        (f"$ MIOPEN_TF32_OVERRIDE=1 {A} | tee log\n{A[2:]}\n{LOGGED}", [TF32_A]),
+        (f"+ MIOPEN_TF32_OVERRIDE=1\n+ {A}\n+ {B}", [TF32_A, KEY_B]),
+        (f"set -a\nMIOPEN_TF32_OVERRIDE=1\n{A}", [TF32_A]),
+        (f'MIOPEN_TF32_OVERRIDE=1 bash -c "{A}; {B}"', [TF32_A, TF32_B]),
+        (f"With MIOPEN_TF32_OVERRIDE=1 it is fine. Without:\n{LOGGED}", [KEY_A]),
+        (f"Unlike with `MIOPEN_TF32_OVERRIDE=1`, plain `{A}` is slow", [KEY_A]),
+        (f"export MIOPEN_TF32_OVERRIDE=1\nenv -u MIOPEN_TF32_OVERRIDE {A}\n{B}", [KEY_A, TF32_B]),
+        (f"(export MIOPEN_TF32_OVERRIDE=1; {A})\n{B}", [TF32_A, KEY_B]),
+        (f"$env:MIOPEN_TF32_OVERRIDE=1\n{A}\nRemove-Item Env:MIOPEN_TF32_OVERRIDE\n{B}", [TF32_A, KEY_B]),
         (f"set MIOPEN_TF32_OVERRIDE=1\n{A}", [TF32_A]),
         (f"$ MIOPEN_TF32_OVERRIDE=1 {A}\n{A[2:]}\n{LOGGED}", [TF32_A]),
         (f"$ MIOPEN_TF32_OVERRIDE=1 python a.py\n{LOGGED}\n$ python a.py\n{LOGGED}", [TF32_A, KEY_A]),

@@ -28,6 +28,14 @@ _EXPECTED = (
 )
 
 
+def _problems_of(shapes: Iterable[Conv | BatchNorm | None], diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+    for shape in shapes:
+        if shape:
+            yield shape.problem(), 0  # a database says nothing about calls
+        else:
+            diagnostics.damaged_lines += 1  # its reader has named it, and here it is lost
+
+
 def _read_file(file: Source, diagnostics: Diagnostics) -> Iterable[tuple[Problem, int]]:
     head = file.head()
     if is_capture(head):
@@ -46,7 +54,7 @@ def _read_file(file: Source, diagnostics: Diagnostics) -> Iterable[tuple[Problem
             return ((problem, 1) for problem in read_graph_problems(file, diagnostics))
         case _:
             return read_log(file, diagnostics)
-    return ((shape.problem(), 0) for shape in shapes if shape)  # a database says nothing about calls
+    return _problems_of(shapes, diagnostics)
 
 
 def _read_files(name: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:

@@ -10,7 +10,7 @@ from tunery.errors import InputError, log, some_of
 from tunery.files import Source, files_in
 from tunery.formats.miopen.databases import database_kind
 from tunery.formats.miopen.names import base_in
-from tunery.formats.miopen.system_folder import is_companion, is_database
+from tunery.formats.miopen.system_folder import in_order_of_precedence, is_backup, is_companion, is_database
 from tunery.publishing.options import PublishOptions
 from tunery.publishing.overrides import TABLE_NAME
 from tunery.publishing.selection import Folder
@@ -56,8 +56,10 @@ def _add_given(found: BaseFiles, file: Source, db_name: str, *, in_folder: bool)
     name, base = file.plain_name, base_in(file.plain_name)
     is_for_device = base.name == db_name if base else not in_folder
     if is_companion(name, db_name):
+        if name in found.companions:
+            found.left_out.append(found.companions[name].name)
         found.companions[name] = file
-    elif not is_for_device or ".OpenCL." in name:
+    elif not is_for_device or ".OpenCL." in name or (in_folder and is_backup(name)):
         found.left_out.append(name)
     else:
         try:
@@ -73,12 +75,12 @@ def _given(options: PublishOptions, db_name: str) -> BaseFiles:
     for given in options.bases:
         if not Path(given).exists():
             raise InputError(f"{given}: no such file or folder")
-        for path in files_in(given):
+        for path in in_order_of_precedence(files_in(given)):
             _add_given(found, Source(Path(path), str(path)), db_name, in_folder=path is not given)
     if not found.by_name:
         log.warning("No file of the base is for %s, so its databases stand alone", db_name)
     if found.left_out:
-        message = "Left out of the base for %s, as they are for other devices or of no known use: %s"
+        message = "Left out of the base for %s, as they are for other devices, replaced, or of no known use: %s"
         log.warning(message, db_name, some_of(found.left_out))
     return found
 

@@ -168,6 +168,8 @@ def write_miopen_files(
     find_db = folder / target.find_db(target.db_name)
     kept = _write_find_db(find_db, ours, _base_lines(base, diagnostics))
     diagnostics.finish()
+    if target.legacy_find_db and (unread := sum(not records.is_legacy(_items_of(line)[0]) for line in kept.values())):
+        log.warning("%d records of the base are in the current form, which ROCm %s does not read", unread, target.rocm)
     if find_db.exists() or perf_db.keys():
         _write_perf_dbs(folder, target.db_name, perf_db, target)
     databases = sorted(file.name for file in folder.glob(f"*{target.db_name}*"))

@@ -22,6 +22,7 @@ from tunery.formats.miopen.databases import Kind, database_kind, read_any_perf_d
 from tunery.formats.miopen.keys import conv_perf_key, find_key
 from tunery.formats.miopen.names import base_in
 from tunery.formats.miopen.records import FindEntry, FindRecord, PerfRecord, read_find_db
+from tunery.formats.miopen.system_folder import in_order_of_precedence, is_backup
 from tunery.problems.conv import Conv
 from tunery.problems.problem import Problem
 from tunery.problems.workload import Entry
@@ -148,7 +149,11 @@ def _device_of(file: Source, given: str | None, stated: str | None = None) -> st
     raise InputError(f"{file.name}: its name does not say which device it is for; give --device, such as gfx90a68")
 
 
-def _kind_of(file: Source) -> Kind:
+def _kind_of(file: Source, *, in_folder: bool) -> Kind:
+    if in_folder and (is_backup(file.plain_name) or ".OpenCL." in file.plain_name):
+        raise InputError(
+            f"{file.name}: a backup or the OpenCL backend's, which would replace records that MIOpen reads"
+        )
     if kind := database_kind(file, file.head()):
         return kind
     raise InputError(f"{file.name}: neither a find-db, a perf-db nor Fin output")
@@ -193,10 +198,10 @@ def import_files(
     with ExitStack() as stack:
         opened: list[tuple[Source, str, Kind]] = []
         for given in files:
-            for name in files_in(given):
+            for name in in_order_of_precedence(files_in(given)):
                 file = stack.enter_context(source(name))
                 try:
-                    opened.append((file, sha256(file.path), _kind_of(file)))
+                    opened.append((file, sha256(file.path), _kind_of(file, in_folder=name is not given)))
                 except InputError as error:
                     if name is given:
                         raise

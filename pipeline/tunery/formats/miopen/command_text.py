@@ -9,19 +9,21 @@ from tunery.files import MAX_LINE_CHARS
 
 _DRIVER = re.compile(r"""miopendriver(?:\.exe)?(?:["']|\*+)?:?\s+(?=\S)""", re.IGNORECASE)
 _SUBCOMMAND = r"(?=(?:conv|bnorm|cb?ainfer)\w*\s+-)"
-# Without the driver's name, a command must begin the text or a span of code.
-_START = re.compile(rf"""{_DRIVER.pattern}|^[\s`"']*{_SUBCOMMAND}|`{_SUBCOMMAND}""", re.IGNORECASE)
+# Without the driver's name, a command must begin the text or a span of code, or follow a variable.
+_START = re.compile(
+    rf"""{_DRIVER.pattern}|^[\s`"']*{_SUBCOMMAND}|(?:`|\$\{{?\w+\}}?"? +){_SUBCOMMAND}""", re.IGNORECASE
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 _FLAG = r"(?:--[a-z]\w+|-[A-Za-z_!@#$%^&])(?=\s|$)"
 _MARKDOWN_ESCAPE = re.compile(r"\\(?=[-_#$&!])")
-_QUOTED_WORD = re.compile(r"""(?<=\s)(["'])([^\s"']*)\1""")
+_QUOTED_WORD = re.compile(r"""(?<!\S)(["'])([^\s"']*)\1""")
 _EMPHASIS = r"\*{1,3}"
 # Emphasis of a part of the command: before a flag, before a value, or between two of its words.
 _INNER_EMPHASIS = re.compile(rf"{_EMPHASIS}(?=\s*{_FLAG})|(?<=\s){_EMPHASIS}(?=[0-9A-Z]+\*)")
 # Markup, a closing quote or bracket, a comment, or the punctuation of a sentence that goes on.
 _END = re.compile(
-    r"""[`*"'\u201d\u2019)\]}]|~~|</|<br|-->|(?<=[0-9A-Za-z])_+(?!\w)|[,.:!?](?=\s+[A-Za-z(])|[:?]$|\s#"""
+    r"""[`*"'\u201d\u2019)\]}]|~~|</|<br|-->|(?<=[0-9A-Za-z])_+(?!\w)|[,.:!?](?=\s+[A-Za-z(])|[:?]$|\s[#\[]"""
 )
 _REDIRECTION = re.compile(r"(?:(?<=\s)[0-9])?(?:&>>?|>>?&?|<{1,3})\s*\S*")
 _FLAG_AND_VALUE = re.compile(rf"(?:^|\s){_FLAG}\s+\S")
@@ -58,6 +60,10 @@ def commands_in(text: str) -> Iterator[CommandText]:
         start = max(match.end(), end - len(after))
 
 
+def begins_with_flags(text: str) -> bool:
+    return bool(_FLAG_AND_VALUE.match(text.lstrip(" \"'")))
+
+
 def has_flags(text: str) -> bool:
     return bool(_FLAG_AND_VALUE.search(text))
 
@@ -76,14 +82,24 @@ def continued(line: str, following: str) -> str:
     return f"{line[:-1]} {re.sub(r'^(?:[ >]*> |[ ]+)', '', following).strip()}"[:MAX_LINE_CHARS]
 
 
+def is_unfinished_lookup(line: str) -> bool:
+    """Whether Windows PowerShell broke a line of MIOpen's before the name of the file that ends it."""
+    return "Looking for key" in line and not line.endswith(('"', ".txt"))
+
+
 def unwrapped(line: str, following: str) -> str | None:
-    """The two as one, if Windows PowerShell broke MIOpen's line at the edge of its window."""
-    if line.endswith("Looking for key") or (line.endswith("]") and _DRIVER.match(following)):
+    """The two as one, if a window or an editor broke a command over them."""
+    if line.endswith("]") and "Command [" in line and _DRIVER.match(following):
         return f"{line} {following}"
-    if not (_DRIVER.search(f"{line} .") and following.strip() and _ONLY_FLAGS.fullmatch(following)):
+    following = following.lstrip(" >")
+    words, _ = _cut(following)
+    if not (words and _ONLY_FLAGS.fullmatch(words)):
         return None
-    flags, more_flags = (set(re.findall(rf"(?<!\S){_FLAG}", text)) for text in (line, following))
-    lacks_a_word = re.search(rf"(?:\s{_FLAG}|(?i:miopendriver(?:\.exe)?))$", line)
-    if flags & more_flags or bool(lacks_a_word) == following.lstrip().startswith("-"):
+    found = list(commands_in(f"{line} ~~"))
+    if not found or found[-1].after != "~~" or re.search("[;&|]", found[-1].command.replace("-&", "")):
         return None
-    return f"{line} {following.strip()}"
+    flags, more_flags = (set(re.findall(rf"(?<!\S){_FLAG}", text)) for text in (found[-1].command, words))
+    lacks_a_word = not found[-1].command or re.search(rf"\s{_FLAG}$", line)
+    if flags & more_flags or bool(lacks_a_word) == words.startswith("-"):
+        return None
+    return f"{line} {following}"

@@ -67,6 +67,7 @@ class Pass:
     conv: Conv | None = None
     """The convolution, if the problem is one that has a key."""
     transposed: bool = False
+    logged: bool = False
     doubt: str = ""
     """What the command leaves open, and how it was filled in."""
     perf_key: str | None = field(init=False)
@@ -183,7 +184,7 @@ def _parse_conv(op: str, dtype: str, flags: Flags, *, logged: bool, tf32: bool) 
         doubt = _NO_RESULT_TYPE
     elif layouts_depend_on_version(list(problem.tensors.values())):
         doubt = _MIXED_LAYOUTS
-    return Pass(problem, keyed_conv(problem), transposed, doubt)
+    return Pass(problem, keyed_conv(problem), transposed, logged, doubt)
 
 
 def _casts(flags: Flags, *, swapped: bool) -> str:

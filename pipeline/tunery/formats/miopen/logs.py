@@ -6,16 +6,19 @@ from functools import lru_cache
 
 from tunery.errors import Diagnostics, InputError
 from tunery.files import Source
-from tunery.formats import shell
 from tunery.formats.miopen import command_text
-from tunery.formats.miopen.command_text import CommandText, commands_in, has_flags
+from tunery.formats.miopen.command_text import CommandText, begins_with_flags, commands_in, has_flags
 from tunery.formats.miopen.driver import Pass, is_read, read_command
 from tunery.formats.miopen.keys import parse_find_key
 from tunery.formats.miopen.looked_up import LOOKUP, LookedUp, shares
 from tunery.formats.miopen.switches import TF32_VARIABLE, is_on
-from tunery.formats.shell import MAX_COMMAND_CHARS, Shell, SimpleCommand
+from tunery.formats.shell.commands import Shell, SimpleCommand
+from tunery.formats.shell.comments import Comments
+from tunery.formats.shell.variables import ASSIGNMENT, assignments
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
 from tunery.problems.problem import Problem
+
+MAX_COMMAND_CHARS = 8192
 
 _FRAGMENT = re.compile(r" -H [0-9]+ -W [0-9]+ ")
 _OLD_PREFIXES = {
@@ -25,8 +28,11 @@ _OLD_PREFIXES = {
 }
 _LOGGED = re.compile("|".join([r"Command \[", *_OLD_PREFIXES]))
 _FLAG = re.compile(r" -[-A-Za-z]")
-# A prompt, a fence or the setting of a variable.
-_SHELL_START = re.compile(r"[\s>]*(?:[#`~%]|[A-Z_][A-Z0-9_]*=|(?:export|unset|for|while) |\S*@)")
+# A prompt, a fence, a comment, a flag, the setting of a variable, or a part of a loop or condition.
+_SHELL_START = re.compile(
+    r"[\s>]*(?:[#`~%<(]|-[-A-Za-z]|[A-Z_][A-Z0-9_]*\+?=|\S*@|: "
+    r"|(?:export|unset|set|let|read|for|while|do|done|then|fi|esac)\b)"
+)
 _PRINTS = re.compile(r"\s*(?:echo|printf|Write-Host|Write-Output)\s", re.IGNORECASE)
 # For some fusions MIOpen logs the data type, or nothing, in place of a subcommand.
 _NAMELESS_FUSION = re.compile(r"^(b?fp16|int8)? ?(?=-J )")
@@ -75,29 +81,37 @@ def _logged_commands(line: str) -> list[tuple[str, str | None, int]]:
     return commands
 
 
-def _whole_lines(source: Source, context: Shell, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
+def _whole_lines(source: Source, comments: Comments, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
     """The lines that may matter, each with those that continue it."""
     held: tuple[int, str] | None = None
     for number, raw in source.lines(diagnostics):
         line = command_text.without_colour(raw).rstrip()
         if held:
-            if joined := _joined(held[1], line, context):
+            if joined := _joined(held[1], line, comments):
                 held = held[0], joined
                 continue
             yield held
-        held = (number, line) if context.in_script or _may_matter(line) else None
+        if "M\0I\0O\0" in line:
+            diagnostics.damaged(f"{source.name}:{number}", "the line is UTF-16, but the file does not begin as that")
+        matters = comments.in_script or comments.in_block_comment or _may_matter(line)
+        held = (number, line) if matters else None
     if held:
         yield held
 
 
-def _joined(line: str, following: str, context: Shell) -> str | None:
-    if following.startswith("MIOpen(") or len(line) > 2 * MAX_COMMAND_CHARS:
+def _joined(line: str, following: str, comments: Comments) -> str | None:
+    if "MIOpen(" in following or len(line) > 2 * MAX_COMMAND_CHARS:
         return None
-    if "Command [" in line or line.endswith("Looking for key"):
-        return command_text.unwrapped(line, following)
-    if command_text.is_continued(line) and not context.split_comment(line)[2]:  # a comment ends with its line
+    if command_text.is_unfinished_lookup(line):
+        return f"{line} {following}"
+    if command_text.is_continued(line) and not comments.parts(line).comment:  # a comment ends with its line
         return command_text.continued(line, following)
-    return None
+    return command_text.unwrapped(line, following)
+
+
+def _in_front(text: str) -> dict[str, str]:
+    """The variables before a command. A sentence around a span of code may name others."""
+    return assignments(text.rpartition("`")[2])
 
 
 class _Log:
@@ -109,39 +123,51 @@ class _Log:
         self._calls: dict[Pass, int] = {}
         self._first_seen: dict[Pass, str] = {}
         self._looked_up: dict[str, Conv | None] = {}
+        self._running: Mapping[str, str] = {}
+        """The variables in front of the command that was started last, which hold for what it prints."""
         self._echo: str | None = None
         """The command that was just typed, which the driver prints again."""
-        self._in_front: Mapping[str, str] = {}
-        """The variables in front of the last command, which hold for what it logs."""
-        self._after_prompt = False
+        self._was_prompted = False
+        self._follows_driver = False
 
     def read(self) -> None:
-        for number, line in _whole_lines(self._source, self._shell, self._diagnostics):
+        comments, variables = self._shell.comments, self._shell.variables
+        for number, line in _whole_lines(self._source, comments, self._diagnostics):
             where = f"{self._source.name}:{number}"
-            if "Looking for key" in line:
-                self._add_lookup(line, where)
-            elif _LOGGED.search(line) and not (self._shell.in_script and line.lstrip().startswith("#")):
-                self._add_logged_line(line, where)
-            elif not self._shell.follow_layout(line):
+            is_comment = comments.in_block_comment or (comments.in_script and line.lstrip().startswith("#"))
+            if is_comment or not ("Looking for key" in line or _LOGGED.search(line)):
                 self._add_typed_line(line, where)
+            else:
+                self._add_logged_line(line, where)
+            while variables.doubts:
+                name = variables.doubts.pop()[:60]
+                self._diagnostics.warn(where, f"{name} changes in a loop or condition, which is not followed")
+        for name, value in variables.never_expanded.items():
+            if comments.in_script and any(has_flags(text.command) for text in commands_in(value)):
+                self._diagnostics.commands_not_run.append(f"{self._source.name} (${name[:60]})")
 
-    def _add_lookup(self, line: str, where: str) -> None:
-        if (match := LOOKUP.search(line)) and (key := match[1]) not in self._looked_up:
+    def _add_logged_line(self, line: str, where: str) -> None:
+        self._echo, self._follows_driver = None, False
+        for key in LOOKUP.findall(line):
+            self._add_lookup(key, where)
+        if "x across cluster]" in line:
+            self._diagnostics.warn(where, "Ray has merged lines that differ in their numbers; set RAY_DEDUP_LOGS=0")
+        for command, only, calls in _logged_commands(line):
+            variables = {**self._shell.variables.environment, **self._running}
+            self._add(command, where, calls, variables, logged=True, only=only)
+
+    def _add_lookup(self, key: str, where: str) -> None:
+        if key not in self._looked_up:
             self._looked_up[key] = None
             try:
                 self._looked_up[key] = parse_find_key(key)
             except InputError as error:
                 self._diagnostics.warn(where, error)
 
-    def _add_logged_line(self, line: str, where: str) -> None:
-        self._echo = None
-        for command, only, calls in _logged_commands(line):
-            self._add(command, where, calls, logged=True, only=only)
-
     def _add_typed_line(self, line: str, where: str) -> None:
-        follows_driver = False
         for simple in self._shell.commands(line):
-            found = [text for text in commands_in(simple.text) if not self._is_mention(text)]
+            # A sentence may mention `MIOpenDriver conv`.
+            found = [text for text in commands_in(simple.text) if " " in text.command or not text.after]
             if simple.is_comment or _PRINTS.match(simple.text):
                 if any(has_flags(text.command) for text in found):
                     self._diagnostics.commands_not_run.append(where)
@@ -149,40 +175,41 @@ class _Log:
             for text in found:
                 self._add_typed(text, simple, where)
             if not found:
-                self._add_other(simple, where, follows_driver=follows_driver)
-            follows_driver = bool(found)
+                self._add_other(simple, where)
+            self._follows_driver = bool(found)
 
-    @staticmethod
-    def _is_mention(text: CommandText) -> bool:
-        """As in a sentence about `MIOpenDriver conv`."""
-        return bool(text.after) and " " not in text.command
-
-    def _add_other(self, simple: SimpleCommand, where: str, *, follows_driver: bool) -> None:
+    def _add_other(self, simple: SimpleCommand, where: str) -> None:
         """A command that is not the driver's. It may be an application, whose log follows."""
-        if follows_driver and simple.text.startswith("-") and has_flags(simple.text):
-            self._diagnostics.damaged(where, f"the command ends before {simple.text[:60]!r}, so that is not read")
-        elif _FRAGMENT.search(simple.text):
+        if _FRAGMENT.search(simple.text):
             self._diagnostics.damaged(where, "driver flags without a MIOpenDriver command; the line's start is missing")
-        elif simple.after_prompt or TF32_VARIABLE in simple.text:
-            self._in_front = shell.assignments(simple.text)
+        elif self._follows_driver and begins_with_flags(simple.text):
+            self._diagnostics.damaged(where, f"the command ends before {simple.text[:60]!r}, so that is not read")
+        elif simple.after_prompt or ASSIGNMENT.match(simple.text.removeprefix("env ")):
+            self._running = assignments(simple.text)
 
     def _add_typed(self, text: CommandText, simple: SimpleCommand, where: str) -> None:
+        if re.match(r"`\w", text.after):
+            self._diagnostics.damaged(where, f"flags come from the output of {text.after[:60]}, which is not known")
+            return
         is_echo = not text.before and not simple.after_prompt and text.command == self._echo
         # Without a prompt, the same command again may as well be the next of a list.
-        if not (is_echo and self._after_prompt):
-            self._in_front = shell.assignments(text.before)
-        self._after_prompt = simple.after_prompt
+        if not (is_echo and self._was_prompted):
+            self._running = _in_front(text.before)
+        self._was_prompted = simple.after_prompt
         self._echo = text.command if text.before or simple.after_prompt else None
-        exported = [name for name in self._shell.environment if name.startswith("MIOPEN_")]
-        for name in [*self._in_front, *exported]:
+        exported = [name for name in simple.environment if name.startswith("MIOPEN_")]
+        for name in [*self._running, *exported]:
             if name != TF32_VARIABLE:
                 self._diagnostics.unused_variables.setdefault(name[:60], where)
         if has_flags(text.after) and not text.after.lstrip().startswith("#"):
             self._diagnostics.warn(where, f"the command ends before {text.after.strip()[:60]!r}, so that is not read")
-        self._add(text.command, where, 0 if is_echo else 1, logged=False, only=None)
+        variables = {**simple.environment, **self._running}
+        self._add(text.command, where, 0 if is_echo else 1, variables, logged=False, only=None)
 
-    def _add(self, command: str, where: str, calls: int, *, logged: bool, only: str | None) -> None:
-        tf32 = is_on(self._in_front.get(TF32_VARIABLE, self._shell.environment.get(TF32_VARIABLE, "")))
+    def _add(
+        self, command: str, where: str, calls: int, variables: Mapping[str, str], *, logged: bool, only: str | None
+    ) -> None:
+        tf32 = is_on(variables.get(TF32_VARIABLE, ""))
         try:
             passes = _read(command, self._diagnostics, logged=logged, only=only, tf32=tf32)
         except InputError as error:
@@ -219,6 +246,6 @@ def read_one_command(text: str) -> list[Problem]:
     if len(commands) > 1:
         raise InputError(f"expected one command, got {len(commands)}")
     found = commands[0] if commands else CommandText("", text, "")
-    tf32 = is_on(shell.assignments(found.before).get(TF32_VARIABLE, ""))
+    tf32 = is_on(_in_front(found.before).get(TF32_VARIABLE, ""))
     passes = read_command(found.command.split() or [""], logged="Command [" in found.before, tf32=tf32)
     return [one.problem for one in passes]

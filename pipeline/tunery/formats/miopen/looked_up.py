@@ -13,7 +13,7 @@ from tunery.formats.miopen.keys import conv_find_key
 from tunery.problems.conv import Conv
 
 # A fusion is filed under its convolution's key, in a database of its own.
-LOOKUP = re.compile(r"Looking for key ([0-9]+-[\w-]+)(?!\S)(?!.*\.fusion\.)")
+LOOKUP = re.compile(r"Looking for key ([0-9]+-[\w-]+)(?!\S)(?!(?:(?!MIOpen\(|Looking for).)*\.fusion\.)")
 # The types that a logged subcommand can name. All others are logged as plain `conv`.
 _LOGGED_TYPES = {"fp16": "fp16", "bf16": "bf16", "int8": "int8", "int8x4": "int8"}
 
@@ -45,8 +45,10 @@ class LookedUp:
             conv for conv in alike if conv_find_key(conv) == own_key or conv_find_key(conv) not in self._stated
         ]
         same_layouts = [conv for conv in unclaimed if conv.layouts == stated.layouts]
-        if same_layouts or unclaimed:
-            return same_layouts or unclaimed
+        if same_layouts:
+            return same_layouts
+        if unclaimed and (one.logged or one.doubt):  # a typed command's layouts are what it says
+            return unclaimed
         return [conv for conv in alike if conv.layouts == stated.layouts] if one.doubt else []
 
 

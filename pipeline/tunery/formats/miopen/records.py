@@ -99,7 +99,7 @@ def shape_of(key: str, parse_key: Callable[[str], Shape], where: str, diagnostic
     try:
         return parse_key(key)
     except UnknownKey as error:
-        diagnostics.damaged(where, f"{error}; it gives no problem, but import and merge keep its record")
+        diagnostics.warn(where, f"{error}; it gives no problem, but import and merge keep its record")
         return None
 
 

@@ -6,7 +6,7 @@ Beside find-dbs and perf-dbs it holds companions: heuristic models, compiled ker
 from collections.abc import Collection, Iterable
 from pathlib import PurePath
 
-from tunery.files import COMPRESSED_SUFFIXES
+from tunery.files import COMPRESSED_SUFFIXES, StrPath
 from tunery.formats.miopen.names import Base, MiopenTarget, base_in
 
 # A fact of the builds that, lacking a database for the device, take the one of the nearest CU count.
@@ -20,6 +20,21 @@ _SMALL_GFX942_UNITS, _MI300X_UNITS = 80, 304
 def is_database(file_name: str) -> bool:
     """Whether the name is that of a find-db or a perf-db, of any device."""
     return file_name.endswith(_DATABASE_ENDINGS)
+
+
+def is_backup(file_name: str) -> bool:
+    """Such as `gfx90a68.db.txt.orig`, which MIOpen never reads."""
+    return not is_database(file_name) and any(ending in file_name for ending in _DATABASE_ENDINGS if "txt" in ending)
+
+
+def in_order_of_precedence(paths: Iterable[StrPath]) -> list[StrPath]:
+    """A folder's files, with the one that wins last: MIOpen prefers user databases, and looks into no subfolder."""
+
+    def precedence(path: StrPath) -> tuple[int, bool]:
+        name = PurePath(path).name
+        return -len(PurePath(path).parts), ".udb" in name or ".ufdb" in name
+
+    return sorted(paths, key=precedence)
 
 
 def is_for_another_device(file_name: str, db_name: str) -> bool:
