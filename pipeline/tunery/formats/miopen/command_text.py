@@ -20,10 +20,10 @@ _MARKDOWN_ESCAPE = re.compile(r"\\(?=[-_#$&!])")
 _QUOTED_WORD = re.compile(r"""(?<!\S)(["'])([^\s"']*)\1""")
 _EMPHASIS = r"\*{1,3}"
 # Emphasis of a part of the command: before a flag, before a value, or between two of its words.
-_INNER_EMPHASIS = re.compile(rf"{_EMPHASIS}(?=\s*{_FLAG})|(?<=\s){_EMPHASIS}(?=[0-9A-Z]+\*)")
+_INNER_EMPHASIS = re.compile(rf"{_EMPHASIS}(?=\s*{_FLAG})|(?<!\S){_EMPHASIS}(?=\w+\*)")
 # Markup, a closing quote or bracket, a comment, or the punctuation of a sentence that goes on.
 _END = re.compile(
-    r"""[`*"'\u201d\u2019)\]}]|~~|</|<br|-->|(?<=[0-9A-Za-z])_+(?!\w)|[,.:!?](?=\s+[A-Za-z(])|[:?]$|\s[#\[]"""
+    r"""[`*"'\u201d\u2019)\]}]|~~|</|<br|-->|(?<=[0-9A-Za-z])_+(?!\w)|[,.:!?](?=\s+[A-Za-z(])|[:?]$|\s[#\[(\u2014]"""
 )
 _REDIRECTION = re.compile(r"(?:(?<=\s)[0-9])?(?:&>>?|>>?&?|<{1,3})\s*\S*")
 _FLAG_AND_VALUE = re.compile(rf"(?:^|\s){_FLAG}\s+\S")

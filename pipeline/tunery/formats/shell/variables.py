@@ -120,6 +120,8 @@ class Variables:
     def _assign(self, command: str) -> bool:
         declaration = _DECLARATION.match(command)
         words = command[declaration.end() :] if declaration else command
+        if declaration and re.fullmatch('"[^"]*"', words):  # as in cmd's set "NAME=value"
+            words = _unquoted(words)
         if not (declaration or "=" in words) or "$(" in words or "`" in words:
             return False
         others = ASSIGNMENT.sub("", words).split()
