@@ -38,7 +38,7 @@ printable = [char for char in map(chr, range(32, 127)) if char != ";"]
 parameters = st.one_of(st.just(CK_PARAMS), st.text(printable, max_size=20).map(str.rstrip))
 times = st.builds(format, st.floats(1e-7, 1e7), st.sampled_from(["", ".6g", ".9f", "e", ".3E"]))
 # Beside today's, those of MIOpen 2 and some that no MIOpen has yet.
-types = st.sampled_from(["FP32", "BF16", "INT8INT8INT32", "INT8x4INT8x4INT32", "FP4"])
+types = st.sampled_from(["FP32", "BF16", "INT8INT8INT32", "INT8x4INT8x4INT32", "FP4", "FP6_E2M3"])
 layouts = st.sampled_from(["NCHW", "NHWC", "NCHWc"])
 
 

@@ -25,7 +25,7 @@ _PREFIX = " ".join(f"WHEN '{LETTERS[op]}' THEN '{prefix}'" for op, prefix in rec
 # DuckDB's sort spills to disk and its `string_agg` does not, so the items are joined in Python.
 _CARRIED_ITEMS = f"""
     SELECT find_key, coalesce(message, solver || ':' || time_ms || ',' || workspace_bytes || ','
-        || CASE regexp_extract(find_key, '-([FBW])(_|$)', 1) {_PREFIX} END || algorithm)
+        || CASE right(split_part(find_key, '_', 1), 1) {_PREFIX} END || algorithm)
     FROM carried ORDER BY find_key, place"""
 
 

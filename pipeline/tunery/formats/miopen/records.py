@@ -38,7 +38,7 @@ class FindEntry(NamedTuple):
     algorithm: str
     """One of ALGORITHMS."""
     text: str = ""
-    """The item as its file has it, where `find_item` would spell it otherwise."""
+    """The item as its file has it, where `find_item` would spell it otherwise or its key is not understood."""
 
     @property
     def valid(self) -> bool:
@@ -153,7 +153,7 @@ def read_find_db(file: Source, diagnostics: Diagnostics) -> Iterator[FindRecord]
                 entry = parse_find_item(item, op)
                 if entry.solver in entries:
                     raise InputError(_repeated(entry.solver))
-                entries[entry.solver] = entry
+                entries[entry.solver] = entry if conv else entry._replace(text=item)
             except InputError as error:
                 diagnostics.damaged(where, error)
         if entries:
