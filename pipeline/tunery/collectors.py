@@ -87,6 +87,7 @@ class RedirectedLogs:
         self.filters: list[LogFilter] = []
         self.silenced: set[str] = set()
         """The processes that have loaded MIOpen and discard its log."""
+        self._seen_silent: set[str] = set()
 
     def discover(self, pid: int) -> None:
         with suppress(psutil.Error):
@@ -97,7 +98,10 @@ class RedirectedLogs:
     def _open(self, process: Path) -> None:
         status = (process / "fd/2").stat()
         if status.st_rdev == Path(os.devnull).stat().st_rdev and b"/libMIOpen" in (process / "maps").read_bytes():
-            self.silenced.add(process.name)
+            # One sighting is not enough: a fork that is about to become a compiler looks the same for a moment.
+            if process.name in self._seen_silent:
+                self.silenced.add(process.name)
+            self._seen_silent.add(process.name)
         if not stat.S_ISREG(status.st_mode) or (status.st_dev, status.st_ino) in self._files:
             return
         flags = int(re.findall(r"flags:\s*([0-7]+)", (process / "fdinfo/2").read_text())[0], 8)
