@@ -16,18 +16,20 @@ import tunery
 from helpers import MI210, conv
 from tunery.cluster.installed_files import fetch_installed_files
 from tunery.cluster.workers import LocalWorker
+from tunery.errors import Unavailable
 from tunery.formats.miopen.keys import find_key, keyed_conv, perf_key
 from tunery.formats.miopen.names import Base
 from tunery.formats.miopen.system_folder import databases_read, files_read
 from tunery.measure import supervisor
 from tunery.measure.jobs import MeasureSettings, Profile
 from tunery.planning import jobs_for
+from tunery.providers import Setup, Solver
 from tunery.store.store import Store
 from tunery_kernels.miopen import installation
 from tunery_kernels.miopen.library import Log, captured_log
 from tunery_kernels.miopen.operations import Convolution
 from tunery_kernels.miopen.process import clear_overruled_variables
-from tunery_kernels.miopen.provider import loaded_params
+from tunery_kernels.miopen.provider import MiopenProvider, loaded_params
 
 SHIPPED = [
     f"{base}{ending}" for base in ("gfx942130", "gfx942e4", "gfx90a68") for ending in (".HIP.fdb.txt", ".db.txt")
@@ -145,3 +147,19 @@ with captured_log():
     with tempfile.TemporaryFile() as stderr:
         subprocess.run([sys.executable, "-c", script], stderr=stderr)
         assert os.pread(stderr.fileno(), 100, 0) == b"terminate called: the cause"
+
+
+@pytest.mark.parametrize("problem", [conv(), TF32], ids=["plain", "tf32"])
+def test_miopen_is_loaded_with_the_settings_of_a_search(problem, monkeypatch, tmp_path):
+    """It reads its variables only once."""
+    load = Mock(side_effect=Unavailable("loaded"))
+    monkeypatch.setattr("tunery_kernels.miopen.provider.Process", load)
+    monkeypatch.setattr(MiopenProvider, "runtime", Mock())
+    with pytest.raises(Unavailable, match="loaded"):
+        MiopenProvider(Setup(tmp_path)).search(problem, Solver("A", 7, "Direct", "MIOPEN_ENGINE"), 2.0)
+    settings = load.call_args.args[-1]
+    assert settings == {
+        "MIOPEN_TUNING_TIME_MS_MAX": "2000",
+        "MIOPEN_FIND_MODE": "NORMAL",
+        "MIOPEN_DEBUG_FIND_ONLY_SOLVER": "7",
+    }

@@ -226,15 +226,15 @@ class MiopenProvider(Provider):
         return self._process.user_folder / (target.batchnorm_db if _norm(problem) else target.perf_db)(db_name)
 
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> Sequence[str]:
-        conv, norm = self._conv(problem), _norm(problem)
+        norm = _norm(problem)
         settings = {"MIOPEN_TUNING_TIME_MS_MAX": str(int(1000 * budget_s)), "MIOPEN_FIND_MODE": "NORMAL"}
-        settings |= {"MIOPEN_DEBUG_FIND_ONLY_SOLVER": str(solver.id)} if conv else {"MIOPEN_FIND_ENFORCE": "SEARCH"}
+        settings |= {"MIOPEN_FIND_ENFORCE": "SEARCH"} if norm else {"MIOPEN_DEBUG_FIND_ONLY_SOLVER": str(solver.id)}
         if iterations := self.setup.options.get("miopen_iterations"):
             settings["MIOPEN_DEBUG_TUNING_ITERATIONS_MAX"] = iterations
         self._search_settings = settings
         if norm:
             log = self._run_norm(problem, norm)[2]
-        elif conv:
+        elif conv := self._conv(problem):  # only now, as asking about TF32 loads MIOpen
             with self._open(problem, conv) as opened, captured_log() as log:
                 opened.find(tune=True)
         if f"{solver.name} (not searchable)" in log.text:
