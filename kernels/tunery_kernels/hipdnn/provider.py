@@ -14,7 +14,7 @@ from tunery.errors import Unavailable
 from tunery.files import sha256
 from tunery.formats.hipdnn.engines import engine_id, id_as_name
 from tunery.formats.hipdnn.flatbuffer import graph_to_flatbuffer
-from tunery.formats.hipdnn.policy import CONFIG_VARIABLE
+from tunery.formats.hipdnn.policy import CONFIG_VARIABLE, NO_EXACT_CACHE_VARIABLE
 from tunery.formats.hipdnn.schema import BY_OP
 from tunery.problems.graph import Node
 from tunery.problems.problem import Problem, why_unmeasurable
@@ -76,8 +76,7 @@ class HipdnnProvider(Provider):
             os.environ.pop(name, None)
         clear_overruled_variables()  # some engines call MIOpen
         os.environ.update(HIPDNN_CACHE_DIR=private, MIOPEN_CUSTOM_CACHE_DIR=str(cache_folder().with_name("miopen")))
-        # A ranking in hipDNN's exact-match cache would beat both its static order and a release's rules.
-        os.environ["HIPDNN_DISABLE_EXACT_ENGINE_CACHE"] = "1"
+        os.environ[NO_EXACT_CACHE_VARIABLE] = "1"
         os.environ["MIOPEN_USER_DB_PATH"] = private if _WITH_KNOBS in os.environ else str(self.setup.databases)
         if release := options.get("release"):
             os.environ[CONFIG_VARIABLE] = str(Path(release, "engine_overrides.json"))

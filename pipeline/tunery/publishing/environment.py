@@ -13,7 +13,7 @@ from tunery.diagnosis import doctor
 from tunery.errors import InputError
 from tunery.files import StrPath
 from tunery.formats.hipdnn.engines import engine_id
-from tunery.formats.hipdnn.policy import CONFIG_VARIABLE
+from tunery.formats.hipdnn.policy import CONFIG_VARIABLE, NO_EXACT_CACHE_VARIABLE
 from tunery.formats.miopen.names import MiopenTarget, base_in
 from tunery.formats.miopen.switches import is_switched_on
 from tunery.formats.miopen.system_folder import TAKES_NEAREST
@@ -28,8 +28,6 @@ _LIBRARIES = {"miopen": "MIOpen", "hipdnn": "hipDNN"}
 _USER_FOLDER_PREFIX = "tunery-user-db-"
 # The find modes that take a record as it is. They differ in what they do on a miss, which is the user's choice.
 _TRUSTING_MODES = ("DYNAMIC_HYBRID", "HYBRID", "FAST", "5", "3", "2")
-# hipDNN asks the cache of its own autotuning before the rules.
-_NO_EXACT_CACHE = "HIPDNN_DISABLE_EXACT_ENGINE_CACHE"
 _CONFIG_POLICY = "SelectionHeuristic::Config"
 
 
@@ -197,6 +195,6 @@ def release_environment(
             warnings.append("the release has no base and hides MIOpen's installed databases from every other shape")
     if "hipdnn" in reports:
         variables[CONFIG_VARIABLE] = str(folders["hipdnn"] / TABLE_NAME)
-        variables[_NO_EXACT_CACHE] = "1"
+        variables[NO_EXACT_CACHE_VARIABLE] = "1"
     ignored = report is not None and not _finds_records(report, found.get("miopen"), as_user_db)
     return Environment(variables, [*warnings, *_conflicts(variables, as_user_db)], folders, ignored)

@@ -201,11 +201,13 @@ def import_files(
             for name in in_order_of_precedence(files_in(given)):
                 file = stack.enter_context(source(name))
                 try:
-                    opened.append((file, sha256(file.path), _kind_of(file, in_folder=name is not given)))
+                    kind = _kind_of(file, in_folder=name is not given)
                 except InputError as error:
                     if name is given:
                         raise
                     log.warning("%s; it is not imported", error)  # one file does not spoil a folder
+                else:
+                    opened.append((file, sha256(file.path), kind))
         if not opened:
             raise InputError(f"no find-db, perf-db or Fin output in {', '.join(map(str, files))}")
         target = Store(store, create=True)

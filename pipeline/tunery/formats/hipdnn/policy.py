@@ -15,6 +15,8 @@ from tunery.formats.hipdnn.table import Key, Pattern, Table, parse_table
 from tunery.problems.graph import Graph
 
 CONFIG_VARIABLE = "HIPDNN_HEUR_CONFIG_PATH"
+# Unless this is set, a ranking in the cache of hipDNN's own autotuning beats both the rules and the static order.
+NO_EXACT_CACHE_VARIABLE = "HIPDNN_DISABLE_EXACT_ENGINE_CACHE"
 
 
 @dataclass(frozen=True)

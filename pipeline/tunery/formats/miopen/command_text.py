@@ -95,6 +95,7 @@ def unwrapped(line: str, following: str) -> str | None:
     words, _ = _cut(following)
     if not (words and _ONLY_FLAGS.fullmatch(words)):
         return None
+    # A command that reaches the line's end is ended by this mark, and by nothing before it.
     found = list(commands_in(f"{line} ~~"))
     if not found or found[-1].after != "~~" or re.search("[;&|]", found[-1].command.replace("-&", "")):
         return None
