@@ -91,21 +91,22 @@ def command_output(name, folder):
     return value
 
 
-def _rounded(value):
-    """The last bits of a sum depend on its order."""
-    if isinstance(value, float):
-        return f"{value:.8g}"
-    return json.dumps(value, default=str)
+def _fingerprint(values):
+    """Of a column, in any order of rows. Floats give a number, since the last bits of a sum vary from run to run."""
+    floats = sorted(value for value in values if isinstance(value, float))
+    if floats:
+        return sum(place * value for place, value in enumerate(floats, 1))
+    text = "\n".join(sorted(json.dumps(value, default=str) for value in values))
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def query_result(connection, query):
-    """The columns in order, each with its type and a digest of its values."""
+    """The columns in order, each with its type and a fingerprint of its values."""
     relation = connection.sql(query)
     table = relation.to_arrow_table()
     columns = []
     for name, sql_type, values in zip(relation.columns, relation.types, table.columns, strict=True):
-        text = "\n".join(sorted(map(_rounded, values.to_pylist())))
-        columns.append([name, str(sql_type), hashlib.sha256(text.encode()).hexdigest()[:12]])
+        columns.append([name, str(sql_type), _fingerprint(values.to_pylist())])
     return {"query": query, "rows": table.num_rows, "columns": columns}
 
 

@@ -31,7 +31,7 @@ def test_a_view_keeps_its_columns_and_values(folder, connection, name):
     with chdir(folder):
         new = observe.query_result(connection, old["query"])
     assert new["rows"] == old["rows"]
-    assert new["columns"][: len(old["columns"])] == old["columns"]
+    assert departures(old["columns"], new["columns"][: len(old["columns"])], name) == []
 
 
 @pytest.mark.parametrize("name", COMMANDS)
