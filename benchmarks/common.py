@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
-from tunery.measure.bench import Bench
-from tunery.measure.case import write_case
+from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.problem_data import write_problem_data
 from tunery.providers import Candidate
 
 # Eight of ResNet-50's layers at batch 32, as channels, image, output channels, filter and stride.
@@ -45,9 +45,9 @@ def candidate_of(ranked):
 def retimed(problem, entries, rounds):
     """The median time of each (provider, candidate), from a fixed number of interleaved rounds and no race."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        case = write_case(problem, Path(folder), verify=False)
+        case = write_problem_data(problem, Path(folder), verify=False)
         benches = {
-            provider: stack.enter_context(closing(Bench(provider, problem, case)))
+            provider: stack.enter_context(closing(DeviceBuffers(provider, problem, case)))
             for provider in {p for p, _ in entries}
         }
         samples = {entry: [] for entry in entries}

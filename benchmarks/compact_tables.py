@@ -10,13 +10,14 @@ import sys
 import time
 from statistics import geometric_mean
 
-from tunery.errors import Diagnostics
-from tunery.files import source
-from tunery.formats.hipdnn.compaction import LossBounds, compact_rules
+from tunery.consumers.hipdnn.compaction import compact_rules
+from tunery.consumers.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules
 from tunery.formats.hipdnn.policy import graph_keys
-from tunery.formats.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules
 from tunery.formats.hipdnn.table import Table
 from tunery.formats.miopen.records import ranking, read_find_db
+from tunery.options.publishing import LossBounds
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import source
 
 ORDER = ("ImplicitGEMM", "Winograd", "GEMM", "Direct", "FFT")
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from common import candidate_of, cold_seconds, retimed, write_layers
 
 import tunery
+from tunery.inputs.listing import problem_lines
 from tunery.problems.conv import Conv
-from tunery.problems.describe import problem_lines
 from tunery.providers import CandidateError, Setup, provider_class
 
 RUNS, LAUNCHES, RETIMING_ROUNDS = 5, 31, 60

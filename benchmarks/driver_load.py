@@ -17,17 +17,19 @@ import psutil
 import tunery
 from tunery.cluster.ray_session import ray_session
 from tunery.cluster.workers import Wanted
-from tunery.measure.jobs import Job, Profile, RaceResult, Timed
-from tunery.measuring import Measuring
-from tunery.problems.workload import Workload
+from tunery.inputs.workload import Workload
+from tunery.measure.jobs import Job, RaceResult, Timed
+from tunery.options.tuning import TuneOptions
 from tunery.providers import Candidate
+from tunery.providers.info import ProviderInfo
 from tunery.runtime import Device
 from tunery.store.runs import recorded_run
 from tunery.store.store import Store
-from tunery.tuning import TuneOptions, TuneSummary, Work
+from tunery.tuning.dispatch import Measuring
+from tunery.tuning.summary import TuneSummary, Work
 
 DEVICES, CANDIDATES = 16, 50
-PROFILE = Profile(
+PROFILE = ProviderInfo(
     "simulated", Device("simulated", "simulated", "amd", "none", 1, "none_1", True), 1, {}, "synthetic", ()
 )
 

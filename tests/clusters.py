@@ -123,5 +123,6 @@ class Cluster:
 
 def finish(process, expect=0):
     out, err = process.communicate(timeout=300)
-    assert process.returncode == expect and "Traceback" not in err, out + err
+    assert process.returncode == expect, out + err
+    assert "Traceback" not in err, out + err
     return out, err

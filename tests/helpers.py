@@ -10,15 +10,18 @@ import psutil
 
 import tunery
 from tunery.formats.miopen.keys import find_key
-from tunery.measure.bench import Bench
-from tunery.measure.case import write_case
-from tunery.measure.jobs import Failed, Job, MeasureSettings, Profile, RaceResult, Timed
-from tunery.problems.workload import Entry
+from tunery.inputs.workload import Entry
+from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.jobs import Failed, Job, RaceResult, Timed
+from tunery.measure.problem_data import write_problem_data
+from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate, Status
+from tunery.providers.info import ProviderInfo
 from tunery.runtime import Device
 from tunery.store import rows
-from tunery.store.schema import now, table_of
+from tunery.store.schema import table_of
 from tunery.store.store import Store
+from tunery.support.clock import now
 
 ROOT = Path(__file__).parents[1]
 TUNERY = [sys.executable, "-m", "tunery_flows"]
@@ -66,7 +69,7 @@ def record(
 ):
     """Store made-up races: {problem: [outcome, ...]} or {problem: {name: value}}, the default first."""
     target = Store(store, create=True)
-    profile = Profile(provider, device, 1, {"version": version} | (facts or {}), "made-up", ())
+    profile = ProviderInfo(provider, device, 1, {"version": version} | (facts or {}), "made-up", ())
     with rows.recorded_run(target, "tune", ["made up"], {}) as run_id:
         results, entries = [], []
         for problem, given in races.items() if isinstance(races, dict) else races:
@@ -89,8 +92,8 @@ def record(
 
 def check_candidates(provider, problem, choose=lambda sets: sets):
     """Run a provider's candidates in this process. Returns each one's Check."""
-    case = write_case(problem, provider.setup.scratch / problem.id, verify=True)
-    with closing(Bench(provider, problem, case)) as bench:
+    case = write_problem_data(problem, provider.setup.scratch / problem.id, verify=True)
+    with closing(DeviceBuffers(provider, problem, case)) as bench:
         return {
             candidate: bench.prepare(candidate, provider.compile(problem, candidate, provider.runtime.device.arch))
             for solver in provider.applicable(problem)

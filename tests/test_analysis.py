@@ -121,7 +121,8 @@ def test_imports_have_wins_and_worth_but_no_gain():
 
 def test_one_problem_under_two_keys_spends_its_calls_once():
     nchw, nhwc = TWO_KEYS
-    assert nchw == nhwc and find_key(nchw) != find_key(nhwc)
+    assert nchw == nhwc
+    assert find_key(nchw) != find_key(nhwc)
     record([(nchw, {"A": 4.0, "B": 2.0}), (nhwc, {"A": 8.0, "C": 1.0})], calls={nchw: 10})
     assert query("SELECT best_solver, gain, calls FROM gains ORDER BY ALL") == [("B", 2, 10), ("C", 8, 10)]
     assert query("SELECT problems, default_ms, best_ms FROM losses") == [(2, 60, 15)] * 2

@@ -44,10 +44,13 @@ def test_the_printed_variables_make_miopen_load_the_release(user):
     assert chosen(MI210.run("sh", "-c", driver(TUNED), MIOPEN_LOG_LEVEL="5").stderr) not in ([], [WINNER])
     script = f"""eval "$({shlex.join(TUNERY)} env 'my releases')"; {driver(TUNED)}; {driver(UNTUNED)}"""
     log = MI210.run("sh", "-ec", script, MIOPEN_LOG_LEVEL="5", MIOPEN_FIND_MODE="NORMAL").stderr
-    assert chosen(log)[0] == WINNER and "MIOPEN_FIND_MODE=NORMAL is replaced" in log and "this GPU" not in log
+    assert chosen(log)[0] == WINNER
+    assert "MIOPEN_FIND_MODE=NORMAL is replaced" in log
+    assert "this GPU" not in log
     assert tunery.verify(release) == []
     log = MI250.run("sh", "-ec", script, MIOPEN_LOG_LEVEL="5").stderr
-    assert chosen(log)[0] != WINNER and "this GPU is gfx90a6e (gfx90a with 110 CUs)" in log
+    assert chosen(log)[0] != WINNER
+    assert "this GPU is gfx90a6e (gfx90a with 110 CUs)" in log
 
 
 def test_ranks_of_the_driver_are_captured_and_tuned():
@@ -56,7 +59,8 @@ def test_ranks_of_the_driver_are_captured_and_tuned():
     # One kernel cache for each rank, as they would otherwise wait for each other's locks.
     script = "".join(f"MIOPEN_CUSTOM_CACHE_DIR=cache/{i} {rank} &\n" for i, rank in enumerate(ranks)) + "wait"
     done = MI210.tunery("capture", "--", "sh", "-c", script)
-    assert "Command [" not in done.stdout + done.stderr and done.stdout.count("PRNG seed") >= 6
+    assert "Command [" not in done.stdout + done.stderr
+    assert done.stdout.count("PRNG seed") >= 6
     calls = {entry.problem.id: entry.calls for entry in tunery.read_problems("tunery-capture.jsonl", strict=True)}
     assert calls == {tunery.parse_problem(c).id: n for c, n in ((TUNED, 9500), (UNTUNED, 4000), (NORM, 7))}
 
@@ -88,7 +92,8 @@ def test_a_miss_that_the_log_misstates_is_taken_from_the_user_database():
     padded = "conv -n 2 -c 8 -H 7 -W 7 -k 8 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2 -Y 1 -X 1 -m trans -F 1"
     MI210.tunery("capture", "--release", publish(False), "--no-check", "--", *driver(padded).split())
     keys = [entry.find_key for entry in tunery.read_problems("tunery-capture.jsonl", strict=True)]
-    assert len(keys) == 2 and keys[1] == find_key(tunery.parse_problem(padded))
+    assert len(keys) == 2
+    assert keys[1] == find_key(tunery.parse_problem(padded))
 
 
 def test_a_rank_that_discards_its_log_is_reported():

@@ -20,8 +20,8 @@ from stand_in_application import line
 
 import tunery
 from helpers import TUNERY, cli, conv, query, record, scripted
-from tunery.capturing import capture
-from tunery.collectors import LogFilter
+from tunery.capturing.collectors import LogFilter
+from tunery.capturing.session import capture
 from tunery.formats.miopen.keys import find_key
 from tunery.problems.describe import graph_text
 
@@ -49,7 +49,9 @@ def test_ranks_that_write_at_once_are_counted_exactly_and_their_own_output_is_un
     assert (done.returncode, done.stdout) == (3, b"in\0put")
     assert done.stderr.partition(b"Captured 22000 calls of 3 problems")[0] == b"\r\xff50%" * 2000
     assert calls() == {conv(): 20000, conv(n=3): 2000, conv(n=5): 0}
-    assert list(Path().iterdir()) == [OUT] and len(OUT.read_text().splitlines()) == 4 and b"pool" in done.stderr
+    assert list(Path().iterdir()) == [OUT]
+    assert len(OUT.read_text().splitlines()) == 4
+    assert b"pool" in done.stderr
     scripted(OUT)
     assert query("SELECT DISTINCT workload, calls FROM workloads ORDER BY calls") == [
         ("tunery-capture", count) for count in (1, 2000, 20000)
@@ -63,7 +65,8 @@ def test_it_does_not_matter_where_reads_fall(cuts, keep):
     filter, edges = LogFilter(keep=keep), [0, *sorted(cuts), len(data)]
     passed = [filter.feed(data[start:end], more=False) for start, end in pairwise(edges)]
     assert b"".join([*passed, filter.flush(final=True)]) == (data if keep else "".join(own).encode())
-    assert list(filter.commands.values()) == [4] and filter.executions == {b"a-1": 1}
+    assert list(filter.commands.values()) == [4]
+    assert filter.executions == {b"a-1": 1}
 
 
 def test_labels_go_with_their_lines_and_a_prompt_does_not_wait():
@@ -80,7 +83,9 @@ def test_memory_does_not_grow_with_calls_or_with_an_endless_line():
     passed = sum(len(filter.feed(data, more=True)) for data in [chunk] * 100 + [b"x" * 60_000] * 100)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1 << 20 and filter.commands.total() == 40_000 and passed + len(filter.flush(final=True)) == 6e6
+    assert peak < 1 << 20
+    assert filter.commands.total() == 40_000
+    assert passed + len(filter.flush(final=True)) == 6e6
 
 
 def test_ranks_whose_stderr_is_redirected(monkeypatch):
@@ -93,7 +98,8 @@ def test_ranks_whose_stderr_is_redirected(monkeypatch):
         "sed 's/^/[default0]:/' rank.log >&2",  # as torchrun --tee does
     ]
     done = capture(["sh", "-c", "\n".join(script)])
-    assert calls() == {conv(): 7, conv(n=3): 2, conv(n=4): 5} and len(done.workload) == 3
+    assert calls() == {conv(): 7, conv(n=3): 2, conv(n=4): 5}
+    assert len(done.workload) == 3
     assert Path("rank.log").read_text() == line() * 7
 
 
@@ -102,13 +108,15 @@ def test_graphs_are_counted_once_also_where_miopen_runs_them(monkeypatch, caplog
     Path("conv.json").write_text(graph_text(conv()))
     Path("cut.json").write_text(graph_text(conv())[:99])
     capture(application("for name in ('matmul', 'matmul', 'conv', 'cut'): finalize(f'{name}.json')", "call(6)"))
-    assert calls() == {MATMUL: 2, conv(): 6} and caplog.text.count("hipDNN's graph_") == 1
+    assert calls() == {MATMUL: 2, conv(): 6}
+    assert caplog.text.count("hipDNN's graph_") == 1
 
     monkeypatch.setenv("HIPDNN_LOG_LEVEL", "info")
     monkeypatch.setenv("HIPDNN_LOG_GRAPH_DIR", "mine")
     logging = "for i in range(9): print(f'[info] planId=1 graphId={name} executionCount={i + 1}', file=sys.stderr)"
     capture(application("name = finalize('matmul.json')", logging))
-    assert calls() == {MATMUL: 9} and len(list(Path("mine").iterdir())) == 1
+    assert calls() == {MATMUL: 9}
+    assert len(list(Path("mine").iterdir())) == 1
 
 
 COUNTING = """import signal
@@ -133,19 +141,21 @@ def test_a_signal_reaches_the_application_once(send, number):
         send(process.pid, number)
         assert process.stdout.readline() == "signalled\n"
         process.send_signal(signal.SIGUSR1)  # passed on after any second copy of the first
-    assert process.returncode == 7 and calls() == {conv(): 2, conv(n=3): 1}
+    assert process.returncode == 7
+    assert calls() == {conv(): 2, conv(n=3): 1}
 
 
 def test_dying_of_a_signal_is_passed_on_and_loses_nothing():
     with started("call(2); print('ready', 'unread' * 10**6, sep='\\n')") as process:
         process.terminate()
-        assert process.wait() == -signal.SIGTERM and calls() == {conv(): 2}
+        assert process.wait() == -signal.SIGTERM
+        assert calls() == {conv(): 2}
     cli("capture", *application("call(3); os.kill(os.getpid(), 9)"), expect=-signal.SIGKILL)
     assert calls() == {conv(): 3}
 
 
 def test_the_file_is_saved_while_the_application_runs(monkeypatch):
-    monkeypatch.setattr("tunery.capturing._SAVE_S", 0)
+    monkeypatch.setattr("tunery.capturing.session._SAVE_S", 0)
     assert capture(application("call(2)", f"wait_for('{OUT}')", "call()")).status == 0
     assert calls() == {conv(): 3}
 
@@ -153,7 +163,8 @@ def test_the_file_is_saved_while_the_application_runs(monkeypatch):
 def test_a_closed_reader_and_a_process_left_running_fare_as_without_capture():
     with started("import signal; signal.signal(13, signal.SIG_DFL); call()", "while True: print('ready')") as process:
         process.stdout.close()
-    assert process.returncode == -signal.SIGPIPE and calls() == {conv(): 1}
+    assert process.returncode == -signal.SIGPIPE
+    assert calls() == {conv(): 1}
     with started("if os.fork(): print('ready'); sys.exit()", "wait_for('go'); print('late')") as process:
         assert process.wait() == 0
         Path("go").touch()
@@ -183,7 +194,8 @@ def test_bad_usage_runs_nothing_and_loses_nothing(monkeypatch, capfd):
     for options, cause in (({"out": "train.py"}, "not a capture"), ({"release": "."}, "not a release")):
         with pytest.raises(tunery.InputError, match=cause):
             capture(["touch", "ran"], **options)
-    assert calls() == {conv(): 1} and set(Path().iterdir()) == {Path("train.py"), OUT}
+    assert calls() == {conv(): 1}
+    assert set(Path().iterdir()) == {Path("train.py"), OUT}
 
 
 def test_hits_and_misses_under_a_release():

@@ -7,7 +7,7 @@ import pytest
 
 import tunery
 from shapes import every_direction, every_shape, shaped
-from tunery.measure.case import draw_inputs, reference_outputs, scale_of, tolerance, why_uncheckable
+from tunery.measure.problem_data import draw_inputs, reference_outputs, scale_of, tolerance, why_uncheckable
 from tunery.problems.conv import ROLES, WRITTEN, Conv
 from tunery.runtime import largest_error, numpy_type, strided
 
@@ -43,7 +43,8 @@ def test_the_reference_is_the_definition(shape, direction):
 
 def test_inputs_are_seeded_by_the_problem():
     first, again = (draw_inputs(shaped("3x3", "forward"))[1] for _ in range(2))
-    assert np.array_equal(first, again) and first.std() > 0.1
+    assert np.array_equal(first, again)
+    assert first.std() > 0.1
 
 
 # ResNet-50's longest sums: over 4,608 taps and channels, and over a batch of 256.

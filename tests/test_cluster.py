@@ -39,9 +39,8 @@ def test_a_mixed_cluster_with_masks_and_a_node_of_another_version(cluster):
 
     run = cluster.tune(write_problems("p.txt", 12), provider="scripted-gpu", journal=cluster.journal, sleep_s=1)
     _, err = finish(run)
-    assert "127.0.0.5 GPU 0 is not used: it has Tunery 0.0.1" in err and old.name not in nodes_in(
-        journal(cluster.journal)
-    )
+    assert "127.0.0.5 GPU 0 is not used: it has Tunery 0.0.1" in err
+    assert old.name not in nodes_in(journal(cluster.journal))
     assert query("SELECT device, count(*) FROM best GROUP BY ALL ORDER BY ALL") == [("green", 12), ("red", 12)]
     assert {path.parent.name for path in Path("tunery-releases/current").glob("*/plans.parquet")} == {"green", "red"}
     for node, variable, devices in ((nvidia, "CUDA", ["5", "GPU-aaa"]), (amd, "HIP", ["0", "1"])):
@@ -58,7 +57,8 @@ def test_a_mixed_cluster_with_masks_and_a_node_of_another_version(cluster):
         "2001:4860:4860::8888",
         os.uname().nodename,
     }
-    assert hosts and all(map(is_loopback, hosts - {"0.0.0.0"}))
+    assert hosts
+    assert all(map(is_loopback, hosts - {"0.0.0.0"}))
 
 
 def test_a_killed_worker_a_frozen_node_a_killed_node_and_a_new_one_lose_and_double_nothing(cluster):
@@ -78,10 +78,12 @@ def test_a_killed_worker_a_frozen_node_a_killed_node_and_a_new_one_lose_and_doub
     late = cluster.add()
 
     out, err = finish(run)
-    assert "Measured 40 problems" in out and "127.0.0.3 is lost" in err
+    assert "Measured 40 problems" in out
+    assert "127.0.0.3 is lost" in err
     assert query(DOUBLED) == [(80, 80, True)]
     begun = journal(cluster.journal)
-    assert nodes_in(begun)[late.name] and 40 < len(begun) <= 40 + 3
+    assert nodes_in(begun)[late.name]
+    assert 40 < len(begun) <= 40 + 3
 
 
 def test_a_long_problem_is_split_and_its_finalists_meet_on_one_device(cluster):
@@ -89,8 +91,10 @@ def test_a_long_problem_is_split_and_its_finalists_meet_on_one_device(cluster):
         node.ready()
     finish(cluster.tune(write_problems("p.txt", 1), journal=cluster.journal, solvers="Slow,Long"))
     loads = journal(cluster.journal, "load")
-    assert len(nodes_in(loads[:60])) == 2 and sorted(int(entry["params"]) for entry in loads[:60]) == list(range(60))
-    assert {"7", "58"} <= {entry["params"] for entry in loads[-len(loads[60:]) :]} and len(loads) < 90
+    assert len(nodes_in(loads[:60])) == 2
+    assert sorted(int(entry["params"]) for entry in loads[:60]) == list(range(60))
+    assert {"7", "58"} <= {entry["params"] for entry in loads[-len(loads[60:]) :]}
+    assert len(loads) < 90
     assert query(DOUBLED) == [(61, 61, True)]
     assert query("SELECT params, complete FROM results WHERE rank <= 2 ORDER BY rank") == [("58", True), ("7", True)]
     assert query("SELECT default_ms, best_ms FROM gains") == [(4.0, 1.0)]

@@ -37,7 +37,8 @@ def test_it_answers_what_fin_does(cpu):
     assert (gemm.id, gemm.algorithm, gemm.dynamic, gemm.tunable) == (2, "GEMM", True, True)
     assert cpu.default(problem) == gemm.candidate("1,8")
     assert list(cpu.all_params(problem, gemm)) == ["1,8", "4,8", "8,8", "1,2", "4,2"]
-    assert cpu.valid_params(problem, gemm, "4,2") and not cpu.valid_params(problem, gemm, "4,99")
+    assert cpu.valid_params(problem, gemm, "4,2")
+    assert not cpu.valid_params(problem, gemm, "4,99")
     assert cpu.workspace_bytes(problem, gemm.candidate("4,2")) == 4 * (4 * 2 * 8) * (4 * 9)
     with pytest.raises(InputError, match="Nope"):
         cpu.solvers(["Nope"])

@@ -2,8 +2,8 @@ import pytest
 
 import tunery
 from tunery.errors import InputError
+from tunery.inputs.reading import read_workloads
 from tunery.problems.conv import Conv
-from tunery.problems.inputs import read_workloads
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,8 @@ def test_sets_add_up_to_their_architectures(name, layers, giga_multiplies, mega_
 
 def test_variants():
     (workload,) = read_workloads("ResNet50:layout=NHWC,dtype=fp16", batch=7)
-    assert workload.name == "resnet50:batch=7,dtype=fp16,layout=nhwc" and len(workload) == 3 * 23 - 1
+    assert workload.name == "resnet50:batch=7,dtype=fp16,layout=nhwc"
+    assert len(workload) == 3 * 23 - 1
     assert all("-7-" in entry.find_key and "NHWC-FP16" in entry.find_key for entry in workload)
 
 

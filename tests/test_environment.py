@@ -11,9 +11,9 @@ import pytest
 
 import tunery
 from helpers import MI210, cli, conv, record
+from tunery.deploying.environment import release_environment
 from tunery.formats.miopen.system_folder import TAKES_NEAREST
-from tunery.measure.jobs import Profile
-from tunery.publishing.environment import release_environment
+from tunery.providers.info import ProviderInfo
 
 RACES = {conv(): {"A": 2.0, "B": 1.0}}
 SMALLER = replace(MI210, name="mi250", compute_units=110, db_name="gfx90a6e")
@@ -41,7 +41,8 @@ def test_a_shell_gets_the_paths_whatever_they_hold_and_no_gpu_is_needed():
     variables = dict(item.split("=", 1) for item in shown.split("\0") if item.startswith(("MIOPEN", "HIPDNN")))
     again = json.loads(cli("env", release, "--format", "json", "--no-check").stdout)
     folders = {own.pop("MIOPEN_USER_DB_PATH") for own in (variables, again)}
-    assert [list(Path(folder).iterdir()) for folder in folders] == [[], []] and not Path("bad").exists()
+    assert [list(Path(folder).iterdir()) for folder in folders] == [[], []]
+    assert not Path("bad").exists()
     assert variables == again
     assert variables == {
         "MIOPEN_SYSTEM_DB_PATH": f"{release}/mi210/miopen",
@@ -71,10 +72,12 @@ def test_user_databases_are_copied_to_a_folder_that_must_be_fresh():
 def test_choosing_a_device():
     record(RACES, provider="kernels", device=replace(MI210, name="other"))
     tunery.publish()
-    assert not loading().variables and "no folder is one that MIOpen or hipDNN reads" in loading().warnings[0]
+    assert not loading().variables
+    assert "no folder is one that MIOpen or hipDNN reads" in loading().warnings[0]
     record(RACES)
     tunery.publish()
-    assert loading().folders["miopen"].parent.name == "mi210" and not loading(device="other").variables
+    assert loading().folders["miopen"].parent.name == "mi210"
+    assert not loading(device="other").variables
     record(RACES, device=SMALLER)
     tunery.publish(use_base=False)
     for device, cause in ((None, "--device: mi210, mi250"), ("mi300", "no device mi300, only mi210, mi250, other")):
@@ -92,14 +95,16 @@ def test_variables_that_are_already_set(monkeypatch):
     harmless |= {"HIPDNN_HEUR_POLICY_ORDER": "SelectionHeuristic::Config,Other"}
     for name, value in (loading().variables | harmless).items():
         monkeypatch.setenv(name, value)
-    assert loading().warnings == [] and loading().variables["MIOPEN_FIND_MODE"] == "fast"
+    assert loading().warnings == []
+    assert loading().variables["MIOPEN_FIND_MODE"] == "fast"
     harmful = {"MIOPEN_FIND_MODE": "NORMAL", "MIOPEN_FIND_ENFORCE": "3", "MIOPEN_DEBUG_DISABLE_FIND_DB": "1"}
     harmful |= {"HIPDNN_HEUR_POLICY_ORDER": "Other", "MIOPEN_USER_DB_PATH": "old", "MIOPEN_DEBUG_CONV_GEMM": "0"}
     for name, value in harmful.items():
         monkeypatch.setenv(name, value)
     found = loading()
     assert {warning.partition("=")[0] for warning in found.warnings} == harmful.keys()
-    assert found.variables["MIOPEN_FIND_MODE"] == "DYNAMIC_HYBRID" and found.find_db_ignored
+    assert found.variables["MIOPEN_FIND_MODE"] == "DYNAMIC_HYBRID"
+    assert found.find_db_ignored
 
 
 @pytest.mark.parametrize(
@@ -118,8 +123,8 @@ def test_variables_that_are_already_set(monkeypatch):
 def test_this_machine_is_compared_with_the_release(monkeypatch, device, facts, target, expected, ignored):
     record(RACES)
     tunery.publish(miopen=tunery.MiopenTarget(**target))
-    profile = Profile("miopen", device, 1, {"version": "1"} | facts, "made-up", ())
-    monkeypatch.setattr("tunery.publishing.environment.doctor", lambda *_: {"miopen": profile})
+    profile = ProviderInfo("miopen", device, 1, {"version": "1"} | facts, "made-up", ())
+    monkeypatch.setattr("tunery.deploying.environment.doctor", lambda *_: {"miopen": profile})
     found = loading(check=True)
     assert expected in "\n".join(found.warnings) if expected else not found.warnings, found.warnings
     assert found.find_db_ignored == ignored

@@ -19,8 +19,10 @@ ROWS = "SELECT count(*), count(DISTINCT (problem_id, solver)), bool_and(status =
 
 def test_a_full_disk_on_a_worker_is_retried(caplog):
     summary = scripted(conv(), options={"solvers": "Slow,DiskFullOnce"}, probe_every_s=0.1)
-    assert query(ROWS) == [(2, 2, True)] and summary.measured == 1
-    assert "is tried again" in caplog.text and "No space left" in caplog.text
+    assert query(ROWS) == [(2, 2, True)]
+    assert summary.measured == 1
+    assert "is tried again" in caplog.text
+    assert "No space left" in caplog.text
 
 
 @pytest.mark.parametrize("sickness, cause", [("slow", "3.00 times as long"), ("wrong", "a wrong answer")])
@@ -37,9 +39,12 @@ def test_a_device_that_fails_its_probe_is_benched_and_its_recent_work_redone(sic
             health.unlink(missing_ok=True)
 
     summary = scripted(write_problems("p.txt", 10), progress=progress, probe_every_s=1, options={"sleep_s": "0.1"})
-    assert cause in caplog.text and "has recovered" in caplog.text
-    assert (summary.measured, dict(summary.statuses)) == (10, {"ok": 20}) and query(ROWS) == [(20, 20, True)]
-    assert query("SELECT DISTINCT time_ms FROM best") == [(2.0,)] and query("FROM stored_benched")
+    assert cause in caplog.text
+    assert "has recovered" in caplog.text
+    assert (summary.measured, dict(summary.statuses)) == (10, {"ok": 20})
+    assert query(ROWS) == [(20, 20, True)]
+    assert query("SELECT DISTINCT time_ms FROM best") == [(2.0,)]
+    assert query("FROM stored_benched")
 
 
 def test_a_device_that_stays_wrong_measures_nothing_and_the_run_ends(monkeypatch):

@@ -41,11 +41,16 @@ def test_the_main_job_stays_on_loopback_calls_nobody_and_leaves_nothing(tmp_path
     wait_for(finished, 400)
     out, err = process.communicate()
     assert process.returncode == 0, err
-    assert "No GPU found" in err and "Gain over the defaults" in out and "Release: " in out
-    assert len(listening) > 3 and all(is_loopback(address.ip) for address in listening)
+    assert "No GPU found" in err
+    assert "Gain over the defaults" in out
+    assert "Release: " in out
+    assert len(listening) > 3
+    assert all(is_loopback(address.ip) for address in listening)
     hosts = set(Path("hosts").read_text().split())
-    assert hosts and all(map(is_loopback, hosts))
-    assert not marked_processes(mark) and not list(home.iterdir())
+    assert hosts
+    assert all(map(is_loopback, hosts))
+    assert not marked_processes(mark)
+    assert not list(home.iterdir())
 
     assert query("SELECT count(DISTINCT solver) > 1, bool_and(checked) FROM best") == [(True, True)]
     assert tunery.verify("tunery-releases/current") == []
@@ -86,7 +91,7 @@ def test_the_wheel_holds_every_source_file_and_data_set(tmp_path):
     folders = {"pipeline": "", "kernels": "", "flows": "", "datasets": "tunery/datasets/"}
     for name in folders:
         shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, name)
     expected = {
         f"{prefix}{path.relative_to(name)}"

@@ -65,7 +65,8 @@ def test_each_verdict():
     done = cli("diff", old_release, new_release, "--format", "json", expect=1)
     assert [row["ratio"] for row in json.loads(done.stdout)[:2]] == [None, pytest.approx(1.2)]
     assert "Of 6 problems: 1 lost, 1 slower, 1 inconclusive, 1 faster, 1 new, 2 changed winners" in done.stderr
-    assert "inconclusive" in cli("diff", "old", "new", expect=1).stdout and not cli("diff", "old", "old").stdout
+    assert "inconclusive" in cli("diff", "old", "new", expect=1).stdout
+    assert not cli("diff", "old", "old").stdout
 
 
 def test_databases_are_judged_by_the_stated_threshold():
@@ -84,7 +85,8 @@ def test_databases_are_judged_by_the_stated_threshold():
         KEY.format(3): "faster",
     }
     done = cli("diff", "a.fdb.txt", "b.fdb.txt", "--unsampled-threshold", "5%", expect=1)
-    assert "2 slower" in done.stderr and "5% without" in done.stderr
+    assert "2 slower" in done.stderr
+    assert "5% without" in done.stderr
 
     key = "2x4x8x8x1x3x3x1x4x2x1x1x0x1x1x0x1x1x0x0x1xNCHWxFP32xF"
     Path("a.db.txt").write_text(f"{key}=A:1,2;B:3\n")
@@ -110,12 +112,15 @@ def test_a_refusal_says_why_force_is_recorded_and_rollback_goes_back():
     first = tunery.publish().name
     record({conv(): {"A": 1.5}})
     refusal = cli("publish", expect=1).stderr
-    assert f"{conv().id} 4-8-8" in refusal and "slower by +50% (A at 1 ms, now A at 1.5 ms)" in refusal
-    assert current() == first and verdicts("tunery-releases", "tunery-releases/.rejected") == {conv().id: "slower"}
+    assert f"{conv().id} 4-8-8" in refusal
+    assert "slower by +50% (A at 1 ms, now A at 1.5 ms)" in refusal
+    assert current() == first
+    assert verdicts("tunery-releases", "tunery-releases/.rejected") == {conv().id: "slower"}
 
     forced = Path(cli("publish", "--force").stdout.strip()).name
     assert (manifest()["forced"]["over"], manifest()["forced"]["regressions"]) == (first, 1)
-    assert tunery.publish().name == current() == forced and tunery.verify("tunery-releases") == []
+    assert tunery.publish().name == current() == forced
+    assert tunery.verify("tunery-releases") == []
     record({conv(): {"A": 1.0, "B": 0.5}})
     last = tunery.publish().name
 
@@ -127,9 +132,11 @@ def test_a_refusal_says_why_force_is_recorded_and_rollback_goes_back():
     ]
     assert [tunery.rollback().name, tunery.rollback().name, current()] == [forced, first, first]
     assert "none to go back to" in cli("rollback", expect=1).stderr
-    assert cli("rollback", last).stdout.strip().endswith(last) and current() == last
+    assert cli("rollback", last).stdout.strip().endswith(last)
+    assert current() == last
     Path("tunery-releases", forced, "extra").touch()
-    assert "extra is not in the manifest" in cli("rollback", expect=1).stderr and current() == last
+    assert "extra is not in the manifest" in cli("rollback", expect=1).stderr
+    assert current() == last
     assert "has no release" in cli("rollback", "nope", expect=2).stderr
 
 
@@ -154,4 +161,5 @@ def test_tune_times_old_and_new_winners_side_by_side(options, measure, passes):
     before = scripted(conv()).release.name
     summary = scripted(conv(), remeasure=True, options=options, measure=measure)
     assert (current() != before, summary.refusal is None) == (passes, passes)
-    assert query("SELECT count(*) FROM stored_retimed") == [(2,)] and summary.measured == 1
+    assert query("SELECT count(*) FROM stored_retimed") == [(2,)]
+    assert summary.measured == 1

@@ -13,7 +13,7 @@ from tunery.errors import InputError
 from tunery.formats.hipdnn import schema
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer, graph_to_flatbuffer
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
-from tunery.problems.describe import problem_lines
+from tunery.inputs.listing import problem_lines
 from tunery.problems.graph import Graph, Node, Tensor, packed_tensor
 from tunery.problems.problem import Problem
 
@@ -59,12 +59,16 @@ def test_json_is_written_as_hipdnn_demands():
     def node(op):
         return graph_to_json(full_graph(schema.BY_OP[op], optional=False))["nodes"][0]
 
-    assert node("pointwise")["inputs"]["operation"] == "abs" and node("pointwise")["inputs"]["in_1_tensor_uid"] is None
-    assert node("layernorm")["forward_phase"] == 1 and node("rmsnorm")["forward_phase"] == "INFERENCE"
+    assert node("pointwise")["inputs"]["operation"] == "abs"
+    assert node("pointwise")["inputs"]["in_1_tensor_uid"] is None
+    assert node("layernorm")["forward_phase"] == 1
+    assert node("rmsnorm")["forward_phase"] == "INFERENCE"
     assert "bias_tensor_uid" not in node("rmsnorm")["inputs"]
-    assert node("reduction")["mode"] == "add" and "inputs" not in node("reduction")
+    assert node("reduction")["mode"] == "add"
+    assert "inputs" not in node("reduction")
     assert node("batchnorm_training")["inputs"]["peer_stats_tensor_uid"] == [1, 2]
-    assert "causal_mask" in node("sdpa_fwd")["attributes"] and "causal_mask" in node("sdpa_bwd")["parameters"]
+    assert "causal_mask" in node("sdpa_fwd")["attributes"]
+    assert "causal_mask" in node("sdpa_bwd")["parameters"]
 
 
 def test_upstreams_samples(shared):
@@ -161,7 +165,8 @@ def test_a_graph_that_is_no_problem_is_refused_with_the_reason(change, reason, c
     Path("graph.json").write_text(json.dumps(graph_to_json(change(fused()))))
     with pytest.raises(InputError, match="no problem"):
         tunery.read_problems("graph.json")
-    assert caplog.messages[0].startswith("graph.json:1: ") and reason in caplog.messages[0]
+    assert caplog.messages[0].startswith("graph.json:1: ")
+    assert reason in caplog.messages[0]
 
 
 @pytest.mark.parametrize(

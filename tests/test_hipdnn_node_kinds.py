@@ -12,7 +12,8 @@ from tunery.formats.hipdnn import schema
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer, graph_to_flatbuffer
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.formats.hipdnn.policy import graph_keys
-from tunery.problems.describe import ProblemFormat, graph_text, problem_lines
+from tunery.inputs.listing import ProblemFormat, problem_lines
+from tunery.problems.describe import graph_text
 from tunery.problems.problem import Problem
 from tunery.store.rows import problem_from_row
 

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 from helpers import cli, conv
-from tunery.formats.hipdnn.compaction import LossBounds, compact_rules
+from tunery.consumers.hipdnn.compaction import compact_rules
+from tunery.consumers.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules, replay
 from tunery.formats.hipdnn.engines import engine_id, hash_name
 from tunery.formats.hipdnn.flatbuffer import graph_to_flatbuffer
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.formats.hipdnn.policy import ConfigPolicy, graph_keys
-from tunery.formats.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules, replay
 from tunery.formats.hipdnn.table import Rule, Table, parse_table, table_lines
+from tunery.options.publishing import LossBounds
 
 
 def write_table(engine, problem):
@@ -34,7 +35,8 @@ def test_match_cases(shared):
 def test_engine_ids():
     assert hash_name("MIOPEN_ENGINE") == engine_id("0x15B46865C717A122") == engine_id("+1563989756945604898")
     assert hash_name("MIOPEN_ENGINE_DETERMINISTIC") == engine_id("0XA258541A6DAA1DE3") == -6748551569128940061
-    assert hash_name("SelectionHeuristic::Config") == 8780545043193714113 and hash_name("") == 0
+    assert hash_name("SelectionHeuristic::Config") == 8780545043193714113
+    assert hash_name("") == 0
     assert engine_id(str(2**63)) == hash_name(str(2**63))
 
 
@@ -58,7 +60,8 @@ def test_explain():
 
     assert explain("graph.json", "A,B,C")["order"] == ["B", "A", "C"]
     declined = explain("graph.json", "A,C")
-    assert declined["order"] is None and "not a candidate" in declined["reason"]
+    assert declined["order"] is None
+    assert "not a candidate" in declined["reason"]
     assert explain("junk.bin", "A,B")["order"] is None
 
 

@@ -15,8 +15,8 @@ from tunery.errors import Unavailable
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.formats.hipdnn.policy import CONFIG_VARIABLE, graph_keys
 from tunery.formats.hipdnn.table import Rule, table_lines
-from tunery.measure.bench import Bench
-from tunery.measure.case import write_case
+from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.problem_data import write_problem_data
 from tunery.problems.problem import Problem
 from tunery.providers import CandidateError, Setup
 from tunery_kernels.hipdnn import backend as api
@@ -96,7 +96,8 @@ def test_a_win_that_needs_a_knob_is_reported_and_the_rule_names_the_best_without
         ("MIOPEN_ENGINE", "", 6.0),
     ]
     (report,) = manifest()["folders"]
-    assert rules() == [PLUGIN] and "libcustom.so" in report["facts"]["plugins"]
+    assert rules() == [PLUGIN]
+    assert "libcustom.so" in report["facts"]["plugins"]
     assert report["gain"]["weighted"] == 6 / 4, "only the gain that a rule can deliver"
     assert [win["params"] for win in report["overrides"]["wins_that_need_knobs"]] == ["global.benchmarking,1"]
     assert "Asked hipdnn about 1" in with_doubles("verify", "--live", "tunery-releases").stderr
@@ -110,7 +111,8 @@ def test_engines_are_timed_on_the_miopen_records_that_are_published():
 
 def test_an_engine_that_hipdnn_replaces_is_not_credited():
     tune("--option", f"swaps={PLUGIN}")
-    assert query("SELECT engine, status FROM results WHERE status <> 'ok'") == [(PLUGIN, "error")] and rules() == []
+    assert query("SELECT engine, status FROM results WHERE status <> 'ok'") == [(PLUGIN, "error")]
+    assert rules() == []
 
 
 def test_doctor_lists_the_plug_ins():
@@ -176,7 +178,7 @@ def test_each_candidate_runs_its_own_kernel_while_the_others_are_prepared(provid
         deterministic.candidate(): (DETERMINISTIC, {}),
     }
     ran = {}
-    with closing(Bench(provider, conv(), write_case(conv(), Path("case"), verify=False))) as bench:
+    with closing(DeviceBuffers(provider, conv(), write_problem_data(conv(), Path("case"), verify=False))) as bench:
         for candidate in kernels:
             bench.prepare(candidate, b"")
         for candidate in kernels:

@@ -62,7 +62,7 @@ def test_the_build_context_is_what_the_wheel_needs():
     sources = {Path(folder).parts[0] for folder in PROJECT["tool"]["setuptools"]["package-dir"].values()}
     assert "*" in lines
     assert {line[1:] for line in lines if line.startswith("!")} == sources | {
-        *("pyproject.toml", "constraints.txt", "LICENSE", PROJECT["project"]["readme"])
+        *("pyproject.toml", "setup.py", "constraints.txt", "LICENSE", PROJECT["project"]["readme"])
     }
 
 
@@ -125,4 +125,5 @@ def test_the_prefect_deployment_names_the_flow_and_its_script_needs_a_password()
     script = (INFRA / "prefect.sh").read_text()
     assert all(f"{variable}={value}" in script for variable, value in prefect_session._QUIET.items())
     done = subprocess.run([INFRA / "prefect.sh", "server"], env={"PATH": os.defpath}, capture_output=True, text=True)
-    assert done.returncode and "USER:PASSWORD" in done.stderr
+    assert done.returncode
+    assert "USER:PASSWORD" in done.stderr

@@ -76,7 +76,8 @@ def test_matrix_instructions_need_16_bits_and_channels_in_runs_of_8(direction):
     def applies(**changes):
         return bool(MatrixCoreGemm().param_sets(conv(**{"c": 16, "k": 24, "direction": direction} | changes), H100))
 
-    assert applies(dtype="fp16", layout="NHWC") and applies(dtype="bf16", layout="NHWC", stride=2, filter=1, pad=0)
+    assert applies(dtype="fp16", layout="NHWC")
+    assert applies(dtype="bf16", layout="NHWC", stride=2, filter=1, pad=0)
     assert not applies(dtype="fp32", layout="NHWC")
     assert not applies(dtype="fp16", layout="NCHW")
     assert not applies(dtype="fp16", layout="NHWC", c=3)
@@ -128,7 +129,8 @@ def test_graph_replay_times_the_kernel_that_was_last_put_in(on_gpu):
         runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("2q", n, n)) for n in (2000, 400_000)
     )
     times = [runtime.time_ms(launch, 8) for launch in (short, long, short)]
-    assert runtime.timing == "graph-replay" and times[1] > 10 * max(times[0], times[2])
+    assert runtime.timing == "graph-replay"
+    assert times[1] > 10 * max(times[0], times[2])
     assert runtime.conditions().clock_mhz > 0
 
 
@@ -136,7 +138,8 @@ def test_graph_replay_times_the_kernel_that_was_last_put_in(on_gpu):
 def test_the_probe_kernel_knows_its_answer(where, request, monkeypatch):
     runtime = request.getfixturevalue(where).runtime
     probe = run_probe(runtime)
-    assert probe.time_ms > 0 and not probe.fault
+    assert probe.time_ms > 0
+    assert not probe.fault
     fill = runtime.fill
     monkeypatch.setattr(runtime, "fill", lambda address, nbytes, byte: fill(address, nbytes, byte or 1))
     assert run_probe(runtime).fault

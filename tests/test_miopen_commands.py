@@ -108,7 +108,8 @@ def test_a_logged_transposed_line_has_its_k_for_one_group():
     ],
 )
 def test_a_line_as_people_save_it(text, caplog):
-    assert read(text).problems == [conv()] and not caplog.messages
+    assert read(text).problems == [conv()]
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize("suffix, compress", [(".gz", gzip.compress), (".bz2", bz2.compress), (".xz", lzma.compress)])
@@ -143,7 +144,8 @@ def test_a_cut_compressed_log_gives_what_it_holds(caplog):
 def test_a_damaged_line_is_named_and_the_rest_is_read(caplog, line, cause):
     text = f"{LINE}\n{line}\n{LINE} -k 8\n{LINE} -n\n"
     assert read(text).problems == [conv(), conv(k=8)]
-    assert caplog.messages[0].startswith("input.log:2: ") and cause in caplog.messages[0]
+    assert caplog.messages[0].startswith("input.log:2: ")
+    assert cause in caplog.messages[0]
     assert caplog.messages[1].startswith("input.log:4: ")
     with pytest.raises(InputError, match="strict"):
         read(text, strict=True)
@@ -219,7 +221,8 @@ def test_keys_and_commands_read_back(problem):
 
 def test_casts_survive_the_way_back_to_a_command():
     problem = tunery.parse_problem("convfp16 -F 2 --in_cast_type fp8 --out_cast_type bf8")
-    assert find_key(problem).endswith("-B_ciBF8_coFP8") and tunery.parse_problem(driver_command(problem)) == problem
+    assert find_key(problem).endswith("-B_ciBF8_coFP8")
+    assert tunery.parse_problem(driver_command(problem)) == problem
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ def test_a_later_file_replaces_a_record_and_the_same_file_adds_nothing():
 
 def test_two_keys_of_one_problem_are_both_kept():
     first, second = (conv(image=(1, 1), filter=1, pad=0, layout=layout) for layout in ("NCHW", "NHWC"))
-    assert first == second and find_key(first) != find_key(second)
+    assert first == second
+    assert find_key(first) != find_key(second)
     tunery.import_files(
         write("gfx90a68.HIP.fdb.txt", f"{find_key(first)}={item('A', 1)}", f"{find_key(second)}={item('B', 2)}")
     )
@@ -215,4 +216,5 @@ def test_merge_refuses_what_would_lose_or_mix():
     ]:
         with pytest.raises(InputError, match=cause):
             tunery.merge(files, out)
-    assert not Path("out").exists() and Path(damaged).read_text().endswith("x")
+    assert not Path("out").exists()
+    assert Path(damaged).read_text().endswith("x")

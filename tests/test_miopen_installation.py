@@ -14,17 +14,19 @@ import pytest
 
 import tunery
 from helpers import MI210, conv
-from tunery.cluster.installed_files import fetch_installed_files
 from tunery.cluster.workers import LocalWorker
 from tunery.errors import Unavailable
 from tunery.formats.miopen.keys import find_key, keyed_conv, perf_key
 from tunery.formats.miopen.names import Base
 from tunery.formats.miopen.system_folder import databases_read, files_read
 from tunery.measure import supervisor
-from tunery.measure.jobs import MeasureSettings, Profile
-from tunery.planning import jobs_for
+from tunery.options.measuring import MeasureSettings
 from tunery.providers import Setup, Solver
+from tunery.providers.info import ProviderInfo
+from tunery.store.rows import job_perf_key
 from tunery.store.store import Store
+from tunery.tuning.installed_files import fetch_installed_files
+from tunery.tuning.planning import jobs_for
 from tunery_kernels.miopen import installation
 from tunery_kernels.miopen.library import Log, captured_log
 from tunery_kernels.miopen.operations import Convolution
@@ -123,9 +125,9 @@ def test_a_problem_that_allows_tf32_sets_the_math_type(problem, attributes):
 
 @pytest.mark.parametrize("has_tf32_keys, filed_as", [(True, TF32), (False, conv())])
 def test_a_job_has_the_keys_that_its_library_looks_up(has_tf32_keys, filed_as):
-    profile = Profile("miopen", MI210, 1, {}, "made-up", (), has_tf32_keys=has_tf32_keys)
+    profile = ProviderInfo("miopen", MI210, 1, {}, "made-up", (), has_tf32_keys=has_tf32_keys)
     (job,) = jobs_for(tunery.read_problems(TF32), profile, set())
-    assert (job.problem, job.find_key, job.perf_key) == (TF32, find_key(filed_as), perf_key(filed_as))
+    assert (job.problem, job.find_key, job_perf_key(job)) == (TF32, find_key(filed_as), perf_key(filed_as))
     assert jobs_for(tunery.read_problems(TF32), profile, {(TF32.id, job.find_key)}) == []
 
 

@@ -9,7 +9,7 @@ import tunery
 from helpers import check_candidates, conv, faults, manifest, query, record
 from operations import NAMES, node, operations
 from tunery.errors import InputError
-from tunery.measure.case import draw_inputs, reference_outputs, scale_of, tolerance, why_uncheckable
+from tunery.measure.problem_data import draw_inputs, reference_outputs, scale_of, tolerance, why_uncheckable
 from tunery.problems.problem import Problem
 from tunery.providers import Setup
 from tunery.runtime import largest_error
@@ -103,7 +103,8 @@ def test_a_fused_graph_and_its_bare_convolution_collide():
     record({conv(): {"A/a": 3.0, "B/b": 1.0}})
     assert [rule["engine_name"] for rule in rules()] == ["B"]
     record({fused: {"A/a": 3.0, "B/b": "wrong_result"}})
-    assert rules() == [] and manifest()["folders"][0]["overrides"]["colliding_groups"] == 1
+    assert rules() == []
+    assert manifest()["folders"][0]["overrides"]["colliding_groups"] == 1
 
 
 def test_upstreams_graphs_and_a_fusion_tune_through_to_a_release(shared):

@@ -7,9 +7,10 @@ import pytest
 
 import tunery
 from helpers import MI210, cli, conv, manifest, outcome, query, record
+from tunery.consumers.miopen import parameter_choice as perf_choice
+from tunery.consumers.miopen import writing as miopen_files
 from tunery.errors import InputError, Refused
 from tunery.formats.miopen.keys import find_key, perf_key
-from tunery.publishing import miopen_files, perf_choice
 
 FOLDER = Path("tunery-releases/current/mi210/miopen")
 DIRECT = "miopenConvolutionFwdAlgoDirect"
@@ -38,7 +39,8 @@ def test_layout_gain_and_runners_up():
         *(f"mi210/miopen/{name}" for name in ("engine_overrides.json", "gfx90a68.HIP.fdb.txt", "gfx90a68.db.txt")),
         "mi210/plans.parquet",
     ]
-    assert ranking(conv()) == [("B", 1.0), ("A", 4.0)] and lines("gfx90a68.db.txt") == {perf_key(conv()): "B:2"}
+    assert ranking(conv()) == [("B", 1.0), ("A", 4.0)]
+    assert lines("gfx90a68.db.txt") == {perf_key(conv()): "B:2"}
     assert manifest()["folders"][0]["gain"]["weighted"] == 10 / 4
     assert [(c.solver, c.params) for c in tunery.open_release("tunery-releases").select(conv())] == [
         ("B", "2"),
@@ -53,7 +55,8 @@ def test_the_same_store_gives_the_same_bytes():
     first = tunery.publish()
     shutil.copytree("tunery-store", "moved [1]")
     second = tunery.publish(store="moved [1]", out="elsewhere")
-    assert first.name == second.name and contents(first) == contents(second)
+    assert first.name == second.name
+    assert contents(first) == contents(second)
 
 
 def test_a_failed_publish_leaves_the_current_release_alone(monkeypatch):
@@ -159,7 +162,8 @@ def test_the_override_table_names_the_winning_engine_and_compacts():
     )
     cli("publish")
     table = json.loads((FOLDER / "engine_overrides.json").read_text())
-    assert table["version"] == 2 and [rule["engine_name"] for rule in table["engine_overrides"]] == ["FAST"] * 8
+    assert table["version"] == 2
+    assert [rule["engine_name"] for rule in table["engine_overrides"]] == ["FAST"] * 8
     cli("publish", "--compact", "--max-problem-loss", "5%")
     (rule,) = json.loads((FOLDER / "engine_overrides.json").read_text())["engine_overrides"]
     assert [pattern["dim"] for pattern in rule["tensors"]] == [[-1, 4, 8, 8], [4, 4, 3, 3]]
@@ -191,4 +195,5 @@ def test_verify_replays_the_files(monkeypatch):
     monkeypatch.setattr(miopen_files.PerfDb, "lines", lambda self, keys: [])
     monkeypatch.setattr(perf_choice, "find_line", lambda key, op, entries: f"{key}=A:1,0,{DIRECT};B:2,0,{DIRECT}")
     rank, params = tunery.verify(tunery.publish())
-    assert "would rank ['A', 'B']" in rank and "would load ''" in params
+    assert "would rank ['A', 'B']" in rank
+    assert "would load ''" in params

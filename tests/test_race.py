@@ -35,9 +35,11 @@ def test_one_cold_sample_drops_nobody():
 @pytest.mark.parametrize("seed", range(10))
 def test_the_default_stays_unless_it_is_really_beaten(seed):
     tie = race(["default", "rival"], Clock({"default": 1.0, "rival": 0.997}, seed=seed), favourites=["default"])
-    assert order(tie) == ["default", "rival"] and all(standing.tied for standing in tie)
+    assert order(tie) == ["default", "rival"]
+    assert all(standing.tied for standing in tie)
     loss = race(["default", "rival"], Clock({"default": 1.0, "rival": 0.95}, seed=seed), favourites=["default"])
-    assert order(loss) == ["rival", "default"] and not any(standing.tied for standing in loss)
+    assert order(loss) == ["rival", "default"]
+    assert not any(standing.tied for standing in loss)
 
 
 def test_a_slow_default_is_still_timed_beside_the_winner():
@@ -53,7 +55,8 @@ def test_drift_hits_all_alike():
 def test_when_a_finalist_fails_the_others_race_again():
     clock = Clock({"flaky": 1.0, "second": 2.0, "third": 4.0})
     standings = race(list(clock.times), lambda name: None if name == "flaky" and clock.taken[name] > 3 else clock(name))
-    assert order(standings) == ["second", "third"] and standings[0].finalist
+    assert order(standings) == ["second", "third"]
+    assert standings[0].finalist
 
 
 def test_nobody_left():

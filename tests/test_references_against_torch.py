@@ -5,7 +5,7 @@ import pytest
 
 from operations import NAMES, operations
 from shapes import every_direction, every_shape, shaped
-from tunery.measure.case import draw_inputs, reference_outputs
+from tunery.measure.problem_data import draw_inputs, reference_outputs
 from tunery.problems.conv import Conv
 from tunery.runtime import strided
 

@@ -11,8 +11,8 @@ from playwright.sync_api import sync_playwright
 import tunery
 from helpers import MI210, cli, conv, outcome, record, scripted
 from tunery.formats.miopen.keys import find_key, parse_find_key
+from tunery.inputs.workload import Workload
 from tunery.problems.describe import describe
-from tunery.problems.workload import Workload
 from tunery.providers import Candidate
 from tunery.report.contents import read_contents
 from tunery.report.page import write_report
@@ -85,7 +85,8 @@ def test_figures_charts_and_the_table(opened):
     assert bars(page, "heaviest") == {f"conv_fprop {describe(P2)}": "60.0%", f"conv_fprop {describe(P1)}": "40.0%"}
     assert page.evaluate("gains.data[0].y") == [2, 1]
     cloud, roof = page.evaluate("roofline.data.map(trace => trace.y)")
-    assert sorted(cloud) == pytest.approx([18432 / 2e-3, 36864 / 3e-3]) and max(roof) == max(cloud)
+    assert sorted(cloud) == pytest.approx([18432 / 2e-3, 36864 / 3e-3])
+    assert max(roof) == max(cloud)
     assert cells(page, "#failures") == [["crash", "A", "1", "made up"], ["wrong_result", "C", "1", "made up"]]
 
     assert column(page, 2) == ["A", FURY, "none"]
@@ -114,7 +115,8 @@ def test_users_text_stays_text(opened):
     record({P1: race}, device=replace(MI210, product=MARKUP), provider=MARKUP)
     page = opened()
     assert MARKUP in page.locator("#workload option").all_text_contents()
-    assert bars(page, "wins") == {MARKUP: "1"} and list(bars(page, "worth")) == [MARKUP]
+    assert bars(page, "wins") == {MARKUP: "1"}
+    assert list(bars(page, "worth")) == [MARKUP]
     assert cells(page, "#problems")[0][2] == cells(page, "#solvers")[0][0] == cells(page, ".details")[0][1] == MARKUP
     page.locator("#gains .point").hover(force=True)
     assert f"{MARKUP}, 1 ms" in page.text_content("#gains .hovertext")
@@ -130,7 +132,8 @@ def test_choosing_and_marks(opened):
     product = tunery.matmul(m=8, n=8, k=8)
     scripted(Workload("one", [(P1, 3)]), Workload("two", [(P2, 1), (product, 5)]))
     page = opened()
-    assert tiles(page)[:2] == ["2.00x", "3"] and not page.inner_text("#warnings")
+    assert tiles(page)[:2] == ["2.00x", "3"]
+    assert not page.inner_text("#warnings")
     page.select_option("#workload", label="two")
     assert [row[:4] for row in cells(page, "#problems")] == [
         ["matmul", describe(product), "Fast", "5"],

@@ -71,17 +71,20 @@ def test_amds_database_goes_through_and_miopen_reads_it_back(shared):
                 for s in MI210.ask(folder, driver_command(tunery.parse_problem(key)), *flags)
             ]
             ours = [(name, pytest.approx(time, rel=1e-5)) for name, time in published[key] if name in dict(answer)]
-            assert answer == ours and set(dict(answer)) <= known
+            assert answer == ours
+            assert set(dict(answer)) <= known
     plan = {c.solver: c.params for c in tunery.open_release(system.parents[1]).select(POINTWISE) if c.params}
     for folder, flags in ((system, []), (user, ["--user"])):
         answer = MI210.ask(folder, POINTWISE, "--params", *flags)
-        assert plan and {s["solver"]: s["params"] for s in answer if s["perf_db"] == "loaded"} == plan
+        assert plan
+        assert {s["solver"]: s["params"] for s in answer if s["perf_db"] == "loaded"} == plan
 
 
 @both_devices
 def test_nothing_executes_so_the_check_rejects_every_candidate(device):
     done = device.tune(log_of(POINTWISE), "--provider", "miopen", "--allow-unverified", expect=1)
-    assert "nothing is published" in done.stderr and not Path("tunery-releases/current").exists()
+    assert "nothing is published" in done.stderr
+    assert not Path("tunery-releases/current").exists()
     assert query("SELECT DISTINCT status, message FROM results") == [
         ("wrong_result", "an output element is unwritten or not finite")
     ]
@@ -91,7 +94,8 @@ def test_nothing_executes_so_the_check_rejects_every_candidate(device):
 def test_from_a_log_to_a_release_that_miopen_reads_back(device):
     commands = [POINTWISE, STRIDED.format(13), STRIDED.format(14), GROUPED]
     device.tune(log_of(*commands), *UNVERIFIED)
-    assert manifest()["unverified"] and query("SELECT DISTINCT checked, method FROM results") == [(False, "synthetic")]
+    assert manifest()["unverified"]
+    assert query("SELECT DISTINCT checked, method FROM results") == [(False, "synthetic")]
     assert query("SELECT DISTINCT status FROM results") == [("ok",)]
     assert not list(Path("home").rglob("miopen")), "the user's own databases and cache are not touched"
     folder = Path("tunery-releases/current", device.name, "miopen")
@@ -121,7 +125,8 @@ def test_from_a_log_to_a_release_that_miopen_reads_back(device):
         for c in commands[1:3]
     )
     best = {(solver, params) for own in (odd, even) for solver, params in dict(own).items() if params}
-    assert best and best <= set(odd) & set(even)
+    assert best
+    assert best <= set(odd) & set(even)
     assert "Asked miopen about 4 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
     assert "Measured 0 problems" in device.tune("model.log", *UNVERIFIED).stdout
 
@@ -152,7 +157,8 @@ def test_an_applications_own_library_gives_the_default_and_the_base():
     facts, folder = manifest()["folders"][0]["facts"], Path("tunery-releases/current", MI210.name, "miopen")
     assert (facts["library_path"], facts["miopen"]) == (str(library.resolve()), "3.4.0")
     assert Path(facts["hip_path"]).parent == library.resolve().parent
-    assert untuned in (folder / "gfx90a68.HIP.fdb.txt").read_text() and (folder / "gfx90a_extra.model").exists()
+    assert untuned in (folder / "gfx90a68.HIP.fdb.txt").read_text()
+    assert (folder / "gfx90a_extra.model").exists()
 
     assert "Measured 0 problems" in MI210.tune("model.log", *UNVERIFIED, "--miopen-lib", library).stdout
     bundled_miopen(packages, tail=b"another build")
@@ -213,7 +219,8 @@ def test_a_gpu_uses_its_vendors_provider_and_the_self_test_leaves_a_bundle():
     assert "no checked winner" in MI210.tunery("doctor", "--self-test", expect=1).stdout
     assert "passed" in MI210.tunery("doctor", "--self-test", "--no-verify", SECRET_TOKEN="hunter2").stdout
     report = zipfile.ZipFile("tunery-self-test.zip").read("report.json").decode()
-    assert json.loads(report)["providers"]["miopen"]["facts"]["miopen"] == "3.4.0" and "hunter2" not in report
+    assert json.loads(report)["providers"]["miopen"]["facts"]["miopen"] == "3.4.0"
+    assert "hunter2" not in report
 
 
 GRAPH_UPDATE = """
@@ -246,4 +253,5 @@ def test_compiling_without_a_gpu_fills_the_cache_that_tuning_uses():
     MI300X.tunery("compile", log, "--target", "gfx942130", ROCM_NULL_DEVICES="0")
     filled = set(Path("cache").rglob("*"))
     MI300X.tune(log, "--provider", "kernels", "--no-verify", "--allow-unverified")
-    assert len(filled) > 3 and set(Path("cache").rglob("*")) == filled
+    assert len(filled) > 3
+    assert set(Path("cache").rglob("*")) == filled

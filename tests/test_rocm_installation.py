@@ -15,9 +15,9 @@ import pytest
 import tunery
 from helpers import manifest, query
 from null_device import MI210, NullDevice
-from tunery.files import sha256
 from tunery.formats.miopen.driver import read_command
 from tunery.formats.miopen.keys import find_key, perf_key
+from tunery.support.files import sha256
 
 pytestmark = pytest.mark.rocm
 

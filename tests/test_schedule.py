@@ -50,7 +50,8 @@ def test_a_campaign_becomes_the_options_of_a_run():
     options = campaign.tune_options()
     assert (campaign.name, campaign.inputs) == ("night-ly", ["demo:batch=2", str(Path("sub/p.txt").absolute())])
     assert (options.budget_s, options.measure.devices, options.publish.thresholds.sampled) == (7200, ("scrip*",), 0.08)
-    assert options.store == str(Path("sub/tunery-store").absolute()) and next(campaign.coming_runs()).hour == 2
+    assert options.store == str(Path("sub/tunery-store").absolute())
+    assert next(campaign.coming_runs()).hour == 2
     assert read("\ufeff" + GOOD.replace("\n", "\r\n")) == campaign
     assert "13 problems" in cli("schedule", "sub/night ly.toml", "--check").stdout
 
@@ -80,7 +81,8 @@ def test_the_shipped_campaign_is_valid():
 def test_a_fault_is_named_with_its_line(old, new, message):
     with pytest.raises(InputError) as error:
         read(GOOD.replace(old, new))
-    assert str(error.value).startswith("sub/night ly.toml") and message in str(error.value)
+    assert str(error.value).startswith("sub/night ly.toml")
+    assert message in str(error.value)
 
 
 def test_only_stale_races_are_run_again_and_only_on_the_named_devices():
@@ -114,7 +116,8 @@ def test_scheduled_runs_never_overlap_can_be_cancelled_resume_and_leave_a_summar
             trust_env=False,
             timeout=60,
         )
-        assert api.post("/flow_runs/filter", auth=None).status_code == 401 and secret.stat().st_mode & 0o77 == 0
+        assert api.post("/flow_runs/filter", auth=None).status_code == 401
+        assert secret.stat().st_mode & 0o77 == 0
         assert "<html" in api.get(f"http://127.0.0.1:{port}/").text
         ours = {process.pid for process in marked_processes(mark)}
         assert all(is_loopback(c.laddr.ip) for c in psutil.net_connections() if c.pid in ours and c.status == "LISTEN")
@@ -134,9 +137,8 @@ def test_scheduled_runs_never_overlap_can_be_cancelled_resume_and_leave_a_summar
         done = min(wait_for(lambda: runs("Completed"), 300), key=lambda run: run["start_time"])
         assert done["auto_scheduled"]
         (artifact,) = api.post("/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [done["id"]]}}}).json()
-        assert (
-            "measured 2 problems" in artifact["data"] and "| scripted | scripted | 2 | 1 | 2.00x |" in artifact["data"]
-        )
+        assert "measured 2 problems" in artifact["data"]
+        assert "| scripted | scripted | 2 | 1 | 2.00x |" in artifact["data"]
     finally:
         server.terminate()
         server.wait(90)

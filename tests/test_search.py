@@ -29,7 +29,8 @@ def test_the_guide_hands_out_each_candidate_once_and_finds_the_best_early():
         size, count, kind = points[candidate]
         guide.tell(candidate, None if size == 1 else 1 + abs(math.log2(size) - 3) + abs(count - 7) + (kind != "b"))
         order.append(candidate)
-    assert sorted(order) == sorted(points) and order[0] == list(points)[-1]
+    assert sorted(order) == sorted(points)
+    assert order[0] == list(points)[-1]
     assert order.index(Candidate("E", "S", "8,7,b")) < len(order) / 3
 
 
@@ -49,7 +50,8 @@ def test_a_large_space_is_searched_and_starts_from_a_similar_problems_winner():
 
 def test_under_a_budget_a_hang_is_cut_short_and_not_blamed():
     summary = scripted(conv(), options={"solvers": "Slow,Hang"}, budget_s=4)
-    assert summary.remaining == 1 and ("Hang", "timeout") not in query("SELECT solver, status FROM results")
+    assert summary.remaining == 1
+    assert ("Hang", "timeout") not in query("SELECT solver, status FROM results")
 
 
 def test_a_flushed_cache_is_another_timing_method():
@@ -92,7 +94,8 @@ def test_a_users_kernel_is_checked_raced_published_and_run():
     release = kernel.tune(**options).release
     assert query("SELECT params FROM results WHERE status = 'wrong_result'") == [("32,4",)]
     assert query("SELECT count(*), count(*) FILTER (checked) FROM results") == [(5, 4)]
-    assert kernel.tune(**options).measured == 0 and tunery.verify(release) == []
+    assert kernel.tune(**options).measured == 0
+    assert tunery.verify(release) == []
     with tunery.open_release(release).select(kernel.problem).load(kernel.options) as loaded:
         assert loaded.run(x=np.arange(256))[255] == 765
 
@@ -116,9 +119,8 @@ def test_compile_fills_the_cache_without_a_gpu():
     Path("model.txt").write_text("conv -n 1 -c 4 -H 8 -W 8 -k 4 -y 1 -x 1 -F 1")
     done = cli("compile", "model.txt", "--target", "sm90_132", env=os.environ | {"TUNERY_CACHE": "cache"})
     codes = [path.read_bytes() for path in Path("cache").glob("kernels/*/*") if not path.suffix]
-    assert f"{len(codes) - 2} candidates are in the cache" in done.stderr and {code[:4] for code in codes} == {
-        b"\x7fELF"
-    }
+    assert f"{len(codes) - 2} candidates are in the cache" in done.stderr
+    assert {code[:4] for code in codes} == {b"\x7fELF"}
     assert "such as gfx942130" in cli("compile", "model.txt", "--target", "mi300", expect=2).stderr
     assert (
         "only on its device"

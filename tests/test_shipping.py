@@ -13,8 +13,8 @@ from pyarrow import fs
 
 import tunery
 from helpers import ROOT, cli, conv, record, wait_for
-from tunery.publishing.layout import release_files
-from tunery.publishing.shipping import pack, push
+from tunery.deploying.shipping import pack, push
+from tunery.release.layout import release_files
 
 KEY, SECRET = "test-access-key", "se/cret+of@the-test"
 
@@ -64,7 +64,8 @@ def test_an_archive_depends_on_the_contents_alone_and_unpacks_to_a_release(relea
         assert {(m.mtime, m.uid, m.gid, m.uname, m.mode) for m in archive} == {(0, 0, 0, "", 0o644)}
     assert not name.endswith("gz") or Path(name).read_bytes()[4:8] == bytes(4), "gzip's own time"
     subprocess.run(["tar", "xf", name], check=True)
-    assert tunery.verify(release.name) == [] and contents(release.name) == contents(release)
+    assert tunery.verify(release.name) == []
+    assert contents(release.name) == contents(release)
 
 
 def test_a_changed_release_and_a_bad_target_are_refused(release):
@@ -80,7 +81,8 @@ def test_a_changed_release_and_a_bad_target_are_refused(release):
     assert "gfx90a68.db.txt has changed" in cli("pack", release, "--out", "r.tar", expect=1).stderr
     with pytest.raises(tunery.Refused, match="has changed"):
         push(release, "copy")
-    assert Path("r.tar").read_text() == "earlier" and not Path("copy").exists()
+    assert Path("r.tar").read_text() == "earlier"
+    assert not Path("copy").exists()
 
 
 def test_a_push_that_stops_anywhere_is_no_release_and_is_finished_by_repeating_it(release, monkeypatch):
@@ -139,9 +141,11 @@ def s3(tmp_path):
 def test_pushing_to_a_real_s3_server(s3, originals, caplog, monkeypatch):
     first, second = originals
     done = cli("push", first, s3("bucket/models/v%201", f"{KEY}:{quote(SECRET, safe='')}@"))
-    assert done.stdout == "s3://bucket/models/v%201\n" and KEY not in done.stderr
+    assert done.stdout == "s3://bucket/models/v%201\n"
+    assert KEY not in done.stderr
     copy = Path("served/bucket/models/v 1")
-    assert contents(copy) == contents(first) and tunery.verify(copy) == []
+    assert contents(copy) == contents(first)
+    assert tunery.verify(copy) == []
     monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
     server, path = fs.FileSystem.from_uri(s3("bucket/models/v%201/manifest.json"))
     with server.open_output_stream(path) as stream:  # an upload that was closed early
@@ -165,5 +169,6 @@ def test_failures_of_s3_are_named_without_credentials(s3, release):
     for uri, cause in cases.items():
         with pytest.raises(tunery.InputError, match=cause) as caught:
             push(release, uri)
-        assert "/v1" in str(caught.value) and not re.search(f"{KEY}|cret|wrong", str(caught.value))
+        assert "/v1" in str(caught.value)
+        assert not re.search(f"{KEY}|cret|wrong", str(caught.value))
     assert not contents("served")

@@ -15,7 +15,7 @@ import tunery
 from helpers import MI210, TUNERY, cli, conv, outcome, query, record, scripted
 from tunery.formats.miopen.driver import driver_command
 from tunery.formats.miopen.keys import find_key
-from tunery.inspection import show
+from tunery.report.inspection import show
 
 FURY = "ConvWinoFuryRxS<2-3>"
 

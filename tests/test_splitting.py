@@ -5,9 +5,10 @@ from contextlib import closing
 
 from helpers import conv, outcome, wait_for
 from tunery.cluster.tickets import Split
-from tunery.measure import sharing
-from tunery.measure.jobs import Job, MeasureSettings, RaceResult
+from tunery.measure import work_stealing as sharing
+from tunery.measure.jobs import Job, RaceResult
 from tunery.measure.supervisor import Supervisor
+from tunery.options.measuring import MeasureSettings
 
 WHOLE = Job("searching", conv(), None)
 PART = Job("searching", conv(), None, solvers=("C",))
@@ -25,13 +26,15 @@ def ranking(result):
 
 def test_the_final_decides_and_a_finalist_that_fails_makes_room():
     split = Split(WHOLE)
-    assert split.take(WHOLE, race(PART, A=1.0, B=1.5)) == [PART] and split.adopt([PART]) == []
+    assert split.take(WHOLE, race(PART, A=1.0, B=1.5)) == [PART]
+    assert split.adopt([PART]) == []
     (final,) = split.take(PART, race(C=1.6, D=9.0))
     assert [candidate.solver for candidate in final.candidates] == ["A", "C"]
     (again,) = split.take(final, race(A="wrong_result", C=1.7))
     assert [candidate.solver for candidate in again.candidates] == ["B", "C"]
     merged = split.take(again, race(B=1.8, C=1.7))
-    assert ranking(merged) == [("C", 1.7), ("B", 1.8), ("D", 9.0)] and merged.complete
+    assert ranking(merged) == [("C", 1.7), ("B", 1.8), ("D", 9.0)]
+    assert merged.complete
     assert [own.candidate.solver for own in merged.failed] == ["A"]
 
 

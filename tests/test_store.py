@@ -45,10 +45,12 @@ def test_readers_see_right_counts_while_two_runs_write_and_compact():
     seen = {}
     while any(writer.poll() is None for writer in writers):
         for run_id, rows, distinct, races in query(COUNTS):
-            assert rows == distinct == 3 * races and rows >= seen.get(run_id, 0)
+            assert rows == distinct == 3 * races
+            assert rows >= seen.get(run_id, 0)
             seen[run_id] = rows
     assert [writer.returncode for writer in writers] == [0, 0]
-    assert [row[1:] for row in query(COUNTS)] == [(300, 300, 100)] * 2 and len(results_files()) < 40
+    assert [row[1:] for row in query(COUNTS)] == [(300, 300, 100)] * 2
+    assert len(results_files()) < 40
 
 
 def test_replaced_files_are_deleted_after_a_while(monkeypatch):
@@ -56,7 +58,8 @@ def test_replaced_files_are_deleted_after_a_while(monkeypatch):
     assert len(list(Path("tunery-store/results").iterdir())) > 100
     monkeypatch.setattr(changes, "_RETIRED_FOR_S", -2)
     Store("tunery-store").tidy()
-    assert set(Path("tunery-store/results").iterdir()) == set(results_files()) and query(COUNTS)[0][1] == 300
+    assert set(Path("tunery-store/results").iterdir()) == set(results_files())
+    assert query(COUNTS)[0][1] == 300
 
 
 def cut(path):
@@ -76,13 +79,14 @@ def test_a_damaged_file_is_named_and_then_set_aside(spoil, caplog):
     damaged = results_files()[-1]
     spoil(damaged)
     done = cli("sql", "SELECT count(*) FROM best", "--format", "csv")
-    assert done.stdout.split()[-1] == "1" and f"{damaged} is damaged" in done.stderr
+    assert done.stdout.split()[-1] == "1"
+    assert f"{damaged} is damaged" in done.stderr
     record({conv(k=3): {"A": 1.0}})
-    assert damaged not in results_files() and len(list(Path("tunery-store/damaged").iterdir())) == (
-        spoil != Path.unlink
-    )
+    assert damaged not in results_files()
+    assert len(list(Path("tunery-store/damaged").iterdir())) == (spoil != Path.unlink)
     caplog.clear()
-    assert winners() == [(1, "A"), (3, "A")] and not caplog.text
+    assert winners() == [(1, "A"), (3, "A")]
+    assert not caplog.text
 
 
 def test_a_file_that_rots_untouched_never_reaches_a_release(caplog):
@@ -93,7 +97,9 @@ def test_a_file_that_rots_untouched_never_reaches_a_release(caplog):
     flip(damaged)
     os.utime(damaged, ns=(before.st_atime_ns, before.st_mtime_ns))
     release = tunery.open_release(tunery.publish())
-    assert release.select(conv(k=1)) and not release.select(conv(k=2)) and str(damaged) in caplog.text
+    assert release.select(conv(k=1))
+    assert not release.select(conv(k=2))
+    assert str(damaged) in caplog.text
 
 
 def test_a_withdrawn_run_is_as_if_it_had_not_been_and_can_be_put_back():
@@ -101,10 +107,14 @@ def test_a_withdrawn_run_is_as_if_it_had_not_been_and_can_be_put_back():
     before = tunery.publish()
     bad = record({conv(k=1): {"A": 1.0, "B": 0.1}, conv(k=2): {"A": 1.0}}, version="2")
     assert "3 results" in cli("withdraw", bad).stderr
-    assert winners() == [(1, "A")] and len(query("FROM workloads")) == 1 and tunery.publish() == before
+    assert winners() == [(1, "A")]
+    assert len(query("FROM workloads")) == 1
+    assert tunery.publish() == before
     assert query(f"SELECT status, finished_at NOT NULL FROM runs WHERE run_id = '{bad}'") == [("withdrawn", True)]
-    assert tunery.withdraw(bad) == 0 and tunery.withdraw(bad, undo=True) == 3
-    assert winners() == [(1, "B"), (2, "A")] and query("SELECT DISTINCT status FROM runs") == [("finished",)]
+    assert tunery.withdraw(bad) == 0
+    assert tunery.withdraw(bad, undo=True) == 3
+    assert winners() == [(1, "B"), (2, "A")]
+    assert query("SELECT DISTINCT status FROM runs") == [("finished",)]
     assert "has no run" in cli("withdraw", "' OR true --", expect=2).stderr
 
 
@@ -117,20 +127,21 @@ def test_combining_adds_each_row_once_and_carries_withdrawals():
     base = {f"{MI210.db_name}.HIP.fdb.txt": b""}
     record({conv(k=1): {"A": 1.0, "B": 2.0}}, store="east", files=base)
     bad = record({conv(k=1): {"B": 1.0}, conv(k=2): {"A": 1.0}}, store="we[s]t", files=base)
-    assert "4 new results" in cli("combine", "east", "we[s]t").stderr and winners() == [(1, "B"), (2, "A")]
+    assert "4 new results" in cli("combine", "east", "we[s]t").stderr
+    assert winners() == [(1, "B"), (2, "A")]
     assert tunery.verify(tunery.publish()) == []
     counts = [query(f"SELECT count(*) FROM stored_{table}") for table in ("runs", "builds", "workloads", "results")]
     assert tunery.combine("east", "we[s]t", "tunery-store") == 0
     assert counts == [query(f"SELECT count(*) FROM stored_{t}") for t in ("runs", "builds", "workloads", "results")]
 
     tunery.withdraw(bad, store="we[s]t")
-    assert tunery.combine("we[s]t") == 0 and winners() == [(1, "A")]
+    assert tunery.combine("we[s]t") == 0
+    assert winners() == [(1, "A")]
     tunery.withdraw(bad, undo=True)
-    assert tunery.combine("we[s]t") == 0 and winners() == [(1, "B"), (2, "A")]
-    assert (
-        "not a store" in cli("combine", "east", "nowhere", "--store", "new", expect=2).stderr
-        and not Path("new").exists()
-    )
+    assert tunery.combine("we[s]t") == 0
+    assert winners() == [(1, "B"), (2, "A")]
+    assert "not a store" in cli("combine", "east", "nowhere", "--store", "new", expect=2).stderr
+    assert not Path("new").exists()
 
 
 def test_a_store_of_the_first_version_is_written_to_withdrawn_from_and_combined(monkeypatch):

@@ -6,8 +6,9 @@ import psutil
 import pytest
 
 from helpers import conv
-from tunery.measure.jobs import Job, MeasureSettings
+from tunery.measure.jobs import Job
 from tunery.measure.supervisor import Supervisor
+from tunery.options.measuring import MeasureSettings
 
 
 def run(provider, problem=None, budget_s=None, **settings):
@@ -45,15 +46,18 @@ def ranking(result):
 def test_a_fault_is_blamed_on_its_candidate_and_spares_the_neighbours(solver, status, message):
     result = run("scripted", options={"solvers": f"Slow,{solver},Fast"}, timeout_s=3 if solver == "Hang" else 60)
     (failed,) = result.failed
-    assert (failed.candidate.solver, failed.status) == (solver, status) and message in failed.message
+    assert (failed.candidate.solver, failed.status) == (solver, status)
+    assert message in failed.message
     assert ranking(result) == [("Fast", "", 2.0), ("Slow", "", 4.0)]
-    assert result.complete and result.default.solver == "Slow"
+    assert result.complete
+    assert result.default.solver == "Slow"
 
 
 @pytest.mark.parametrize("solver", ["KilledOnce", "CompilerKilledOnce"])
 def test_a_child_that_is_killed_from_outside_blames_nobody(solver):
     result = run("scripted", options={"solvers": f"{solver},Slow"})
-    assert ranking(result) == [(solver, "", 1.0), ("Slow", "", 4.0)] and not result.failed
+    assert ranking(result) == [(solver, "", 1.0), ("Slow", "", 4.0)]
+    assert not result.failed
 
 
 def test_a_provider_that_can_only_search_and_reads_its_environment_once():
@@ -68,7 +72,8 @@ def test_what_cannot_be_run_or_checked_is_reported():
     (failed,) = run("scripted", options={"solvers": "Inapplicable"}).failed
     assert (failed.status, failed.message) == ("skipped", "no solver of scripted applies")
     (failed,) = run("scripted", conv(dtype="int8")).failed
-    assert failed.status == "skipped" and "cannot be checked" in failed.message
+    assert failed.status == "skipped"
+    assert "cannot be checked" in failed.message
 
 
 def test_a_problem_too_large_for_the_host_is_refused_at_once():
@@ -78,7 +83,8 @@ def test_a_problem_too_large_for_the_host_is_refused_at_once():
 
 def test_out_of_time_only_the_default_runs_and_the_race_is_incomplete():
     result = run("scripted", budget_s=0)
-    assert ranking(result) == [("Slow", "", 4.0)] and not result.complete
+    assert ranking(result) == [("Slow", "", 4.0)]
+    assert not result.complete
 
 
 def test_solvers_by_name_and_forbidding_tf32():

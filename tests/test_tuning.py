@@ -36,9 +36,8 @@ def test_every_candidate_is_stored_and_a_second_run_measures_nothing():
     ]
     second = scripted("model.log", options=options)
     assert (first.measured, second.measured, second.release) == (2, 0, first.release)
-    assert query("SELECT count(*) FROM results") == [(6,)] and query("SELECT DISTINCT status FROM runs") == [
-        ("finished",)
-    ]
+    assert query("SELECT count(*) FROM results") == [(6,)]
+    assert query("SELECT DISTINCT status FROM runs") == [("finished",)]
 
 
 def test_what_is_measured_again():
@@ -63,7 +62,8 @@ def test_reading_a_workload_again_replaces_it():
 def test_a_budget_goes_to_the_heaviest_problems_and_the_next_run_goes_on():
     problems = [conv(k=k) for k in range(1, 31)]
     first = scripted(*problems, budget_s=5, options={"sleep_s": "0.3"})
-    assert first.remaining and first.remaining + first.measured == 30
+    assert first.remaining
+    assert first.remaining + first.measured == 30
     assert query("SELECT coalesce(min(k), 31) FROM results JOIN problems USING (problem_id) WHERE complete") == [
         (31 - first.measured,)
     ]
@@ -80,7 +80,8 @@ def test_when_nothing_is_right_nothing_is_published():
     done = cli(
         "tune", "a.txt", "--no-prefect", "--no-ray", "--provider", "scripted", "--option", "solvers=Wrong", expect=1
     )
-    assert "wrong_result" in done.stdout and "nothing is published" in done.stderr
+    assert "wrong_result" in done.stdout
+    assert "nothing is published" in done.stderr
 
 
 def test_a_published_plan_runs_on_the_users_arrays():
@@ -89,7 +90,8 @@ def test_a_published_plan_runs_on_the_users_arrays():
     x, w = np.random.default_rng(0).random((2, 4, 8, 8)), np.zeros((4, 4, 3, 3))
     w[:, :, 1, 1] = 2 * np.eye(4)
     np.testing.assert_allclose(plan.run(x=x, w=w), 2 * x, atol=1e-4)
-    assert [c.rank for c in plan] == list(range(1, len(plan) + 1)) and manifest()["unverified"] is False
+    assert [c.rank for c in plan] == list(range(1, len(plan) + 1))
+    assert manifest()["unverified"] is False
     with pytest.raises(InputError, match="shape"):
         plan.run(x=x[0], w=w)
     with pytest.raises(InputError, match="expected the tensors"):
@@ -121,7 +123,8 @@ def test_sql_formats_keep_text_as_text():
 )
 def test_sql_reads_only_and_explains_errors(statement, cause):
     record({conv(): {"A": 1.0}})
-    assert cause in cli("sql", statement, expect=2).stderr and not Path("out.csv").exists()
+    assert cause in cli("sql", statement, expect=2).stderr
+    assert not Path("out.csv").exists()
 
 
 def test_a_stock_duckdb_opens_the_store(monkeypatch):
@@ -145,7 +148,8 @@ def test_a_stock_duckdb_opens_the_store(monkeypatch):
     ],
 )
 def test_bad_usage_exits_with_2_and_leaves_nothing(arguments, cause):
-    assert cause in cli(*arguments, expect=2).stderr and not list(Path().iterdir())
+    assert cause in cli(*arguments, expect=2).stderr
+    assert not list(Path().iterdir())
 
 
 def test_problems_from_standard_input_in_every_format():
@@ -155,7 +159,8 @@ def test_problems_from_standard_input_in_every_format():
     assert [json.loads(line)["calls"] for line in lines("json")] == [2]
     assert lines("find-key") == ["4-8-8-3x3-4-8-8-2-1x1-1x1-1x1-0-NCHW-FP32-F"]
     assert lines("perf-key") == ["2x4x8x8x1x3x3x1x4x2x1x1x0x1x1x0x1x1x0x0x1xNCHWxFP32xF"]
-    assert conv().id in lines("table")[2] and tunery.parse_problem(*lines("driver")) == conv()
+    assert conv().id in lines("table")[2]
+    assert tunery.parse_problem(*lines("driver")) == conv()
 
 
 def test_doctor_and_solvers():

@@ -22,16 +22,15 @@ from pydantic import (
 )
 
 from tunery.errors import InputError
-from tunery.files import StrPath, source
-from tunery.formats.hipdnn.compaction import LossBounds
 from tunery.formats.miopen.names import MiopenTarget
-from tunery.measure.jobs import MeasureSettings
-from tunery.problems.datasets import dataset_names, read_dataset
+from tunery.inputs.datasets import dataset_names, read_dataset
+from tunery.options.measuring import MeasureSettings
+from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
+from tunery.options.publishing import LossBounds, PublishOptions, Thresholds
+from tunery.options.tuning import TuneOptions
 from tunery.providers import provider_names
-from tunery.publishing.options import DEFAULT_OUT, PublishOptions, Thresholds
-from tunery.quantities import parse_bytes, parse_seconds, parse_share
-from tunery.store.store import DEFAULT_STORE
-from tunery.tuning import TuneOptions
+from tunery.support.files import StrPath, source
+from tunery.support.quantities import parse_bytes, parse_seconds, parse_share
 
 _MAX_BYTES = 1 << 20
 

@@ -13,9 +13,10 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.states import Cancelled, Completed, Failed
 
 from tunery.errors import TuneryError, log
-from tunery.publishing.layout import read_manifest
-from tunery.runtime import slug
-from tunery.tuning import TuneSummary, Tuning
+from tunery.release.layout import read_manifest
+from tunery.support.names import slug
+from tunery.tuning.run import Tuning
+from tunery.tuning.summary import TuneSummary
 from tunery_flows.campaign import Campaign, read_campaign
 from tunery_flows.flow import run_as_tasks
 

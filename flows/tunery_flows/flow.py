@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from tunery.problems.inputs import Input
-from tunery.tuning import Progress, TuneOptions, TuneSummary, Tuning
+from tunery.inputs.reading import Input
+from tunery.options.tuning import TuneOptions
+from tunery.tuning.run import Progress, Tuning
+from tunery.tuning.summary import TuneSummary
 from tunery_flows.prefect_session import prefect_session
 
 STATE_FOLDER = ".prefect"

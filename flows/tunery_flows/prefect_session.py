@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 from tunery.cluster.ray_session import without_proxy
 from tunery.errors import TuneryError
-from tunery.measure.agent import die_with_parent
-from tunery.store.catalog import locked
+from tunery.support.locks import locked
+from tunery.support.processes import die_with_parent
 
 _QUIET = {
     "DO_NOT_TRACK": "1",

@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tunery.errors import Unavailable, log
-from tunery.files import StrPath
+from tunery.support.files import StrPath
 from tunery_flows.campaign import read_campaign
 from tunery_flows.prefect_session import PASSWORD_FILE, prefect_session
 

@@ -3,36 +3,39 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tunery import _moved
+
 __version__ = "0.3.0"
+
+_moved.install()
 
 # Imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow.
 _HOMES = {
     "errors": "InputError Refused TuneryError Unavailable",
-    "capturing": "capture",
+    "capturing.session": "capture",
     "cluster.node": "run_node",
     "comparing.differences": "diff",
     "comparing.gate": "Regression",
-    "diagnosis": "doctor solvers",
-    "formats.hipdnn.compaction": "LossBounds",
+    "machine.checkup": "doctor solvers",
+    "options.publishing": "LossBounds PublishOptions Thresholds",
     "formats.hipdnn.policy": "explain",
-    "formats.miopen.merge": "merge",
+    "consumers.miopen.merging": "merge",
     "formats.miopen.names": "MiopenTarget",
-    "inspection": "show",
-    "measure.jobs": "MeasureSettings",
-    "precompiling": "compile_kernels",
+    "report.inspection": "show",
+    "options.measuring": "MeasureSettings",
+    "machine.precompiling": "compile_kernels",
     "problems.builders": "attention fused layer_norm matmul",
     "problems.conv": "convolution",
-    "problems.inputs": "parse_problem read_problems",
+    "inputs.reading": "parse_problem read_problems",
     "problems.problem": "Problem",
-    "publishing.environment": "release_environment",
-    "publishing.history": "releases rollback",
-    "publishing.options": "PublishOptions Thresholds",
+    "deploying.environment": "release_environment",
+    "release.history": "releases rollback",
     "publishing.publisher": "publish",
-    "publishing.release": "open_release",
-    "publishing.shipping": "pack push",
+    "release.opening": "open_release",
+    "deploying.shipping": "pack push",
     "publishing.verification": "verify",
     "report.page": "write_report",
-    "selftest": "self_test",
+    "machine.selftest": "self_test",
     "store.combining": "combine",
     "store.importer": "import_files",
     "store.store": "open_store sql",

@@ -15,7 +15,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from tunery.measure.case import reference_outputs
+from tunery.measure.problem_data import reference_outputs
 from tunery.providers import CandidateError, Kernel, Provider, Solver, Status
 from tunery.runtime import HostRuntime, Probe, host_array, numpy_type
 

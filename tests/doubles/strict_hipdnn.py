@@ -150,7 +150,8 @@ class StrictHipdnn:
 
     @api(c_size_t, POINTER(c_char_p), c_int)
     def hipdnnSetEnginePluginPaths_ext(self, number, paths, mode):
-        assert not self.handles and mode == 0
+        assert not self.handles
+        assert mode == 0
         self.plugins = [file for path in paths[:number] for file in Path(path.decode()).glob("*.so")]
 
     @api(POINTER(c_void_p))
@@ -172,7 +173,8 @@ class StrictHipdnn:
     def hipdnnGetLoadedEnginePluginPaths_ext(self, handle, number, buffers, longest):
         paths = [bytes(path) + b"\0" for path in self.plugins]
         for index, path in enumerate(paths if buffers else []):
-            assert longest[0] >= len(path) and index < number[0]
+            assert longest[0] >= len(path)
+            assert index < number[0]
             ctypes.memmove(buffers[index], path, len(path))
         number[0], longest[0] = len(paths), max(map(len, paths), default=0)
 

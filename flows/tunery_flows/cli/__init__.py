@@ -9,7 +9,7 @@ import typer
 
 import tunery
 from tunery.errors import Refused, TuneryError, log
-from tunery.signals import exit_once
+from tunery.support.signals import exit_once
 from tunery_flows.cli import applications, formats, machine, queries, releases, stores, tune
 from tunery_flows.cli.output import MessageHandler
 

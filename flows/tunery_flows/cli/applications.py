@@ -17,7 +17,7 @@ from tunery_flows.cli import options as o
 from tunery_flows.cli.output import print_json
 
 if TYPE_CHECKING:
-    from tunery.capturing import Capture
+    from tunery.capturing.session import Capture
 
 app = typer.Typer()
 Device = Annotated[str | None, Option(metavar="NAME", help="Which of the release's devices, if it has several.")]
@@ -88,9 +88,7 @@ def capture(
     The exit status is the application's.
     """
     settings = tunery.MeasureSettings(options=o.provider_options(dict(locals())))
-    from tunery import capturing
-
-    done = capturing.capture(command, out=out, release=release, device=device, check=not no_check, settings=settings)
+    done = tunery.capture(command, out=out, release=release, device=device, check=not no_check, settings=settings)
     with suppress(BrokenPipeError, SystemExit):  # how Rich answers a closed stderr
         _report(done)
     _end_as(done.status)
@@ -112,7 +110,7 @@ def env(
 ) -> None:
     """Print the variables that make MIOpen and hipDNN load a release, for eval."""
     settings = tunery.MeasureSettings(options=o.provider_options(dict(locals())))
-    from tunery.publishing.environment import release_environment
+    from tunery.deploying.environment import release_environment
 
     found = release_environment(release, device=device, user_folder=user_folder, check=not no_check, settings=settings)
     for warning in found.warnings:
@@ -129,8 +127,8 @@ def pack(
     release: o.ReleasePath, out: Annotated[Path, Option(metavar="FILE", help="A .tar, .tar.gz, .tgz or .tar.xz.")]
 ) -> None:
     """Write a release as one reproducible archive, and print the name of the folder in it."""
-    from tunery.files import sha256
-    from tunery.publishing import shipping
+    from tunery.deploying import shipping
+    from tunery.support.files import sha256
 
     folder = shipping.pack(release, out)
     log.info("Wrote %s, with SHA-256 %s", out, sha256(out))
@@ -143,6 +141,6 @@ def push(
     uri: Annotated[str, Argument(help="The folder that is to be the release, such as s3://bucket/resnet/v3.")],
 ) -> None:
     """Copy a release to S3 or another of Arrow's file systems, the manifest last."""
-    from tunery.publishing import shipping
+    from tunery.deploying import shipping
 
     print(shipping.push(release, uri))

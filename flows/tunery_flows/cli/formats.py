@@ -8,9 +8,10 @@ import typer
 from typer import Argument, Option
 
 import tunery
+from tunery.consumers.miopen.merging import MergePolicy
 from tunery.errors import log
-from tunery.formats.miopen.merge import MergePolicy
-from tunery.problems.describe import ProblemFormat, describe, distinct, problem_lines
+from tunery.inputs.listing import ProblemFormat, distinct, problem_lines
+from tunery.problems.describe import describe
 from tunery_flows.cli import options as o
 from tunery_flows.cli.output import TextFormat, print_json, print_table
 

@@ -8,10 +8,10 @@ import typer
 from typer import Argument, Option
 
 from tunery.errors import InputError
-from tunery.quantities import parse_bytes, parse_seconds, parse_share
+from tunery.support.quantities import parse_bytes, parse_seconds, parse_share
 
 if TYPE_CHECKING:
-    from tunery.publishing.options import PublishOptions, Thresholds
+    from tunery.options.publishing import PublishOptions, Thresholds
 
 Value = TypeVar("Value")
 STORE, OUT = Path("tunery-store"), Path("tunery-releases")
@@ -73,7 +73,7 @@ Force = Annotated[bool, Option("--force", help="Publish even if it is worse than
 
 def thresholds(given: dict[str, Any]) -> "Thresholds":
     """From a command's parameters."""
-    from tunery.publishing.options import Thresholds
+    from tunery.options.publishing import Thresholds
 
     shares = {"sampled": given["threshold"], "unsampled": given["unsampled_threshold"]}
     return Thresholds(**{name: value for name, value in shares.items() if value is not None})
@@ -96,9 +96,8 @@ def provider_options(given: dict[str, Any]) -> dict[str, str]:
 
 def publish_options(given: dict[str, Any]) -> "PublishOptions":
     """From a command's parameters."""
-    from tunery.formats.hipdnn.compaction import LossBounds
     from tunery.formats.miopen.names import MiopenTarget
-    from tunery.publishing.options import PublishOptions
+    from tunery.options.publishing import LossBounds, PublishOptions
 
     bounds = {"overall": given["max_loss"], "per_problem": given["max_problem_loss"]}
     bounds = {name: bound for name, bound in bounds.items() if bound is not None}

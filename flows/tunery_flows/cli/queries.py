@@ -13,7 +13,7 @@ from tunery_flows.cli import options as o
 from tunery_flows.cli.output import RowFormat, print_rows, print_table
 
 if TYPE_CHECKING:
-    from tunery.inspection import ShownCandidate, ShownRace
+    from tunery.report.inspection import ShownCandidate, ShownRace
 
 app = typer.Typer()
 
@@ -67,7 +67,7 @@ def show(
     format: RowFormat = RowFormat.TABLE,
 ) -> None:
     """List a problem's candidates, with a command that races them again."""
-    from tunery import inspection
+    from tunery.report import inspection
 
     races = inspection.show(problem, store=store, device=device, provider=provider)
     if format is RowFormat.TABLE:

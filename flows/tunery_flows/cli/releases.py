@@ -39,8 +39,8 @@ def publish(
 ) -> None:
     """Write a release from the store and, unless it is worse than the current one, make it current."""
     options = o.publish_options(dict(locals()))
-    from tunery.publishing.layout import read_manifest
     from tunery.publishing.publisher import publish_with
+    from tunery.release.layout import read_manifest
 
     release = publish_with(tunery.open_store(store), out, options)
     for folder in read_manifest(release)["folders"]:
@@ -113,7 +113,7 @@ def diff(
 @app.command()
 def releases(out: o.OutPath = o.OUT, format: RowFormat = RowFormat.TABLE) -> None:
     """List a folder's releases, the oldest first."""
-    from tunery.publishing.history import Listed
+    from tunery.release.history import Listed
 
     print_rows([field.name for field in fields(Listed)], map(astuple, tunery.releases(out)), format)
 

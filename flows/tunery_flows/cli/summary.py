@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tunery.problems.describe import describe
 from tunery.store.store import Store, records
-from tunery.tuning import TuneSummary, Work
+from tunery.tuning.summary import TuneSummary, Work
 from tunery_flows.cli.output import print_table
 
 _ROWS_SHOWN = 25

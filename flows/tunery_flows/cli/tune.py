@@ -72,7 +72,7 @@ def tune(
     from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
     import tunery_flows
-    from tunery.measure.jobs import MeasureSettings
+    from tunery.options.measuring import MeasureSettings
     from tunery_flows.cli.summary import print_plan, print_summary
 
     settings = MeasureSettings(

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tunery.measure.case import why_uncheckable
+from tunery.measure.problem_data import why_uncheckable
 from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import packed_tensor
 from tunery.problems.problem import Problem

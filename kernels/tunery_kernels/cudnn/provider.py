@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tunery.errors import Unavailable
-from tunery.measure.jobs import LOOK_AHEAD
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Kernel, Provider, Solver, Status
+from tunery.providers import LOOK_AHEAD, Candidate, CandidateError, Kernel, Provider, Solver, Status
 from tunery.runtime import Launch
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.compiling import cached

@@ -15,14 +15,14 @@ import cloudpickle
 import numpy as np
 
 from tunery.errors import InputError
-from tunery.files import StrPath
 from tunery.formats.miopen.records import why_unwritable
 from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import Attribute, Graph, Node, packed_tensor
 from tunery.problems.problem import Problem
+from tunery.support.files import StrPath
 
 if TYPE_CHECKING:
-    from tunery.tuning import TuneSummary
+    from tunery.tuning.summary import TuneSummary
 
 MAX_COMBINATIONS = 1_000_000
 Point = SimpleNamespace
@@ -104,8 +104,8 @@ class TunableKernel:
 
     def tune(self, **options: Any) -> "TuneSummary":
         """Takes the keywords of `tunery.tune`."""
-        from tunery.measure.jobs import MeasureSettings
-        from tunery.tuning import tune
+        from tunery.options.measuring import MeasureSettings
+        from tunery.tuning.api import tune
 
         settings = options.pop("measure", MeasureSettings())
         settings = replace(settings, options={**settings.options, **self.options})

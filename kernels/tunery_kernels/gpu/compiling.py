@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tunery.files import replacing
+from tunery.support.files import replacing
 from tunery_kernels.gpu import vendors
 
 TYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 2}

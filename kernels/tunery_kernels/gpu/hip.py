@@ -10,7 +10,8 @@ from rocm.bindings import hip, hiprtc
 from tunery.errors import Unavailable
 from tunery.formats.miopen.names import base_name
 from tunery.providers import CandidateError, Status
-from tunery.runtime import Array, Conditions, Device, slug
+from tunery.runtime import Array, Conditions, Device
+from tunery.support.names import slug
 from tunery_kernels.gpu.driver import Compiler, Driver, Extent, checked, is_done
 from tunery_kernels.gpu.launches import KernelLaunch
 from tunery_kernels.gpu.sensors import amd_conditions

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from tunery.errors import Unavailable
-from tunery.files import sha256
 from tunery.formats.hipdnn.engines import engine_id, id_as_name
 from tunery.formats.hipdnn.flatbuffer import graph_to_flatbuffer
 from tunery.formats.hipdnn.policy import CONFIG_VARIABLE, NO_EXACT_CACHE_VARIABLE
@@ -20,6 +19,7 @@ from tunery.problems.graph import Node
 from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Solver, Status
 from tunery.runtime import Launch
+from tunery.support.files import sha256
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.compiling import cache_folder
 from tunery_kernels.gpu.runtime import GpuRuntime

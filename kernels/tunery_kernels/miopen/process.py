@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tunery.errors import Unavailable
-from tunery.files import is_sqlite_scratch
 from tunery.formats.miopen.names import MiopenTarget
 from tunery.formats.miopen.system_folder import is_database
+from tunery.support.files import is_sqlite_scratch
 from tunery_kernels.gpu.compiling import cache_folder
 from tunery_kernels.miopen.library import Library
 

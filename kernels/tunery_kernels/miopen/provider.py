@@ -14,8 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
-from tunery.errors import Diagnostics, Unavailable
-from tunery.files import Source, sha256
+from tunery.errors import Unavailable
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
 from tunery.formats.miopen.keys import conv_find_key, conv_perf_key, keyed_conv, perf_key
 from tunery.formats.miopen.names import Base, MiopenTarget, rocm_of
@@ -25,6 +24,8 @@ from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
 from tunery.problems.conv import TF32, WGRAD, Conv, convolution
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Solver, Status
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source, sha256
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.miopen import installation

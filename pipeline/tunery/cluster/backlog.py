@@ -8,7 +8,8 @@ from itertools import chain, islice
 
 from tunery.cluster.tickets import Task
 from tunery.cluster.workers import Worker
-from tunery.measure.jobs import LOOK_AHEAD, Job
+from tunery.measure.jobs import Job
+from tunery.providers import LOOK_AHEAD
 
 _WEIGHED_JOBS = 1000
 

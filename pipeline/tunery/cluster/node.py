@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunery.cluster.ray_session import NODE_HOME, QUIET, amd_mask, has_token, private_home
 from tunery.errors import InputError
-from tunery.janitor import Janitor
+from tunery.support.janitor import Janitor
 
 _STOP_S = 20
 

@@ -14,8 +14,9 @@ from tunery import __version__
 from tunery.cluster.ray_session import NODE_HOME
 from tunery.cluster.workers import Pool, Tiers, Wanted, Worker, available, reasons
 from tunery.errors import log
-from tunery.measure.jobs import MeasureSettings, Profile
 from tunery.measure.supervisor import Supervisor
+from tunery.options.measuring import MeasureSettings
+from tunery.providers.info import ProviderInfo
 
 _LOOK_EVERY_S = 1.0
 # Ray takes a minute to notice a frozen node.
@@ -52,14 +53,14 @@ class SupervisorActor:
 
         return installed
 
-    def create(self, settings: MeasureSettings, tiers: Tiers, neighbours: int) -> dict[str, Profile | str]:
+    def create(self, settings: MeasureSettings, tiers: Tiers, neighbours: int) -> dict[str, ProviderInfo | str]:
         if home := os.environ.get(NODE_HOME):
             os.environ["HOME"] = home
         inherited = psutil.Process(os.getppid()).environ()  # the node's, which Ray has not narrowed
         cuda_mask = inherited.get("CUDA_VISIBLE_DEVICES", "")
         mask = own_device_mask(os.environ, ray.get_gpu_ids(), bool(cuda_mask), cuda_mask)
         self._supervisor, self._device_thread = Supervisor(settings, mask, neighbours), ThreadPoolExecutor(1)
-        found: dict[str, Profile | str] = self.call("start_first", tiers)
+        found: dict[str, ProviderInfo | str] = self.call("start_first", tiers)
         return found
 
     def call(self, method: str, *arguments: object) -> Any:

@@ -9,8 +9,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tunery.errors import Unavailable
-from tunery.janitor import Janitor
-from tunery.signals import exit_on_sigterm
+from tunery.support.janitor import Janitor
+from tunery.support.signals import exit_on_sigterm
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -14,9 +14,10 @@ from tunery.cluster.health import Health
 from tunery.cluster.tickets import Split, Tally, Task, Ticket
 from tunery.cluster.workers import Pool, Worker
 from tunery.errors import MachineFault, log
-from tunery.measure.jobs import Job, Profile, RaceResult
-from tunery.measure.sharing import SPLIT_AFTER_S
-from tunery.store.schema import now
+from tunery.measure.jobs import Job, RaceResult
+from tunery.measure.work_stealing import SPLIT_AFTER_S
+from tunery.providers.info import ProviderInfo
+from tunery.support.clock import now
 
 _POLL_S = 0.1
 _ASK_EVERY_S = 0.5
@@ -26,7 +27,7 @@ _MAX_ATTEMPTS = 5
 
 class Finished(NamedTuple):
     worker: Worker
-    profile: Profile
+    profile: ProviderInfo
     job: Job
     result: RaceResult
 
@@ -55,7 +56,7 @@ class Scheduler:
     def __init__(
         self,
         pool: Pool,
-        jobs_for: Callable[[Worker, Profile], Iterable[Job]],
+        jobs_for: Callable[[Worker, ProviderInfo], Iterable[Job]],
         ready: Iterable[Worker] = (),
         deadline: float = math.inf,
         patience_s: float = 0.0,
@@ -78,13 +79,13 @@ class Scheduler:
         self._last_busy = time.monotonic()
         self._welcome(ready)
 
-    def add(self, profile: Profile, jobs: Iterable[Job]) -> None:
+    def add(self, profile: ProviderInfo, jobs: Iterable[Job]) -> None:
         """For a kind of worker that has arrived. Jobs for any other are dropped."""
         if tasks := [Task(Ticket(profile, job), job) for job in jobs]:
             self._backlog.queues.get(profile.target, deque()).extend(tasks)
             self._last_busy = time.monotonic()
 
-    def serves(self, profile: Profile) -> bool:
+    def serves(self, profile: ProviderInfo) -> bool:
         """Whether a worker that can take such jobs is waiting."""
         able = (worker for worker in self._idle if not (worker.lost or self._health.is_benched(worker)))
         return any(profile.target in targets(worker) for worker in able)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from tunery.measure.jobs import Failed, Job, Profile, RaceResult, Timed
+from tunery.measure.jobs import Failed, Job, RaceResult, Timed
 from tunery.providers import Candidate, Status
+from tunery.providers.info import ProviderInfo
 
 # Equal cards differ by a few percent, so whoever is this close to the best of a part runs in the final.
 _FINALIST_LOSS = 0.10
@@ -27,7 +28,7 @@ class Tally(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Ticket:
-    profile: Profile
+    profile: ProviderInfo
     job: Job
     attempts: int = 0
     """How often a machine has lost it or spoilt it."""

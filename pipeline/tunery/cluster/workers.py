@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunery.errors import Unavailable
-from tunery.measure.jobs import MeasureSettings, Profile
 from tunery.measure.supervisor import Supervisor
-from tunery.providers import provider_class, provider_names
+from tunery.options.measuring import MeasureSettings
+from tunery.problems.problem import Problem
+from tunery.providers import Candidate, provider_class, provider_names
+from tunery.providers.info import ProviderInfo
 
 Tiers = Sequence[Sequence[str]]
 
@@ -39,11 +41,11 @@ class Wanted:
         return cls(gpu, cpu, not names)
 
 
-def available(found: Mapping[str, Profile | str]) -> dict[str, Profile]:
-    return {name: profile for name, profile in found.items() if isinstance(profile, Profile)}
+def available(found: Mapping[str, ProviderInfo | str]) -> dict[str, ProviderInfo]:
+    return {name: profile for name, profile in found.items() if isinstance(profile, ProviderInfo)}
 
 
-def reasons(found: Mapping[str, Profile | str]) -> str:
+def reasons(found: Mapping[str, ProviderInfo | str]) -> str:
     return "; ".join(f"{name}: {why}" for name, why in found.items() if isinstance(why, str))
 
 
@@ -51,7 +53,7 @@ class Worker(ABC):
     """A supervisor, wherever it runs."""
 
     label: str
-    profiles: Mapping[str, Profile]
+    profiles: Mapping[str, ProviderInfo]
     lost: str | None = None
     """Why its pool has given up on it. Its calls may never end."""
 
@@ -94,7 +96,7 @@ class LocalWorker(Worker):
         self._supervisor = Supervisor(settings)
         self._thread = ThreadPoolExecutor(1)
         try:
-            self.found: dict[str, Profile | str] = self.call("start_first", tiers).result()
+            self.found: dict[str, ProviderInfo | str] = self.call("start_first", tiers).result()
         except BaseException:
             self.close()
             raise
@@ -102,6 +104,11 @@ class LocalWorker(Worker):
 
     def call(self, method: str, *arguments: object) -> "Future[Any]":
         return self._thread.submit(self._supervisor.answer, method, *arguments)
+
+    def default_candidate(self, provider: str, problem: Problem) -> Candidate | str | None:
+        """What the provider's library picks for the problem, or why it could not be asked."""
+        picked: Candidate | str | None = self.call("default", provider, problem).result()
+        return picked
 
     def close(self) -> None:
         self._supervisor.close()
@@ -132,7 +139,7 @@ class LocalPool(Pool):
             raise Unavailable(f"unavailable here: {missing or 'no provider is installed'}")
 
     @property
-    def profiles(self) -> list[Profile]:
+    def profiles(self) -> list[ProviderInfo]:
         return [profile for worker in self.workers for profile in worker.profiles.values()]
 
     def arrivals(self) -> list[Worker]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from tunery.comparing.winners import load_winners
 from tunery.errors import InputError
-from tunery.files import StrPath
+from tunery.options.publishing import Thresholds
 from tunery.providers import Candidate
-from tunery.publishing.options import Thresholds
 from tunery.runtime import Array
 from tunery.store.store import new_connection, records
+from tunery.support.files import StrPath
 
 Verdict = Literal["lost", "slower", "inconclusive", "faster", "changed", "new"]
 _ORDER = "lost", "slower", "inconclusive", "faster", "changed", "new"

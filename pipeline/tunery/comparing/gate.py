@@ -6,7 +6,7 @@ from pathlib import Path
 from tunery.comparing.differences import Difference, diff
 from tunery.errors import Refused, log
 from tunery.measure.jobs import Job, RaceResult
-from tunery.publishing.options import Thresholds
+from tunery.options.publishing import Thresholds
 from tunery.store.rows import problem_from_row
 
 _REASONS_SHOWN = 20
@@ -29,7 +29,9 @@ class Regression(Refused):
 
 
 def retiming_job(suspect: Difference) -> Job:
-    assert suspect.old and suspect.new and suspect.provider
+    assert suspect.old
+    assert suspect.new
+    assert suspect.provider
     problem = problem_from_row({"graph": suspect.graph, "find_key": suspect.key})
     candidates = tuple(dict.fromkeys([suspect.new.candidate, suspect.old.candidate]))
     return Job(suspect.provider, problem, suspect.key, candidates=candidates, is_final=True)
@@ -37,7 +39,9 @@ def retiming_job(suspect: Difference) -> Job:
 
 def _stands(suspect: Difference, race: RaceResult | None, threshold: float) -> bool:
     """An old winner that now fails is no loss. An old build cannot be run again, so its recorded time counts."""
-    assert suspect.old and suspect.new and suspect.old.time_ms
+    assert suspect.old
+    assert suspect.new
+    assert suspect.old.time_ms
     times_ms = {outcome.candidate: outcome.time_ms for outcome in race.timed} if race else {}
     if suspect.new.candidate not in times_ms:
         return True

@@ -6,13 +6,14 @@ from typing import Literal
 import duckdb
 import pyarrow as pa
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import StrPath, sha256, source
+from tunery.errors import InputError
 from tunery.formats.miopen.databases import database_kind, read_any_perf_db
 from tunery.formats.miopen.records import read_find_db
-from tunery.publishing.layout import read_manifest, release_folder
-from tunery.publishing.plans import PLANS_NAME
+from tunery.release.layout import read_manifest, release_folder
+from tunery.release.plans import PLANS_NAME
 from tunery.store.store import literal_path
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import StrPath, sha256, source
 
 Kind = Literal["release", "find-db", "perf-db"]
 

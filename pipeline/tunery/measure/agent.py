@@ -1,11 +1,9 @@
 """The child process: the only place where vendor and kernel code runs."""
 
-import ctypes
 import errno
 import os
 import pickle
 import resource
-import signal
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
@@ -14,21 +12,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from tunery.errors import MachineFault, TuneryError
-from tunery.measure.bench import Bench, Check
-from tunery.measure.case import Case, write_case
-from tunery.measure.jobs import Profile
+from tunery.measure.device_buffers import Check, DeviceBuffers
+from tunery.measure.problem_data import ProblemData, write_problem_data
 from tunery.ops.custom import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
+from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions, Device, Probe
+from tunery.support.processes import die_with_parent
 
-_PR_SET_PDEATHSIG = 1
 _MACHINE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE
-
-
-def die_with_parent() -> None:
-    """Have the kernel kill this process when the thread that started it ends, even in a hang."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 class Agent:
@@ -36,16 +29,16 @@ class Agent:
 
     def __init__(self, name: str, setup: Setup) -> None:
         self._name, self._setup = name, setup
-        self._bench: Bench | None = None
+        self._bench: DeviceBuffers | None = None
 
     @cached_property
     def _provider(self) -> Provider:
         return provider_class(self._name)(self._setup)
 
-    def profile(self) -> Profile:
+    def profile(self) -> ProviderInfo:
         provider = self._provider
         runtime = provider.runtime
-        return Profile(
+        return ProviderInfo(
             *(self._name, runtime.device, runtime.device_count, dict(provider.build())),
             method="synthetic" if runtime.device.synthetic else runtime.timing,
             solvers=tuple(provider.all_solvers()),
@@ -53,6 +46,7 @@ class Agent:
             searches=provider.searches,
             follows=provider.follows,
             has_tf32_keys=provider.has_tf32_keys(),
+            consumers=None if provider.consumers is None else tuple(provider.consumers),
         )
 
     def environments(self, purpose: Purpose, candidates: Sequence[Candidate | None]) -> list[Mapping[str, str]]:
@@ -91,13 +85,13 @@ class Agent:
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
         return self._provider.compile(problem, candidate, arch)
 
-    def write_case(self, problem: Problem, folder: Path, verify: bool) -> Case:
+    def write_problem_data(self, problem: Problem, folder: Path, verify: bool) -> ProblemData:
         own = partial(self._provider.reference, problem) if problem.op == CUSTOM else None
-        return write_case(problem, folder, verify, own)
+        return write_problem_data(problem, folder, verify, own)
 
-    def open(self, problem: Problem, case: Case, flush_cache: bool) -> None:
+    def open(self, problem: Problem, case: ProblemData, flush_cache: bool) -> None:
         self.close()
-        self._bench = Bench(self._provider, problem, case, flush_cache)
+        self._bench = DeviceBuffers(self._provider, problem, case, flush_cache)
 
     def prepare(self, candidate: Candidate, code: bytes) -> Check:
         assert self._bench

@@ -7,8 +7,8 @@ from typing import Any
 from weakref import WeakSet
 
 from tunery.measure.child import START_S, Child, sparing
-from tunery.measure.jobs import LOOK_AHEAD, Profile
-from tunery.providers import Setup
+from tunery.providers import LOOK_AHEAD, Setup
+from tunery.providers.info import ProviderInfo
 
 Environment = Mapping[str, str]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -28,11 +28,11 @@ class Children:
         self._reference, self._reference_threads = ThreadPoolExecutor(references), max(1, cores // references)
         self._own = threading.local()
 
-    def start(self) -> Profile:
+    def start(self) -> ProviderInfo:
         if listing := self.shared({}).call("environments", "list", [None], timeout_s=START_S)[0]:
             self.shared({}).kill()
             self._base |= listing
-        profile: Profile = self.shared({}).call("profile", timeout_s=START_S)
+        profile: ProviderInfo = self.shared({}).call("profile", timeout_s=START_S)
         return profile
 
     def fresh(self, environment: Environment) -> Child:
@@ -56,7 +56,7 @@ class Children:
 
     def ahead(self, request: str, *arguments: object, timeout_s: float) -> "Future[Any]":
         """Work that needs no device, done on spare cores meanwhile."""
-        pool = self._reference if request == "write_case" else self._spare
+        pool = self._reference if request == "write_problem_data" else self._spare
 
         def work() -> Any:
             if not getattr(self._own, "child", None) or not self._own.child.alive:

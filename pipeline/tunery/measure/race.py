@@ -13,30 +13,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from tunery.options.measuring import RaceRules
+
 Entrant = TypeVar("Entrant", bound=Hashable)
 
 # The median's standard error for normal noise, in units of MAD / sqrt(n).
 _MEDIAN_ERROR = 1.253 * 1.483
-
-
-@dataclass(frozen=True)
-class RaceRules:
-    first_heats: int = 2
-    """Nobody is dropped on one sample."""
-    max_heats: int = 12
-    max_finalists: int = 4
-    min_final_rounds: int = 5
-    max_final_rounds: int = 25
-    stage_ms: float = 1500.0
-    """Device time after which the heats, or the final, go no further than their minimum."""
-    screen_loss: float = 0.25
-    """A candidate whose first samples are this much slower than the best so far never enters the heats."""
-    clear_loss: float = 0.25
-    """With few samples nothing is known of the noise, so a loser must be this much slower, over their count."""
-    sigmas: float = 3.0
-    """Many candidates are compared many times, so a difference must stand well out of the noise."""
-    min_gain: float = 0.01
-    """A smaller difference is a tie, however certain it is."""
+_USUAL_RULES = RaceRules()
 
 
 @dataclass(frozen=True)
@@ -144,7 +127,7 @@ def race(
     clock: Callable[[Entrant], float | None],
     *,
     favourites: Sequence[Entrant] = (),
-    rules: RaceRules = RaceRules(),
+    rules: RaceRules = _USUAL_RULES,
     seed: int = 0,
 ) -> list[Standing[Entrant]]:
     """The entrants from first to last. `clock` gives one sample, or None for an entrant that has failed.

@@ -11,16 +11,17 @@ from typing import Any
 import psutil
 
 from tunery.errors import MachineFault, TuneryError, Unavailable
-from tunery.files import need_room, sha256
-from tunery.formats.miopen.records import write_user_db
-from tunery.janitor import Janitor
 from tunery.measure.child import START_S
 from tunery.measure.children import THREAD_VARIABLES, Children, Environment
-from tunery.measure.jobs import Job, MeasureSettings, Profile, RaceResult
-from tunery.measure.trial import Trial
+from tunery.measure.job_runner import JobRunner
+from tunery.measure.jobs import Job, RaceResult
+from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Setup, Status, provider_class
+from tunery.providers.info import ProviderInfo
 from tunery.runtime import Probe
+from tunery.support.files import need_room, sha256
+from tunery.support.janitor import Janitor
 
 # Compiled kernels can take gigabytes.
 _PART_BYTES = 32 << 20
@@ -37,10 +38,10 @@ class Supervisor:
         self._scratch = self._janitor.folder
         self._environment |= self._janitor.mark
         self._children: dict[str, Children] = {}
-        self._profiles: dict[str, Profile] = {}
-        self._trials: dict[object, Trial] = {}
+        self._profiles: dict[str, ProviderInfo] = {}
+        self._trials: dict[object, JobRunner] = {}
 
-    def start(self, provider: str) -> Profile | str:
+    def start(self, provider: str) -> ProviderInfo | str:
         """The provider's profile on this device, or why it is unavailable."""
         setup = Setup(Path(tempfile.mkdtemp(dir=self._scratch)), self._settings.options)
         try:
@@ -58,9 +59,9 @@ class Supervisor:
             return str(error)
         return self._profiles[provider]
 
-    def start_first(self, tiers: Sequence[Sequence[str]]) -> dict[str, Profile | str]:
+    def start_first(self, tiers: Sequence[Sequence[str]]) -> dict[str, ProviderInfo | str]:
         """Start each tier of providers in turn, until one has a provider that is available."""
-        found: dict[str, Profile | str] = {}
+        found: dict[str, ProviderInfo | str] = {}
         for tier in tiers:
             if not self._profiles:
                 found |= {provider: self.start(provider) for provider in tier}
@@ -85,9 +86,9 @@ class Supervisor:
             return str(error)
         return picked
 
-    def _trial(self, job: Job) -> Trial:
+    def _trial(self, job: Job) -> JobRunner:
         if job.key not in self._trials:
-            self._trials[job.key] = Trial(
+            self._trials[job.key] = JobRunner(
                 job, self._profiles[job.provider], self._children[job.provider], self._settings
             )
         return self._trials[job.key]
@@ -129,7 +130,7 @@ class Supervisor:
         for key in self._trials.keys() - {own.key for own in (job, *upcoming)}:
             self._trials.pop(key).discard()
         for name, lines in job.databases.items():
-            write_user_db(self._children[job.provider].setup.databases / name, lines)
+            job.write_database(self._children[job.provider].setup.databases / name, lines)
         for own in (job, *upcoming):
             if self._profiles[own.provider].device.vendor != "cpu":  # there, spare cores are the device
                 self._trial(own).look_ahead()

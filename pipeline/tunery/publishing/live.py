@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tunery.cluster.workers import LocalWorker
 from tunery.errors import Unavailable, log
-from tunery.measure.jobs import MeasureSettings
+from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate
-from tunery.publishing.layout import read_manifest
-from tunery.publishing.plans import read_plans
+from tunery.release.layout import read_manifest
+from tunery.release.plans import read_plans
 from tunery.store.rows import problem_from_row
 
 # The folders of other providers are read by Tunery alone.
@@ -31,7 +31,7 @@ def _faults(worker: LocalWorker, device: Path, provider: str, imported: int) -> 
             wanted = row and f"{row['solver']}({row['params'] or ''})"
         if not wanted:
             continue
-        picked = worker.call("default", provider, problem_from_row(first)).result()
+        picked = worker.default_candidate(provider, problem_from_row(first))
         asked += 1
         if isinstance(picked, Candidate):
             # A find-db says nothing of parameters, so an imported record may rest on the base's.

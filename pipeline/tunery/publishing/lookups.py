@@ -9,17 +9,18 @@ from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source
+from tunery.consumers.hipdnn.writing import TABLE_NAME
+from tunery.deploying.environment import USER_DB, Environment
+from tunery.errors import InputError
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.formats.hipdnn.table import parse_table
 from tunery.formats.miopen.keys import find_key, parse_find_key, perf_key
 from tunery.formats.miopen.names import base_in
 from tunery.problems.conv import TF32
 from tunery.problems.problem import Problem
-from tunery.publishing.environment import USER_DB, Environment
-from tunery.publishing.overrides import TABLE_NAME
-from tunery.publishing.plans import read_plans
+from tunery.release.plans import read_plans
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
 
 _TF32_ARCHITECTURES = ("gfx942", "gfx95")
 

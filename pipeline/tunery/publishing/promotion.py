@@ -7,10 +7,10 @@ from typing import Any
 
 from tunery.comparing.gate import Regression, Retime, regressions
 from tunery.errors import InputError, Refused, log
-from tunery.publishing.history import make_current
-from tunery.publishing.layout import CURRENT, changed_files, read_manifest, release_files, release_name, write_manifest
-from tunery.publishing.options import PublishOptions
-from tunery.store.catalog import locked
+from tunery.options.publishing import PublishOptions
+from tunery.release.history import make_current
+from tunery.release.layout import CURRENT, changed_files, read_manifest, release_files, release_name, write_manifest
+from tunery.support.locks import locked
 
 REJECTED = ".rejected"
 _REASONS_RECORDED = 1000

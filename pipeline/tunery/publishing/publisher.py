@@ -14,19 +14,20 @@ import pyarrow.parquet as pq
 
 from tunery import __version__
 from tunery.comparing.gate import Retime
+from tunery.consumers.hipdnn.writing import has_knobs, write_overrides
+from tunery.consumers.miopen.base_files import base_files
+from tunery.consumers.miopen.parameter_choice import choose_parameters
+from tunery.consumers.miopen.writing import write_miopen_files
 from tunery.errors import InputError, Refused, log
-from tunery.files import StrPath, sha256
 from tunery.formats.miopen.names import MiopenTarget
-from tunery.publishing.base import base_files
-from tunery.publishing.layout import CURRENT, FORMAT, release_files, write_manifest
-from tunery.publishing.miopen_files import write_miopen_files
-from tunery.publishing.options import DEFAULT_OUT, PublishOptions
-from tunery.publishing.overrides import has_knobs, write_overrides
-from tunery.publishing.perf_choice import choose_parameters
-from tunery.publishing.plans import plan_tables, plans_writer
+from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
+from tunery.options.publishing import PublishOptions
 from tunery.publishing.promotion import promote
 from tunery.publishing.selection import Folder, Race, Selection, folders
-from tunery.store.store import DEFAULT_STORE, Store, records
+from tunery.release.layout import CURRENT, FORMAT, release_files, write_manifest
+from tunery.release.plans import plan_tables, plans_writer
+from tunery.store.store import Store, records
+from tunery.support.files import StrPath, sha256
 
 # Beyond this limit DuckDB sorts a large database on disk. More threads would need more memory.
 _THREADS, _MEMORY_LIMIT = 2, "700MB"

@@ -11,8 +11,8 @@ import duckdb
 
 from tunery.errors import InputError
 from tunery.formats.miopen.names import user_version_in
+from tunery.options.publishing import PublishOptions
 from tunery.problems.problem import Problem
-from tunery.publishing.options import PublishOptions
 from tunery.store.rows import problem_from_row
 from tunery.store.schema import IMPORTED, MEASURED
 from tunery.store.store import records

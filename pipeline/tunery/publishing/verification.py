@@ -4,21 +4,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source, StrPath
+from tunery.consumers.hipdnn.writing import TABLE_NAME
+from tunery.errors import InputError
 from tunery.formats.hipdnn.policy import decide, graph_keys
 from tunery.formats.hipdnn.table import parse_table
 from tunery.formats.miopen.databases import database_kind
 from tunery.formats.miopen.keys import parse_find_key
 from tunery.formats.miopen.perf_db import PerfDb
 from tunery.formats.miopen.records import FindEntry, is_legacy, parse_find_item, split_lines
-from tunery.measure.jobs import MeasureSettings
-from tunery.publishing.layout import changed_files, read_manifest, release_folder
+from tunery.options.measuring import MeasureSettings
 from tunery.publishing.live import live_faults
-from tunery.publishing.overrides import TABLE_NAME
-from tunery.publishing.plans import read_plans
 from tunery.publishing.selection import Row
+from tunery.release.layout import changed_files, read_manifest, release_folder
+from tunery.release.plans import read_plans
 from tunery.store.rows import problem_from_row
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source, StrPath
 
 
 class _Consumer:

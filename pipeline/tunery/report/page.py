@@ -9,10 +9,11 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from tunery import __version__
 from tunery.errors import InputError
-from tunery.files import StrPath, write_lines
+from tunery.options.places import DEFAULT_STORE
 from tunery.report.contents import read_contents
 from tunery.report.packing import packed
-from tunery.store.store import DEFAULT_STORE, Store
+from tunery.store.store import Store
+from tunery.support.files import StrPath, write_lines
 
 DEFAULT_REPORT = "tunery-report.html"
 _SCRIPTS = ("data.js", "charts.js", "tables.js", "page.js")

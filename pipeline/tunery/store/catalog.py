@@ -1,19 +1,14 @@
 """The list of a store's files. Replacing it is the one step that makes a write visible."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tunery.errors import InputError, TuneryError
-from tunery.files import write_lines
 from tunery.store.schema import FORMAT
+from tunery.support.files import write_lines
 
 CATALOG = "catalog.json"
-_LOCK_WAIT_S = 600
 
 
 @dataclass
@@ -41,14 +36,3 @@ class Catalog:
 
     def write(self, store: Path) -> None:
         write_lines(store / CATALOG, [json.dumps(asdict(self), indent=0)])
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Writers take turns. Readers need no lock."""
-    lock = FileLock(folder / ".lock", timeout=_LOCK_WAIT_S)
-    try:
-        with lock:
-            yield
-    except Timeout:
-        raise TuneryError(f"{folder} has been locked by another process for {_LOCK_WAIT_S} s") from None

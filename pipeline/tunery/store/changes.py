@@ -10,9 +10,10 @@ from uuid import uuid4
 import pyarrow as pa
 
 from tunery.errors import log
-from tunery.files import write_lines
-from tunery.store.catalog import Catalog, locked
+from tunery.store.catalog import Catalog
 from tunery.store.parts import LARGE_BYTES, damage, read_part, write_part
+from tunery.support.files import write_lines
+from tunery.support.locks import locked
 
 # Files are merged in generations: this many of one make one of the next.
 _MERGE_COUNT = 32

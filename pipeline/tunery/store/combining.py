@@ -1,12 +1,13 @@
 """Adding to one store what others hold. Doing it again adds only what is new."""
 
 from tunery.errors import InputError, log
-from tunery.files import StrPath, sha256
+from tunery.options.places import DEFAULT_STORE
 from tunery.store.changes import Change, changing
 from tunery.store.parts import ROW_GROUP
 from tunery.store.schema import RESULT_TABLES, TABLES
-from tunery.store.store import DEFAULT_STORE, Store
-from tunery.store.withdrawal import WITHDRAWN, bench_races, move_runs
+from tunery.store.store import Store
+from tunery.store.withdrawal import WITHDRAWN, move_runs, quarantine_races
+from tunery.support.files import StrPath, sha256
 
 _RACE = ("run_id", "finished_at", "device", "provider", "problem_id", "find_key", "perf_key")
 _OUR_RACES = " UNION ".join(f"SELECT {', '.join(_RACE)} FROM stored_{table}" for table in RESULT_TABLES)
@@ -40,7 +41,7 @@ def _settle(change: Change, target: Store) -> None:
     with target.connect(catalog=change.catalog) as db:
         statuses = db.execute("SELECT run_id, status FROM runs").fetchall()
         benched = db.execute("SELECT DISTINCT run_id, finished_at FROM stored_benched").fetchall()
-    bench_races(change, benched)
+    quarantine_races(change, benched)
     move_runs(change, [run_id for run_id, status in statuses if status == WITHDRAWN])
     move_runs(change, [run_id for run_id, status in statuses if status != WITHDRAWN], undo=True)
 

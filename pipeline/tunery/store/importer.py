@@ -15,22 +15,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunery import __version__
-from tunery.errors import Diagnostics, InputError, log
-from tunery.files import Source, StrPath, files_in, sha256, source
+from tunery.errors import InputError, log
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
 from tunery.formats.miopen.databases import Kind, database_kind, read_any_perf_db
 from tunery.formats.miopen.keys import conv_perf_key, find_key
 from tunery.formats.miopen.names import base_in
 from tunery.formats.miopen.records import FindEntry, FindRecord, PerfRecord, read_find_db
 from tunery.formats.miopen.system_folder import in_order_of_precedence, is_backup
+from tunery.inputs.workload import Entry
+from tunery.options.places import DEFAULT_STORE
 from tunery.problems.conv import Conv
 from tunery.problems.problem import Problem
-from tunery.problems.workload import Entry
 from tunery.providers import Status
-from tunery.runtime import slug
 from tunery.store.rows import conv_columns, problem_table, recorded_run
-from tunery.store.schema import IMPORTED, now, table_of, table_of_columns
-from tunery.store.store import DEFAULT_STORE, Add, Store
+from tunery.store.schema import IMPORTED, table_of, table_of_columns
+from tunery.store.store import Add, Store
+from tunery.support.clock import now
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source, StrPath, files_in, sha256, source
+from tunery.support.names import slug
 
 _BATCH_RECORDS = 50_000
 Item = TypeVar("Item")

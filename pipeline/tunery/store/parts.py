@@ -9,8 +9,8 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tunery.files import replacing
 from tunery.store.schema import TABLES
+from tunery.support.files import replacing
 
 # A larger file is never merged again, and has this in place of a generation.
 LARGE_BYTES, _LARGE = 4 << 20, "x"

@@ -11,16 +11,18 @@ import pyarrow as pa
 
 from tunery.formats.hipdnn.json_graph import graph_from_json
 from tunery.formats.miopen.keys import parse_find_key, parse_perf_key, perf_key
-from tunery.measure.jobs import Failed, Job, Profile, RaceResult, Timed
+from tunery.inputs.workload import Entry
+from tunery.measure.jobs import Failed, Job, RaceResult, Timed
 from tunery.ops import operation
-from tunery.problems.conv import Conv
+from tunery.problems.conv import TF32, Conv
 from tunery.problems.describe import graph_text
 from tunery.problems.graph import ELEMENT_BYTES
 from tunery.problems.problem import Problem
-from tunery.problems.workload import Entry
 from tunery.providers import Status
+from tunery.providers.info import ProviderInfo
 from tunery.store.runs import recorded_run as recorded_run
-from tunery.store.schema import MEASURED, SHAPE_COLUMNS, TABLES, now, table_of, table_of_columns
+from tunery.store.schema import MEASURED, SHAPE_COLUMNS, TABLES, table_of, table_of_columns
+from tunery.support.clock import now
 
 
 def flops(problem: Problem) -> int | None:
@@ -88,7 +90,7 @@ def problem_from_row(row: Mapping[str, Any]) -> Problem:
     return (parse_find_key(row["find_key"]) if row["find_key"] else parse_perf_key(row["perf_key"])).problem()
 
 
-def build_row(run_id: str, profile: Profile, files: Mapping[str, str]) -> dict[str, Any]:
+def build_row(run_id: str, profile: ProviderInfo, files: Mapping[str, str]) -> dict[str, Any]:
     return asdict(profile.device) | {
         "run_id": run_id,
         "device": profile.device.name,
@@ -117,8 +119,21 @@ def _outcome_columns(outcome: Timed | Failed) -> dict[str, Any]:
     }
 
 
+def job_perf_key(job: Job) -> str | None:
+    """The perf key that goes with the job's find key. On a device without TF32 both differ from the problem's own."""
+    key = perf_key(job.problem)
+    if key and job.find_key and TF32 not in job.find_key:
+        return key.removesuffix("xTF32")
+    return key
+
+
 def race_rows(
-    run_id: str, profile: Profile, job: Job, result: RaceResult, scope: str = "", finished_at: datetime | None = None
+    run_id: str,
+    profile: ProviderInfo,
+    job: Job,
+    result: RaceResult,
+    scope: str = "",
+    finished_at: datetime | None = None,
 ) -> list[dict[str, Any]]:
     shared = dict(zip(("device", "provider", "build", "method"), profile.target, strict=True)) | {
         "run_id": run_id,
@@ -129,7 +144,7 @@ def race_rows(
         **asdict(result.conditions),
         "problem_id": job.problem.id,
         "find_key": job.find_key,
-        "perf_key": job.perf_key,
+        "perf_key": job_perf_key(job),
     }
     outcomes: list[Timed | Failed] = [*result.timed, *result.failed]
     return [

@@ -10,9 +10,10 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from tunery import __version__
-from tunery.store.catalog import locked
-from tunery.store.schema import now, table_of
+from tunery.store.schema import table_of
 from tunery.store.store import Store, records
+from tunery.support.clock import now
+from tunery.support.locks import locked
 
 _LOCKS = ".running"
 

@@ -1,7 +1,6 @@
 """The store's tables. A change that old readers would get wrong needs a new FORMAT and a migration."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -75,11 +74,6 @@ TABLES["withdrawn"] = TABLES["benched"] = TABLES["results"]
 # The gate's races of an old and a new winner, which decide no problem.
 TABLES["retimed"] = TABLES["results"]
 RESULT_TABLES = ("results", "withdrawn", "benched", "retimed")
-
-
-def now() -> datetime:
-    """All times in a store are UTC."""
-    return datetime.now(UTC).replace(tzinfo=None)
 
 
 def table_of(name: str, rows: Iterable[Mapping[str, Any]]) -> pa.Table:

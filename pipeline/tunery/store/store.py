@@ -13,13 +13,13 @@ import duckdb
 import pyarrow as pa
 
 from tunery.errors import InputError, log
-from tunery.files import StrPath, replacing, write_lines
-from tunery.store.catalog import CATALOG, Catalog, locked
+from tunery.options.places import DEFAULT_STORE
+from tunery.store.catalog import CATALOG, Catalog
 from tunery.store.changes import changing, mergeable, sweep, unlisted_removed
 from tunery.store.parts import damage, write_part
 from tunery.store.schema import TABLES
-
-DEFAULT_STORE = "tunery-store"
+from tunery.support.files import StrPath, replacing, write_lines
+from tunery.support.locks import locked
 
 _MISTAKES = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException
 _VIEWS = "\n".join(

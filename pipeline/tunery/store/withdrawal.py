@@ -5,11 +5,12 @@ from datetime import datetime
 from pathlib import Path
 
 from tunery.errors import InputError, Refused
-from tunery.files import StrPath
+from tunery.options.places import DEFAULT_STORE
 from tunery.store.changes import Change, changing
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import history, is_alive, with_status
-from tunery.store.store import DEFAULT_STORE, Store, literal_path, new_connection
+from tunery.store.store import Store, literal_path, new_connection
+from tunery.support.files import StrPath
 
 WITHDRAWN = "withdrawn"
 
@@ -39,7 +40,7 @@ def move_runs(change: Change, run_ids: Sequence[str], undo: bool = False) -> int
     return move_rows(change, source, target, "run_id IN (SELECT unnest(?::TEXT[]))", run_ids) if run_ids else 0
 
 
-def bench_races(change: Change, races: Sequence[tuple[str, datetime]]) -> None:
+def quarantine_races(change: Change, races: Sequence[tuple[str, datetime]]) -> None:
     """Races, by run and end, that were measured on a device which then failed its probe."""
     condition = "(run_id, finished_at) IN (SELECT unnest(?::TEXT[]), unnest(?::TIMESTAMP[]))"
     for source in ("results", WITHDRAWN) if races else ():

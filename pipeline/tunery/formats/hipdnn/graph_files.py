@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 
-from tunery.errors import MAX_REPORTED_LINES, Diagnostics, InputError, log
-from tunery.files import Source, StrPath, source
+from tunery.errors import InputError, log
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer
 from tunery.formats.hipdnn.json_graph import graph_from_json
 from tunery.problems.graph import Graph
 from tunery.problems.problem import Problem
+from tunery.support.diagnostics import MAX_REPORTED_LINES, Diagnostics
+from tunery.support.files import Source, StrPath, source
 
 MAX_GRAPH_BYTES = 16 << 20
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunery.errors import InputError
-from tunery.files import StrPath
 from tunery.formats.hipdnn import schema
 from tunery.formats.hipdnn.engines import engine_id
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer
 from tunery.formats.hipdnn.graph_files import read_one_graph
 from tunery.formats.hipdnn.table import Key, Pattern, Table, parse_table
 from tunery.problems.graph import Graph
+from tunery.support.files import StrPath
 
 CONFIG_VARIABLE = "HIPDNN_HEUR_CONFIG_PATH"
 # Unless this is set, a ranking in the cache of hipDNN's own autotuning beats both the rules and the static order.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from tunery.files import MAX_LINE_CHARS
+from tunery.support.files import MAX_LINE_CHARS
 
 _DRIVER = re.compile(r"""miopendriver(?:\.exe)?(?:["']|\*+)?:?\s+(?=\S)""", re.IGNORECASE)
 _SUBCOMMAND = r"(?=(?:conv|bnorm|cb?ainfer)\w*\s+-)"

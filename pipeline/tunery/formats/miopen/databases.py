@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source
+from tunery.errors import InputError
 from tunery.formats.miopen import sqlite
 from tunery.formats.miopen.records import PerfRecord, read_perf_db
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
 
 Kind = Literal["find-db", "perf-db", "fin"]
 

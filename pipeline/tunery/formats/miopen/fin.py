@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source
+from tunery.errors import InputError
 from tunery.formats.miopen.driver import parse_command
 from tunery.formats.miopen.keys import find_key, parse_find_key
 from tunery.formats.miopen.names import base_name
 from tunery.formats.miopen.records import FindEntry, FindRecord, parse_find_item, why_unwritable
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
 
 MAX_FIN_BYTES = 1 << 30
 _RESULT_LISTS = ("miopen_find_result", "miopen_find_eval_result", "miopen_perf_eval_result")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source
+from tunery.errors import InputError
 from tunery.formats.miopen import command_text
 from tunery.formats.miopen.command_text import CommandText, begins_with_flags, commands_in, has_flags
 from tunery.formats.miopen.driver import Pass, is_read, read_command
@@ -17,6 +16,8 @@ from tunery.formats.shell.comments import Comments
 from tunery.formats.shell.variables import ASSIGNMENT, assignments
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
 from tunery.problems.problem import Problem
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
 
 MAX_COMMAND_CHARS = 8192
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tunery.errors import Diagnostics
-from tunery.files import Source
 from tunery.formats.miopen import sqlite
 from tunery.formats.miopen.records import split_lines
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
 
 
 def _solver_of(item: str) -> str | None:

@@ -8,11 +8,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source, write_lines
+from tunery.errors import InputError
 from tunery.formats.miopen.keys import LETTERS, UnknownKey, find_key_op, parse_find_key, parse_perf_key
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source, write_lines
 
 ALGORITHMS = ("GEMM", "Direct", "FFT", "Winograd", "ImplicitGEMM")
 ALGORITHM_PREFIXES = {

@@ -9,10 +9,11 @@ from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
-from tunery.errors import Diagnostics, InputError
-from tunery.files import Source, replacing
+from tunery.errors import InputError
 from tunery.formats.miopen.keys import parse_perf_key
 from tunery.formats.miopen.records import PerfRecord, shape_of, why_unwritable
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source, replacing
 
 MAGIC = b"SQLite format 3\0"
 

@@ -6,8 +6,8 @@ Beside find-dbs and perf-dbs it holds companions: heuristic models, compiled ker
 from collections.abc import Collection, Iterable
 from pathlib import PurePath
 
-from tunery.files import COMPRESSED_SUFFIXES, StrPath
 from tunery.formats.miopen.names import Base, MiopenTarget, base_in
+from tunery.support.files import COMPRESSED_SUFFIXES, StrPath
 
 # A fact of the builds that, lacking a database for the device, take the one of the nearest CU count.
 TAKES_NEAREST = "takes_nearest_cu_count"

@@ -1,0 +1,1 @@
+"""Running an application to collect its problems."""

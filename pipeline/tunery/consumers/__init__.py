@@ -1,0 +1,1 @@
+"""Consumers: the libraries that read a release's files."""

@@ -1,0 +1,1 @@
+"""hipDNN as a consumer: graphs and the engine-override table."""

@@ -1,0 +1,1 @@
+"""MIOpen as a consumer: find-dbs, perf-dbs and logs."""

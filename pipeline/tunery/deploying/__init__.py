@@ -1,0 +1,1 @@
+"""Bringing a release to an application: copying it, and the variables that load it."""

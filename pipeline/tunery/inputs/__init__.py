@@ -1,0 +1,1 @@
+"""Reading problems from what the user names: files, folders and data sets."""

@@ -1,0 +1,1 @@
+"""What this machine can run: the doctor, the self-test, and compiling ahead."""

@@ -1,0 +1,22 @@
+"""A device as measurement sees it: memory and a clock. The host's is here, and GPUs bring their own."""
+
+from tunery.runtime.arrays import Array, host_array, largest_error, numpy_type, strided
+from tunery.runtime.device import WRONG_PROBE, Conditions, Device, Probe
+from tunery.runtime.host import HostRuntime
+from tunery.runtime.interface import POISON, Launch, Runtime
+
+__all__ = [
+    "POISON",
+    "WRONG_PROBE",
+    "Array",
+    "Conditions",
+    "Device",
+    "HostRuntime",
+    "Launch",
+    "Probe",
+    "Runtime",
+    "host_array",
+    "largest_error",
+    "numpy_type",
+    "strided",
+]

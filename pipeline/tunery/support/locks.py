@@ -1,0 +1,22 @@
+"""The lock by which writers of one folder take turns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tunery.errors import TuneryError
+
+_LOCK_WAIT_S = 600
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Writers take turns. Readers need no lock."""
+    lock = FileLock(folder / ".lock", timeout=_LOCK_WAIT_S)
+    try:
+        with lock:
+            yield
+    except Timeout:
+        raise TuneryError(f"{folder} has been locked by another process for {_LOCK_WAIT_S} s") from None
