@@ -69,6 +69,9 @@ MaxProblemLoss = Annotated[float | None, share("What --compact may lose on any o
 Threshold = Annotated[float | None, share("A time must differ by this much, beyond its samples' noise.  [default: 5%]")]
 UnsampledThreshold = Annotated[float | None, share("The same for times without samples.  [default: 10%]")]
 Force = Annotated[bool, Option("--force", help="Publish even if it is worse than the current release.")]
+ConsumerOptions = Annotated[
+    list[str] | None, Option("--consumer-option", metavar="NAME=VALUE", help="A setting for a consumer plug-in.")
+]
 
 
 def thresholds(given: dict[str, Any]) -> "Thresholds":
@@ -113,4 +116,5 @@ def publish_options(given: dict[str, Any]) -> "PublishOptions":
         compact=LossBounds(**bounds) if given["compact"] or bounds else None,
         thresholds=thresholds(given),
         force=given["force"],
+        consumer_options=dict(text.partition("=")[::2] for text in given["consumer_option"] or ()),
     )

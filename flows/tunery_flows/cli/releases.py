@@ -36,6 +36,7 @@ def publish(
     threshold: o.Threshold = None,
     unsampled_threshold: o.UnsampledThreshold = None,
     force: o.Force = False,
+    consumer_option: o.ConsumerOptions = None,
 ) -> None:
     """Write a release from the store and, unless it is worse than the current one, make it current."""
     options = o.publish_options(dict(locals()))

@@ -66,6 +66,7 @@ def tune(
     threshold: o.Threshold = None,
     unsampled_threshold: o.UnsampledThreshold = None,
     force: o.Force = False,
+    consumer_option: o.ConsumerOptions = None,
 ) -> None:
     """Plan, measure, store and publish. The same command again resumes."""
     given = dict(locals())

@@ -1,7 +1,7 @@
 """What can be chosen about a release."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tunery.errors import InputError
@@ -53,6 +53,8 @@ class PublishOptions:
     """For the gate, which compares with the current release."""
     force: bool = False
     """Publish even if the gate says no. The manifest records it."""
+    consumer_options: Mapping[str, str] = field(default_factory=dict)
+    """A setting for a consumer plug-in."""
 
     def __post_init__(self) -> None:
         if (self.max_workspace_bytes or 0) < 0:

@@ -131,7 +131,8 @@ class _Draft:
             "SELECT run_id, kind, started_at, inputs FROM runs WHERE run_id IN (SELECT unnest(?)) ORDER BY started_at"
         )
         runs = records(self._db, query, [sorted(self._runs)])
-        options = {name: value for name, value in asdict(self._options).items() if name not in ("thresholds", "force")}
+        left_out = ("thresholds", "force", "consumer_options")
+        options = {name: value for name, value in asdict(self._options).items() if name not in left_out}
         manifest = {
             "format": FORMAT,
             "tunery_version": __version__,
