@@ -5,35 +5,20 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from tunery.errors import InputError
-from tunery.formats.miopen import command_text
+from tunery.formats.miopen import log_lines
 from tunery.formats.miopen.command_text import CommandText, begins_with_flags, commands_in, has_flags
 from tunery.formats.miopen.driver import Pass, is_read, read_command
 from tunery.formats.miopen.keys import parse_find_key
+from tunery.formats.miopen.log_lines import LOGGED_PREFIX, MAX_COMMAND_CHARS, OLD_PREFIXES
 from tunery.formats.miopen.looked_up import LOOKUP, LookedUp, shares
 from tunery.formats.miopen.switches import TF32_VARIABLE, is_on
 from tunery.formats.shell.commands import Shell, SimpleCommand
-from tunery.formats.shell.comments import Comments
 from tunery.formats.shell.variables import ASSIGNMENT, assignments
-from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
+from tunery.problems.conv import Conv
 from tunery.problems.problem import Problem
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source
 
-MAX_COMMAND_CHARS = 8192
-
-_FRAGMENT = re.compile(r" -H [0-9]+ -W [0-9]+ ")
-_OLD_PREFIXES = {
-    "miopenConvolutionForward": FPROP,
-    "miopenConvolutionBackwardData": DGRAD,
-    "miopenConvolutionBackwardWeights": WGRAD,
-}
-_LOGGED = re.compile("|".join([r"Command \[", *_OLD_PREFIXES]))
-_FLAG = re.compile(r" -[-A-Za-z]")
-# A prompt, a fence, a comment, a flag, the setting of a variable, or a part of a loop or condition.
-_SHELL_START = re.compile(
-    r"[\s>]*(?:[#`~%<(]|-[-A-Za-z]|[A-Z_][A-Z0-9_]*\+?=|\S*@|: "
-    r"|(?:export|unset|set|let|read|for|while|do|done|then|fi|esac)\b)"
-)
 _PRINTS = re.compile(r"\s*(?:echo|printf|Write-Host|Write-Output)\s", re.IGNORECASE)
 # For some fusions MIOpen logs the data type, or nothing, in place of a subcommand.
 _NAMELESS_FUSION = re.compile(r"^(b?fp16|int8)? ?(?=-J )")
@@ -65,49 +50,16 @@ def logged_passes(command: str, diagnostics: Diagnostics) -> list[Pass]:
     return _read(" ".join(command.split()), diagnostics, logged=True, only=None, tf32=False)
 
 
-def _may_matter(line: str) -> bool:
-    """Most lines of a log are the application's own, and this passes them over quickly."""
-    return "miopen" in line.lower() or "$" in line or bool(_FLAG.search(line) or _SHELL_START.match(line))
-
-
 @lru_cache(maxsize=4096)
 def _logged_commands(line: str) -> list[tuple[str, str | None, int]]:
     """Each command, the pass that an old log's prefix names, and the calls that it stands for."""
     commands = []
     for text in commands_in(line):
-        prefix = _LOGGED.search(text.before)
-        only = _OLD_PREFIXES.get(prefix[0]) if prefix else None
+        prefix = LOGGED_PREFIX.search(text.before)
+        only = OLD_PREFIXES.get(prefix[0]) if prefix else None
         calls = 0 if "LogCmdFind" in text.before else 1
         commands.append((text.command.partition("MIOpen(")[0], only, calls))  # another rank's line may follow at once
     return commands
-
-
-def _whole_lines(source: Source, comments: Comments, diagnostics: Diagnostics) -> Iterator[tuple[int, str]]:
-    """The lines that may matter, each with those that continue it."""
-    held: tuple[int, str] | None = None
-    for number, raw in source.lines(diagnostics):
-        line = command_text.without_colour(raw).rstrip()
-        if held:
-            if joined := _joined(held[1], line, comments):
-                held = held[0], joined
-                continue
-            yield held
-        if "M\0I\0O\0" in line:
-            diagnostics.damaged(f"{source.name}:{number}", "the line is UTF-16, but the file does not begin as that")
-        matters = comments.in_script or comments.in_block_comment or _may_matter(line)
-        held = (number, line) if matters else None
-    if held:
-        yield held
-
-
-def _joined(line: str, following: str, comments: Comments) -> str | None:
-    if "MIOpen(" in following or len(line) > 2 * MAX_COMMAND_CHARS:
-        return None
-    if command_text.is_unfinished_lookup(line):
-        return f"{line} {following}"
-    if command_text.is_continued(line) and not comments.parts(line).comment:  # a comment ends with its line
-        return command_text.continued(line, following)
-    return command_text.unwrapped(line, following)
 
 
 def _in_front(text: str) -> dict[str, str]:
@@ -133,13 +85,14 @@ class _Log:
 
     def read(self) -> None:
         comments, variables = self._shell.comments, self._shell.variables
-        for number, line in _whole_lines(self._source, comments, self._diagnostics):
+        for number, line in log_lines.whole_lines(self._source.lines(self._diagnostics), comments):
             where = f"{self._source.name}:{number}"
-            is_comment = comments.in_block_comment or (comments.in_script and line.lstrip().startswith("#"))
-            if is_comment or not ("Looking for key" in line or _LOGGED.search(line)):
-                self._add_typed_line(line, where)
-            else:
+            if log_lines.is_utf16(line):
+                self._diagnostics.damaged(where, "the line is UTF-16, but the file does not begin as that")
+            if log_lines.is_logged(line, comments):
                 self._add_logged_line(line, where)
+            else:
+                self._add_typed_line(line, where)
             while variables.doubts:
                 name = variables.doubts.pop()[:60]
                 self._diagnostics.warn(where, f"{name} changes in a loop or condition, which is not followed")
@@ -181,7 +134,7 @@ class _Log:
 
     def _add_other(self, simple: SimpleCommand, where: str) -> None:
         """A command that is not the driver's. It may be an application, whose log follows."""
-        if _FRAGMENT.search(simple.text):
+        if log_lines.has_image_size_flags(simple.text):
             self._diagnostics.damaged(where, "driver flags without a MIOpenDriver command; the line's start is missing")
         elif self._follows_driver and begins_with_flags(simple.text):
             self._diagnostics.damaged(where, f"the command ends before {simple.text[:60]!r}, so that is not read")
