@@ -12,10 +12,13 @@ from helpers import conv
 from tunery.errors import InputError
 from tunery.formats.hipdnn import schema
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer, graph_to_flatbuffer
+from tunery.formats.hipdnn.graph_files import read_graph_problems
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.inputs.listing import problem_lines
 from tunery.problems.graph import Graph, Node, Tensor, packed_tensor
 from tunery.problems.problem import Problem
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
 
 
 def full_graph(kind, optional):
@@ -182,6 +185,6 @@ def test_a_graph_that_is_no_problem_is_refused_with_the_reason(change, reason, c
 )
 def test_bad_json_is_named(text, message, caplog):
     Path("graph.json").write_text(text)
-    with pytest.raises(InputError):
-        tunery.read_problems("graph.json")
+    problems = list(read_graph_problems(Source(Path("graph.json"), "graph.json"), Diagnostics()))
+    assert problems == []
     assert message in caplog.messages[0]
