@@ -10,6 +10,7 @@ import psutil
 
 from tunery.ops import operation
 from tunery.ops.base import Arrays, Operation, Range
+from tunery.problems.dtypes import DTYPES
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.providers import CandidateError, Status
@@ -17,10 +18,6 @@ from tunery.runtime import Array, numpy_type, strided
 
 Reference = Callable[[Arrays], Arrays]
 
-# Allowed error in each type, relative to |expected| + the output's root mean square. Rounding the output
-# costs one unit (2^-24, 2^-11, 2^-8); the rest is room for algorithms that round in between, such as
-# Winograd and split sums. A dropped batch element among 1,024 still errs by three times BF16's figure.
-_ROUNDING_TOLERANCE = {"fp32": 2.0**-14, "tf32": 2.0**-7, "fp16": 2.0**-7, "bf16": 2.0**-5}
 # A sum of n terms in single precision errs like a random walk, by a few times 2^-24 * sqrt(n).
 _SUM_TOLERANCE = 2.0**-21
 # Host bytes for each element while the reference is computed: storage, working copies and doubles.
@@ -50,6 +47,10 @@ def _operation(op: str) -> Operation:
     return known
 
 
+def _rounding_tolerance(dtype: str) -> float | None:
+    return DTYPES[dtype].tolerance if dtype in DTYPES else None
+
+
 def why_uncheckable(problem: Problem) -> str | None:
     if reason := why_unmeasurable(problem):
         return reason
@@ -58,7 +59,7 @@ def why_uncheckable(problem: Problem) -> str | None:
         if reason := (known.why_uncheckable(node, problem.operands(node)) if known else node.op):
             return f"there is no reference for {reason}"
     for tensor in problem.tensors.values():
-        if tensor.value is None and tensor.dtype not in (*_ROUNDING_TOLERANCE, "boolean"):
+        if tensor.value is None and _rounding_tolerance(tensor.dtype) is None:
             return f"there is no reference for {tensor.dtype} tensors"
     return None
 
@@ -66,7 +67,7 @@ def why_uncheckable(problem: Problem) -> str | None:
 def tolerance(problem: Problem, math_type: str = "") -> float:
     """Follows the least precise type in the problem, and the length of its sums."""
     types = {tensor.dtype for tensor in problem.tensors.values() if tensor.value is None}
-    rounding = max(_ROUNDING_TOLERANCE.get(name, 0.0) for name in types | {math_type, "fp32"})
+    rounding = max(_rounding_tolerance(name) or 0.0 for name in types | {math_type, "fp32"})
     terms = sum(_operation(node.op).reduction_length(node, problem.operands(node)) for node in problem.nodes)
     return rounding + _SUM_TOLERANCE * math.sqrt(terms)
 

@@ -42,6 +42,19 @@ class Attention(Operation):
         if "stats" in operands:
             require(operands["stats"].size == math.prod(q[:3]), "its stats must have one element for each query")
 
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        batch, heads, queries, features = operands["q"].dims
+        _, key_heads, keys, _ = operands["k"].dims
+        return {
+            "batch": batch,
+            "heads": heads,
+            "key_heads": key_heads,
+            "queries": queries,
+            "keys": keys,
+            "features": features,
+            "value_features": operands["v"].dims[3],
+        }
+
     def flops(self, node: Node, operands: Operands) -> int:
         q, keys, offset = operands["q"].dims, operands["k"].dims[2], causal_offset(node, operands)
         pairs = q[2] * keys if offset is None else int(np.clip(np.arange(q[2]) + offset + 1, 0, keys).sum())

@@ -1,59 +1,21 @@
-"""What Tunery needs to know of an operation."""
+"""What the built-in operations share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from math import prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tunery.errors import InputError
-from tunery.problems.graph import Dims, Node, Tensor
-
-Array = NDArray[Any]
-Operands = Mapping[str, Tensor]
-Arrays = Mapping[str, Array]
-Range = tuple[float | Array, float | Array]
+from tunery.problems.graph import Dims
+from tunery.problems.operations import Array as Array
+from tunery.problems.operations import Arrays as Arrays
+from tunery.problems.operations import Operands as Operands
+from tunery.problems.operations import Operation as Operation
+from tunery.problems.operations import Range as Range
 
 # Above this, a variance of random values is practically never near zero.
 _SMALL_GROUP = 32
 # Of the usual epsilon, 1e-5, roughly.
 _ROOT_OF_EPSILON = 2.0**-8
-
-
-class Operation(ABC):
-    """Tensors and arrays are keyed by role. Arrays have their tensor's dims, whatever its strides."""
-
-    @abstractmethod
-    def validate(self, node: Node, operands: Operands) -> None:
-        """Raise InputError if the tensors do not fit the operation or each other."""
-
-    @abstractmethod
-    def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        """The outputs, computed in double precision with no code that a solver uses.
-
-        Inputs are exact, but may come in single precision to save memory.
-        """
-
-    def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        """The `cpu` provider's way to the outputs, in single precision. It shares no code with `reference`."""
-        raise NotImplementedError(f"{node.op} has CPU solvers of its own")
-
-    @abstractmethod
-    def flops(self, node: Node, operands: Operands) -> int: ...
-
-    def reduction_length(self, node: Node, operands: Operands) -> int:
-        """How many terms are added up for one output element. Rounding error grows with it."""
-        return 1
-
-    def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
-        """Names a feature of this node that `reference` does not model."""
-        return None
-
-    def input_range(self, node: Node, operands: Operands, role: str) -> Range:
-        """Test data is drawn evenly from this range. Its ends may be arrays that broadcast to the tensor."""
-        return -1.0, 1.0
 
 
 def require(condition: bool, message: str) -> None:

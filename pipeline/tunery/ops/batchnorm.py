@@ -1,5 +1,7 @@
 """Batch norm: training, inference and backward, with one mean for each channel or for each activation."""
 
+from math import prod
+
 import numpy as np
 
 from tunery.ops.base import (
@@ -50,6 +52,10 @@ class BatchNormalization(Operation):
         together = [_RUNNING] + [("mean", "inv_variance")] * (node.op in (TRAINING, BACKWARD))
         for roles in together:
             require(len({role in operands for role in roles}) == 1, f"{', '.join(roles)} must be set together")
+
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        batch, channels, *image = operands["x"].dims
+        return {"n": batch, "c": channels, "pixels": prod(image), "statistics": operands["scale"].size}
 
     def flops(self, node: Node, operands: Operands) -> int:
         return _FLOPS_PER_ELEMENT[node.op] * operands["x"].size

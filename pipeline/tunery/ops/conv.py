@@ -58,6 +58,25 @@ class Convolution(Operation):
         out = [max(1, (i + p + q - d * (f - 1) - 1) // s + 1) for i, p, q, f, s, d in axes]
         require(out == list(conv.out), f"its geometry gives an output of {out}, and not {list(conv.out)}")
 
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        """A 2D convolution has a depth of 1, so that all have the same features."""
+        conv = Conv.at(node, operands)
+        features: dict[str, float] = {"n": conv.n, "c": conv.c, "k": conv.k, "groups": conv.groups}
+        by_axis = {
+            "image": conv.image,
+            "filter": conv.filter,
+            "pad": conv.pad,
+            "stride": conv.stride,
+            "dilation": conv.dilation,
+        }
+        for name, sizes in by_axis.items():
+            if len(sizes) == 2:
+                depth = 0 if name == "pad" else 1
+                sizes = (depth, *sizes)
+            for axis, size in zip("dhw", sizes, strict=True):
+                features[f"{name}_{axis}"] = size
+        return features
+
     def flops(self, node: Node, operands: Operands) -> int:
         return Conv.at(node, operands).flops
 

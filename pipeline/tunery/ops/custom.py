@@ -4,14 +4,17 @@ from typing import cast
 
 from tunery.ops.base import Arrays, Operands, Operation, Range, product_range, require
 from tunery.problems.graph import Node
-
-CUSTOM = "custom"
+from tunery.problems.operations import CUSTOM as CUSTOM
+from tunery.problems.operations import dims_as_features
 
 
 class Custom(Operation):
     def validate(self, node: Node, operands: Operands) -> None:
         terms = node.attributes.get("terms")
         require(isinstance(terms, int) and terms >= 1, "its terms must be 1 or more")
+
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        return dims_as_features(operands) | {"terms": self.reduction_length(node, operands)}
 
     def flops(self, node: Node, operands: Operands) -> int:
         return 2 * self.reduction_length(node, operands) * sum(operands[role].size for role in node.outputs)

@@ -33,6 +33,9 @@ class LayerNormalization(Operation):
                 size = 1 if role == "epsilon" else prod(_row_dims(node, operands))
                 require(tensor.size == size, f"its {role} must have {size} elements")
 
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        return {"rows": prod(_row_dims(node, operands)), "features": self.reduction_length(node, operands)}
+
     def flops(self, node: Node, operands: Operands) -> int:
         return (7 if node.op == "layernorm" else 4) * operands["x"].size
 

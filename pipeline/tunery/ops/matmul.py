@@ -1,5 +1,7 @@
 """Matrix products, batched and broadcast."""
 
+from math import prod
+
 import numpy as np
 
 from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, product_range, require
@@ -12,6 +14,10 @@ class Matmul(Operation):
         fits = min(map(len, (a, b, c))) >= 2 and a[-1] == b[-2] and c[-2:] == (a[-2], b[-1])
         fits = fits and broadcasts_to(a[:-2], c[:-2]) and broadcasts_to(b[:-2], c[:-2])
         require(fits, f"{list(a)} times {list(b)} does not give {list(c)}")
+
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        *batch, m, n = operands["c"].dims
+        return {"batch": prod(batch), "m": m, "n": n, "k": operands["a"].dims[-1]}
 
     def flops(self, node: Node, operands: Operands) -> int:
         return 2 * operands["c"].size * self.reduction_length(node, operands)

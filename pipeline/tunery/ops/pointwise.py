@@ -180,6 +180,11 @@ class Pointwise(Operation):
             roles = _ROLES[: len(signature(definition).parameters) - 1]
             require(set(node.inputs) == set(roles), f"{_mode(node)} takes {', '.join(roles)}")
 
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        """Smaller inputs are broadcast, which `input_elements` shows."""
+        input_elements = sum(operands[role].size for role in node.inputs)
+        return {"elements": operands["out_0"].size, "input_elements": input_elements}
+
     def flops(self, node: Node, operands: Operands) -> int:
         return operands["out_0"].size
 

@@ -45,6 +45,9 @@ class Reduction(Operation):
         )
         require("mode" in node.attributes, "its mode is not set")
 
+    def features(self, node: Node, operands: Operands) -> dict[str, float]:
+        return {"outputs": operands["out"].size, "terms": self.reduction_length(node, operands)}
+
     def flops(self, node: Node, operands: Operands) -> int:
         return operands["in"].size
 

@@ -1,1 +1,1 @@
-"""Problems, and the inputs they are read from."""
+"""The model of what is tuned: tensors, nodes, problems, and the interface of an operation."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tunery.errors import InputError
 from tunery.problems.conv import named_layouts
+from tunery.problems.dtypes import as_dtype
 from tunery.problems.graph import LAYOUTS, Dims, Node, Tensor, packed_tensor
 from tunery.problems.problem import MAX_EXTENT, Problem
 
@@ -59,6 +60,8 @@ class BatchNorm(NamedTuple):
         return plain and all(matches(tensor, expected[role]) for role, tensor in problem.operands(node).items())
 
     def problem(self) -> Problem:
+        as_dtype(self.dtype)
+        as_dtype(self.scale_dtype)
         if not all(1 <= n <= MAX_EXTENT for n in self.dims):
             raise InputError(f"sizes must be 1 to {MAX_EXTENT}")
         if len(LAYOUTS.get(self.layout, ())) != len(self.dims):

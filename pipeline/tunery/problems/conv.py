@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple, cast
 
 from tunery.errors import InputError
+from tunery.problems.dtypes import as_dtype
 from tunery.problems.graph import LAYOUTS, Attribute, Dims, Node, Tensor, packed_strides, packed_tensor
 from tunery.problems.problem import MAX_EXTENT, Problem
 
@@ -195,6 +196,7 @@ def convolution(
     layout: str | None = None,
 ) -> Problem:
     """A 2D or 3D convolution from `c` to `k` channels. `direction` is forward, data or weights."""
+    dtype = as_dtype(dtype)
     rank = len(image)
     if rank not in (2, 3) or direction not in DIRECTIONS:
         raise InputError(f"a convolution needs a 2D or 3D image and a direction of {', '.join(DIRECTIONS)}")

@@ -1,18 +1,29 @@
-"""Tensors, nodes and graphs, as a file states them: nothing here is validated."""
+"""Tensors, nodes and graphs, as a file states them.
 
-from collections.abc import Iterable, Mapping, Sequence
+Their fields are made plain Python values here. Whether they make sense together is for `Problem.of` to say.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
 from typing import NamedTuple
 
+from tunery.errors import InputError
+from tunery.problems.arguments import as_attribute, as_flag, as_int, as_ints, as_number, as_str, as_tuple, one_of
+from tunery.problems.dtypes import TENSOR_DTYPES, bytes_of, element_bytes
+
 Dims = tuple[int, ...]
 Attribute = bool | int | float | str | Dims
 
-ELEMENT_BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2}
+# The types whose elements take whole bytes. New code calls `element_bytes`, which knows the others too.
+ELEMENT_BYTES = {dtype: int(element_bytes(dtype)) for dtype in TENSOR_DTYPES if element_bytes(dtype) >= 1}
+
+# The attribute for what a library says of a node beyond its shape and types. Its name is hashed into problem ids.
+VARIANT = "miopen_variant"
 
 DEFAULT_ALIGNMENT = 16
-# The version of hipDNN's engine plug-in API that a graph needs unless it says otherwise.
+# The version of a library's engine API that a graph needs, unless its file says otherwise.
 BASELINE_ENGINE_API = (1, 0, 0)
 
 # Axes from the slowest to the fastest. Dims are always in N, C, (D,) H, W order.
@@ -27,8 +38,12 @@ LAYOUTS = {
 
 def packed_strides(dims: Sequence[int], layout: str | None = None) -> Dims:
     """Strides with no gaps, in a named layout or else row-major."""
-    strides, step = [0] * len(dims), 1
-    for axis in reversed(LAYOUTS[layout] if layout else range(len(dims))):
+    axes: Sequence[int] = range(len(dims))
+    if layout:
+        axes = LAYOUTS[layout]
+    strides = [0] * len(dims)
+    step = 1
+    for axis in reversed(axes):
         strides[axis] = step
         step *= dims[axis]
     return tuple(strides)
@@ -52,8 +67,82 @@ class UnknownField(NamedTuple):
 
 def _unknown_meaning(fields: Sequence[UnknownField]) -> str:
     """Tensors enter an id by their meaning, so the fields that hold their uids are left out."""
-    values = sorted((own.path, own.text) for own in fields if not own.names_tensors)
+    values = sorted((unknown.path, unknown.text) for unknown in fields if not unknown.names_tensors)
     return f"unknown{values}" if values else ""
+
+
+def as_unknown_fields(value: object, what: str) -> tuple[UnknownField, ...]:
+    """Each may be given as a list of its four parts."""
+    fields = []
+    for item in as_tuple(value, what):
+        parts = as_tuple(item, f"each of {what}")
+        if len(parts) != len(UnknownField._fields):
+            raise InputError(f"each of {what} must have the parts {', '.join(UnknownField._fields)}")
+        key, text, section, names_tensors = parts
+        fields.append(
+            UnknownField(
+                key=as_str(key, "an unknown field's key"),
+                text=as_str(text, "an unknown field's text"),
+                section=as_str(section, "an unknown field's section"),
+                names_tensors=as_flag(names_tensors, "an unknown field's names_tensors"),
+            )
+        )
+    return tuple(fields)
+
+
+_Converter = Callable[[object, str], object]
+
+
+def _optional(convert: _Converter) -> _Converter:
+    return lambda value, what: None if value is None else convert(value, what)
+
+
+def _by_name(convert: _Converter) -> _Converter:
+    def convert_all(mapping: object, what: str) -> dict[str, object]:
+        if not isinstance(mapping, Mapping):
+            raise InputError(f"{what} must be a dict, got {type(mapping).__name__}")
+        converted = {}
+        for name, value in mapping.items():
+            converted[as_str(name, f"each key of {what}")] = convert(value, f"{name!r} in {what}")
+        return converted
+
+    return convert_all
+
+
+def _make_plain(instance: object, converters: Mapping[str, _Converter], noun: str) -> None:
+    """Replace each field of a frozen dataclass that is being constructed with its plain value."""
+    fields = vars(instance)
+    try:
+        for name, convert in converters.items():
+            fields[name] = convert(fields[name], name)
+    except InputError as error:
+        raise InputError(f"in a {noun}, {error}") from None
+
+
+_TENSOR_CONVERTERS: dict[str, _Converter] = {
+    "uid": as_int,
+    "name": as_str,
+    "dtype": as_str,
+    "dims": as_ints,
+    "strides": as_ints,
+    "virtual": as_flag,
+    "value": _optional(as_number),
+    "alignment": as_int,
+    "is_runtime_pass_by_value": as_flag,
+    "ragged_offset_uid": _optional(as_int),
+    "ragged_offset_multiplier": as_int,
+    "unknown": as_unknown_fields,
+}
+_NODE_CONVERTERS: dict[str, _Converter] = {
+    "op": as_str,
+    "inputs": _by_name(as_int),
+    "outputs": _by_name(as_int),
+    "attributes": _by_name(as_attribute),
+    "compute_type": as_str,
+    "name": as_str,
+    "unknown": as_unknown_fields,
+    "is_of_unknown_kind": as_flag,
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +152,7 @@ class Tensor:
     uid: int
     name: str
     dtype: str
+    """A name from the table in `tunery.problems.dtypes`."""
     dims: Dims
     strides: Dims
     """In elements."""
@@ -80,6 +170,9 @@ class Tensor:
     """Turns those offsets into elements."""
     unknown: tuple[UnknownField, ...] = ()
 
+    def __post_init__(self) -> None:
+        _make_plain(self, _TENSOR_CONVERTERS, "tensor")
+
     @property
     def has_buffer(self) -> bool:
         return not self.virtual and self.value is None
@@ -91,23 +184,29 @@ class Tensor:
     @property
     def span(self) -> int:
         """Elements from the first to the last, gaps included."""
-        return 1 + sum((n - 1) * step for n, step in zip(self.dims, self.strides, strict=True))
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.dims, self.strides, strict=True))
 
     @property
     def element_bytes(self) -> int:
-        return ELEMENT_BYTES.get(self.dtype, 1)
+        """Rounded up for types of fewer than 8 bits. `nbytes` allows for their packing."""
+        return bytes_of(1, self.dtype)
 
     @property
     def nbytes(self) -> int:
-        return self.span * self.element_bytes
+        """The size of its buffer."""
+        return bytes_of(self.span, self.dtype)
 
     def has_strides(self, strides: Sequence[int]) -> bool:
         """The stride of a size-1 axis moves nothing, so it is not compared."""
-        return len(strides) == len(self.dims) and all(
-            n == 1 or own == other for n, own, other in zip(self.dims, self.strides, strides, strict=True)
-        )
+        if len(strides) != len(self.dims):
+            return False
+        for size, stride, wanted in zip(self.dims, self.strides, strides, strict=True):
+            if size != 1 and stride != wanted:
+                return False
+        return True
 
     def fits(self, layout: str) -> bool:
+        """Whether the tensor is packed in that layout, with no gaps."""
         if self.ragged_offset_uid is not None:
             return False
         return len(LAYOUTS[layout]) == len(self.dims) and self.has_strides(packed_strides(self.dims, layout))
@@ -131,11 +230,25 @@ class Tensor:
             return f"{self.dtype}{self.dims}virtual"
         if self.value is not None:
             return f"{self.dtype}={self.value:.6g}"
-        return f"{self.dtype}{[(n, n > 1 and step) for n, step in zip(self.dims, self.strides, strict=True)]}"
+        if len(self.strides) != len(self.dims):
+            raise InputError(f"tensor {self.uid} needs a stride for each dim, got {list(self.strides)}")
+        # The stride of a size-1 axis moves nothing, so ids have False in its place.
+        axes = [(size, stride if size > 1 else False) for size, stride in zip(self.dims, self.strides, strict=True)]
+        return f"{self.dtype}{axes}"
+
+
+def packed_tensor(uid: int, name: str, dtype: str, dims: Sequence[int], layout: str | None = None) -> Tensor:
+    """A tensor with no gaps, in a named layout or else row-major."""
+    if type(dims) is not tuple:
+        dims = as_ints(dims, "dims")
+    return _packed_tensor(uid, name, dtype, dims, layout)
 
 
 @lru_cache(maxsize=1 << 16)  # a database names the same tensors over and over
-def packed_tensor(uid: int, name: str, dtype: str, dims: Dims, layout: str | None = None) -> Tensor:
+def _packed_tensor(uid: int, name: str, dtype: str, dims: Dims, layout: str | None) -> Tensor:
+    dims = as_ints(dims, "dims")
+    if layout and len(LAYOUTS[one_of(layout, LAYOUTS, "a layout")]) != len(dims):
+        raise InputError(f"{layout} is not a layout of {len(dims)} dims")
     return Tensor(uid, name, dtype, dims, packed_strides(dims, layout))
 
 
@@ -144,7 +257,7 @@ class Node:
     """One operation of a graph."""
 
     op: str
-    """hipDNN's name for the operation, such as `conv_fprop`."""
+    """The name of its operation, such as `conv_fprop`."""
     inputs: Mapping[str, int]
     """Tensor uid by role."""
     outputs: Mapping[str, int]
@@ -155,6 +268,9 @@ class Node:
     unknown: tuple[UnknownField, ...] = ()
     is_of_unknown_kind: bool = False
     """`op` is then the file's own name for the kind, and all of the node's fields are in `unknown`."""
+
+    def __post_init__(self) -> None:
+        _make_plain(self, _NODE_CONVERTERS, "node")
 
     @cached_property
     def uids(self) -> Mapping[str, int]:
@@ -170,7 +286,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes and their tensors, with all else that hipDNN's files say of a graph."""
+    """Nodes and their tensors, with all else that a graph file says."""
 
     tensors: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
@@ -183,7 +299,7 @@ class Graph:
     """The caller may give other shapes at each launch, which only some engines allow."""
     min_engine_api: tuple[int, int, int] = BASELINE_ENGINE_API
     uuid: str | None = None
-    """Drawn at random by hipDNN, so equal graphs differ in it."""
+    """Drawn at random by the library that wrote the file, so equal graphs differ in it."""
     unknown: tuple[UnknownField, ...] = ()
 
 
@@ -194,7 +310,7 @@ def not_understood(tensors: Iterable[Tensor], nodes: Iterable[Node]) -> list[str
         if node.is_of_unknown_kind:
             found.append(f"the operation {node.op}")
         else:
-            found += [f"the node field {own.path!a}" for own in node.unknown]
+            found += [f"the node field {unknown.path!a}" for unknown in node.unknown]
     for tensor in tensors:
-        found += [f"the tensor field {own.path!a}" for own in tensor.unknown]
+        found += [f"the tensor field {unknown.path!a}" for unknown in tensor.unknown]
     return list(dict.fromkeys(found))

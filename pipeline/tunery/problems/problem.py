@@ -1,17 +1,27 @@
 """A problem: a graph that has been found sound, with an id that hashes its meaning."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 
 from tunery.errors import InputError
-from tunery.problems.graph import BASELINE_ENGINE_API, Graph, Node, Tensor, UnknownField, not_understood
+from tunery.problems import soundness
+from tunery.problems.arguments import MAX_EXTENT as MAX_EXTENT
+from tunery.problems.arguments import as_flag, as_ints, as_str
+from tunery.problems.dtypes import DTYPES, UNSET
+from tunery.problems.graph import (
+    BASELINE_ENGINE_API,
+    Graph,
+    Node,
+    Tensor,
+    UnknownField,
+    as_unknown_fields,
+    not_understood,
+)
+from tunery.problems.operations import CUSTOM, operation
+from tunery.problems.soundness import MAX_NODES as MAX_NODES
+from tunery.problems.soundness import MAX_RANK as MAX_RANK
+from tunery.problems.soundness import digest, node_label, tensor_label
 
-MAX_EXTENT = 2**31 - 1
-MAX_NODES = 256
-MAX_RANK = 8
 # A field that Tunery does not know may change what a node does. In a problem such a node's `op` gets this prefix,
 # so that nothing validates, keys or runs it as the plain operation.
 EXTENDED = "extended_"
@@ -20,10 +30,6 @@ EXTENDED = "extended_"
 _TESTED_ALIGNMENTS = (16, 32, 64, 128, 256)
 # Inputs that say how long each sequence or group is. Random ones would stand for no real work.
 _OFFSET_ROLES = ("cu_seq_len_q", "cu_seq_len_kv", "cu_seqlens", "first_token_offset")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class Problem:
@@ -47,24 +53,35 @@ class Problem:
         """The keywords are the graph's fields of those names. Only the first is part of the id."""
         self.tensors: Mapping[int, Tensor] = {tensor.uid: tensor for tensor in tensors}
         self.nodes = tuple(nodes)
-        self.name = name
-        self.is_override_shape_enabled = is_override_shape_enabled
-        self.min_engine_api = min_engine_api
-        self.unknown = unknown
-        self.id = _digest(self._meaning())
+        self.name = as_str(name, "a problem's name")
+        self.is_override_shape_enabled = as_flag(is_override_shape_enabled, "is_override_shape_enabled")
+        self.min_engine_api = _as_version(min_engine_api)
+        self.unknown = () if unknown == () else as_unknown_fields(unknown, "a problem's unknown fields")
+        try:
+            self.id = digest(self._meaning())
+        except KeyError as error:
+            raise InputError(f"the problem has a dangling tensor: uid {error} is not declared") from None
 
     def _meaning(self) -> str:
-        # Tensors are numbered by first use, so uids play no part but sharing does.
-        numbers: dict[int, str] = {}
+        """The text that the id hashes.
+
+        A tensor is spelled out at its first use, and is a number after that. So uids play no part, but sharing does.
+        """
+        numbers: dict[int, int] = {}
+
+        def mention(uid: int) -> str:
+            if uid in numbers:
+                return f"#{numbers[uid]}"
+            numbers[uid] = len(numbers)
+            return self.tensors[uid].meaning
+
         parts = []
         for node in self.nodes:
             parts.append(node.meaning)
             for uid in node.uids.values():
-                parts.append(numbers.get(uid) or self.tensors[uid].meaning)
-                numbers.setdefault(uid, f"#{len(numbers)}")
+                parts.append(mention(uid))
         for uid in self._indirect_uids(numbers):
-            parts.append(numbers.get(uid) or self.tensors[uid].meaning)
-            numbers.setdefault(uid, f"#{len(numbers)}")
+            parts.append(mention(uid))
         if self.is_override_shape_enabled:
             parts.append("override_shapes")
         return "|".join(parts)
@@ -75,23 +92,24 @@ class Problem:
         if len(operand_uids) < len(self.tensors) and self.not_understood:
             uids = sorted(self.tensors.keys() - operand_uids)
         for uid in (*operand_uids, *uids):
-            if (offset_uid := self.tensors[uid].ragged_offset_uid) is not None:
+            offset_uid = self.tensors[uid].ragged_offset_uid
+            if offset_uid is not None:
                 uids.append(offset_uid)
         return uids
 
     @classmethod
     def of(cls, graph: Graph) -> "Problem":
         """Raises InputError, with the reason, for a graph that is no problem."""
-        from tunery.ops import operation
-
-        tensors = _used_tensors(graph)
+        tensors = soundness.used_tensors(graph)
         if not_understood(graph.tensors, graph.nodes):
             # Which node reads or writes which tensor is not fully known, so the file's tensors and order stay.
-            tensors = {tensor.uid: _sound(tensor) for tensor in graph.tensors}
+            for tensor in graph.tensors:
+                soundness.check_tensor(tensor)
+            tensors = {tensor.uid: tensor for tensor in graph.tensors}
             nodes = [_marked_if_extended(node, tensors) for node in graph.nodes]
         else:
-            nodes = _in_canonical_order(graph.nodes, tensors)
-        _check_ragged_offsets(tensors)
+            nodes = soundness.in_canonical_order(graph.nodes, tensors)
+        soundness.check_ragged_offsets(tensors)
         problem = cls(
             tensors.values(),
             nodes,
@@ -101,11 +119,7 @@ class Problem:
             unknown=graph.unknown,
         )
         for node in problem.nodes:
-            if known := operation(node.op):
-                try:
-                    known.validate(node, problem.operands(node))
-                except InputError as error:
-                    raise InputError(f"{_label(node)}: {error}") from None
+            _validate(node, problem.operands(node))
         return problem
 
     @property
@@ -115,13 +129,15 @@ class Problem:
 
     @property
     def graph(self) -> Graph:
+        """The problem as a graph file would state it."""
         tensors = tuple(self.tensors.values())
+        outputs = self.outputs
         return Graph(
-            tensors,
-            tuple(map(_unmarked, self.nodes)),
-            self.name,
-            self.nodes[0].compute_type,
-            io_type=(self.outputs or tensors)[0].dtype,
+            tensors=tensors,
+            nodes=tuple(map(_unmarked, self.nodes)),
+            name=self.name,
+            compute_type=self.nodes[0].compute_type,
+            io_type=outputs[0].dtype if outputs else tensors[0].dtype,
             is_override_shape_enabled=self.is_override_shape_enabled,
             min_engine_api=self.min_engine_api,
             unknown=self.unknown,
@@ -135,16 +151,22 @@ class Problem:
     @property
     def inputs(self) -> list[Tensor]:
         """The tensors that the caller fills, in order of first use, and then the offsets of ragged tensors."""
-        written = {uid for node in self.nodes for uid in node.outputs.values()}
-        read = dict.fromkeys(uid for node in self.nodes for uid in node.uids.values())
+        used: list[int] = []
+        written: set[int] = set()
+        for node in self.nodes:
+            used.extend(node.uids.values())
+            written.update(node.outputs.values())
         for tensor in self.tensors.values():
             if tensor.ragged_offset_uid is not None:
-                read.setdefault(tensor.ragged_offset_uid)
-        return [self.tensors[uid] for uid in read if uid not in written]
+                used.append(tensor.ragged_offset_uid)
+        return [self.tensors[uid] for uid in dict.fromkeys(used) if uid not in written]
 
     @property
     def outputs(self) -> list[Tensor]:
-        written = (self.tensors[uid] for node in self.nodes for _, uid in sorted(node.outputs.items()))
+        """The tensors that the caller gets back: those that a node writes and that are not virtual."""
+        written = []
+        for node in self.nodes:
+            written += [self.tensors[node.outputs[role]] for role in sorted(node.outputs)]
         return [tensor for tensor in written if not tensor.virtual]
 
     def operands(self, node: Node) -> dict[str, Tensor]:
@@ -163,17 +185,11 @@ class Problem:
 
 def why_unmeasurable(problem: Problem) -> str | None:
     """Why any time that Tunery could measure would be that of other work, whether results are checked or not."""
-    from tunery.ops.custom import CUSTOM
-
     if unknown := problem.not_understood:
         return f"Tunery cannot read {', '.join(unknown)}"
     for tensor in problem.tensors.values():
-        if tensor.ragged_offset_uid is not None:
-            return f"{_tensor_label(tensor)} is ragged (ragged_offset_tensor_uid), and a graph holds no offsets"
-        if tensor.is_runtime_pass_by_value and tensor.value is None:
-            return f"{_tensor_label(tensor)} has no value before the launch (is_runtime_pass_by_value)"
-        if tensor.has_buffer and tensor.alignment not in _TESTED_ALIGNMENTS:
-            return f"{_tensor_label(tensor)} has an alignment of {tensor.alignment}, and only 16 to 256 can be tested"
+        if reason := _why_no_test_data(tensor):
+            return f"{tensor_label(tensor)} {reason}"
     for node in problem.nodes:
         for role in node.inputs:
             if role in _OFFSET_ROLES and node.op != CUSTOM:
@@ -181,8 +197,40 @@ def why_unmeasurable(problem: Problem) -> str | None:
     return None
 
 
-def _label(node: Node) -> str:
-    return f"node {node.name!r}" if node.name else f"node {node.op}"
+def _why_no_test_data(tensor: Tensor) -> str | None:
+    if tensor.ragged_offset_uid is not None:
+        return "is ragged (ragged_offset_tensor_uid), and a graph holds no offsets"
+    if tensor.is_runtime_pass_by_value and tensor.value is None:
+        return "has no value before the launch (is_runtime_pass_by_value)"
+    if not tensor.has_buffer:
+        return None
+    if tensor.alignment not in _TESTED_ALIGNMENTS:
+        return f"has an alignment of {tensor.alignment}, and only 16 to 256 can be tested"
+    if tensor.dtype == UNSET:
+        return "has no data type"
+    if tensor.dtype not in DTYPES or DTYPES[tensor.dtype].numpy_name is None:
+        return f"is of type {tensor.dtype}, which NumPy cannot hold, so there is no test data for it"
+    return None
+
+
+def _as_version(value: object) -> tuple[int, int, int]:
+    if value is BASELINE_ENGINE_API:
+        return BASELINE_ENGINE_API
+    numbers = as_ints(value, "min_engine_api")
+    if len(numbers) != 3:
+        raise InputError(f"min_engine_api must be a major, a minor and a patch number, got {list(numbers)}")
+    return numbers
+
+
+def _validate(node: Node, operands: Mapping[str, Tensor]) -> None:
+    """A node whose operation is not known passes. It can be stored and timed, but not checked."""
+    known = operation(node.op)
+    if known is None:
+        return
+    try:
+        known.validate(node, operands)
+    except InputError as error:
+        raise InputError(f"{node_label(node)}: {error}") from None
 
 
 def _unmarked(node: Node) -> Node:
@@ -197,82 +245,3 @@ def _marked_if_extended(node: Node, tensors: Mapping[int, Tensor]) -> Node:
     if node.unknown or any(tensors[uid].unknown for uid in node.uids.values()):
         return replace(node, op=EXTENDED + _unmarked(node).op)
     return node
-
-
-def _used_tensors(graph: Graph) -> dict[int, Tensor]:
-    if not graph.nodes:
-        raise InputError("the graph has no node")
-    if len(graph.nodes) > MAX_NODES:
-        raise InputError(f"the graph has {len(graph.nodes)} nodes, and the limit is {MAX_NODES}")
-    for uid, count in Counter(tensor.uid for tensor in graph.tensors).items():
-        if count > 1:
-            raise InputError(f"tensor uid {uid} is repeated")
-    declared = {tensor.uid: tensor for tensor in graph.tensors}
-    used = {}
-    for node in graph.nodes:
-        if not node.outputs and not node.is_of_unknown_kind:
-            raise InputError(f"{_label(node)} has no output")
-        for role, uid in node.uids.items():
-            if uid not in declared:
-                raise InputError(f"{_label(node)} has a dangling tensor: its {role}, uid {uid}, is not declared")
-            used[uid] = _sound(declared[uid])
-    if not declared:
-        raise InputError("the graph has no tensor")
-    offset_uids = [tensor.ragged_offset_uid for tensor in used.values()]
-    for offset_uid in offset_uids:
-        if offset_uid in declared:
-            used[offset_uid] = _sound(declared[offset_uid])
-    return used
-
-
-def _check_ragged_offsets(tensors: Mapping[int, Tensor]) -> None:
-    for tensor in tensors.values():
-        uid = tensor.ragged_offset_uid
-        if uid is None:
-            continue
-        if uid not in tensors:
-            raise InputError(f"{_tensor_label(tensor)} has a dangling ragged offset: uid {uid} is not declared")
-        if tensors[uid].ragged_offset_uid is not None:
-            raise InputError(f"{_tensor_label(tensor)} has a ragged offset, uid {uid}, that is ragged itself")
-
-
-def _tensor_label(tensor: Tensor) -> str:
-    return f"tensor {tensor.uid} ({tensor.name!r})"
-
-
-def _sound(tensor: Tensor) -> Tensor:
-    label = _tensor_label(tensor)
-    if not 1 <= len(tensor.dims) <= MAX_RANK or not all(1 <= n <= MAX_EXTENT for n in tensor.dims):
-        raise InputError(f"{label} needs 1 to {MAX_RANK} dims from 1 to {MAX_EXTENT}, got {list(tensor.dims)}")
-    if len(tensor.strides) != len(tensor.dims) or min(tensor.strides) < 0:
-        raise InputError(f"{label} needs a stride of 0 or more for each dim, got {list(tensor.strides)}")
-    if tensor.alignment < 1:
-        raise InputError(f"{label} needs an alignment of 1 or more, got {tensor.alignment}")
-    return tensor
-
-
-def _in_canonical_order(nodes: tuple[Node, ...], tensors: Mapping[int, Tensor]) -> list[Node]:
-    """An order of execution that does not depend on the order in the file."""
-    writers: dict[int, int] = {}
-    for index, node in enumerate(nodes):
-        for uid in node.outputs.values():
-            if uid in writers:
-                raise InputError(f"{_label(node)} is repeated, or writes tensor {uid} as another node does")
-            writers[uid] = index
-    for uid, tensor in tensors.items():
-        if tensor.virtual and uid not in writers:
-            raise InputError(f"virtual tensor {uid} ({tensor.name!r}) is dangling: no node writes it")
-    if all(tensors[uid].virtual for uid in writers):
-        raise InputError("the graph has no output: every tensor that it writes is virtual")
-
-    needs = {i: [writers[uid] for uid in node.inputs.values() if uid in writers] for i, node in enumerate(nodes)}
-    try:
-        order = list(TopologicalSorter(needs).static_order())
-    except CycleError as error:
-        raise InputError(f"the graph has a cycle through {_label(nodes[error.args[1][0]])}") from None
-    keys: dict[int, tuple[int, str]] = {}
-    for index in order:
-        before = sorted(keys[other] for other in needs[index])
-        own = [tensors[uid].meaning for uid in nodes[index].uids.values()]
-        keys[index] = (1 + before[-1][0] if before else 0, _digest(f"{nodes[index].meaning}{own}{before}"))
-    return [nodes[index] for index in sorted(order, key=keys.__getitem__)]

@@ -1,26 +1,14 @@
 """Tensors as NumPy arrays in host memory."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tunery.problems.dtypes import numpy_type as numpy_type
 from tunery.problems.graph import Tensor
+from tunery.problems.operations import Array as Array
 
-Array = NDArray[Any]
-_NUMPY_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "boolean": "uint8"}
-_ML_DTYPES_NAMES = {"bf16": "bfloat16", "fp8": "float8_e4m3fn", "bf8": "float8_e5m2"}
 _COMPARE_ELEMENTS = 1 << 18
-
-
-def numpy_type(dtype: str) -> Any:
-    """Types that NumPy cannot hold are bytes."""
-    if dtype in _ML_DTYPES_NAMES:
-        import ml_dtypes  # takes longer than all else that a child process imports
-
-        return getattr(ml_dtypes, _ML_DTYPES_NAMES[dtype])
-    return getattr(np, _NUMPY_NAMES.get(dtype, dtype), np.int8)
 
 
 def strided(storage: Array, tensor: Tensor) -> Array:
