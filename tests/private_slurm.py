@@ -65,6 +65,8 @@ read -r _
 
 
 class Slurm:
+    """Runs Slurm's commands inside the private cluster's network."""
+
     def __init__(self, folder, pid):
         self._enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
         self._settings = {"SLURM_CONF": str(folder / "slurm.conf")}
@@ -77,14 +79,19 @@ class Slurm:
         return done.stdout.strip()
 
     def job(self, number):
+        """What `scontrol` shows of a job, by field."""
         return dict(re.findall(r"(\w+)=(\S*)", self.run("scontrol", "show", "job", number)))
 
     def release(self, number):
-        """Slurm would hold a requeued job back for two minutes. It refuses a start in the second of the last end."""
+        """Start a requeued job, which Slurm would hold back for two minutes.
+
+        It starts in three seconds, because Slurm refuses a start within the second in which the job last ended.
+        """
         wait_for(lambda: self.job(number)["JobState"] == "PENDING")
         self.run("scontrol", "update", f"JobId={number}", "StartTime=now+3")
 
     def ending(self, number):
+        """Wait for a job to end. Gives its state and exit code."""
         wait_for(lambda: number not in self.run("squeue", "--noheader", "--format=%i").split(), 300)
         job = self.job(number)
         return job["JobState"], job["ExitCode"]

@@ -27,12 +27,16 @@ GROUPS = [CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"]]
 
 
 def instructions(image, keyword):
+    """The words of each such instruction in an image's Containerfile."""
     text = (INFRA / f"Containerfile.{image}").read_text().replace("\\\n", " ")
     return [shlex.split(rest) for rest in re.findall(rf"^{keyword} (.*)", text, re.MULTILINE)]
 
 
 def image_environment(image):
-    return dict(word.split("=", 1) for words in instructions(image, "ENV") for word in words)
+    environment = {}
+    for words in instructions(image, "ENV"):
+        environment.update(word.split("=", 1) for word in words)
+    return environment
 
 
 def parse_tune(arguments):
@@ -61,9 +65,9 @@ def test_the_build_context_is_what_the_wheel_needs():
     lines = (ROOT / ".dockerignore").read_text().splitlines()
     sources = {Path(folder).parts[0] for folder in PROJECT["tool"]["setuptools"]["package-dir"].values()}
     assert "*" in lines
-    assert {line[1:] for line in lines if line.startswith("!")} == sources | {
-        *("pyproject.toml", "setup.py", "constraints.txt", "LICENSE", PROJECT["project"]["readme"])
-    }
+    allowed = {line.removeprefix("!") for line in lines if line.startswith("!")}
+    files = {"pyproject.toml", "setup.py", "constraints.txt", "LICENSE", PROJECT["project"]["readme"]}
+    assert allowed == sources | files
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=["head", "workers"])
@@ -82,15 +86,21 @@ def test_the_rayjob_has_a_token_and_the_images_ray():
 
 def test_a_retry_of_the_rayjob_finds_its_store():
     program, command, *arguments = shlex.split(RAYJOB["spec"]["entrypoint"])
-    assert (program, command) == ("tunery", "tune")
+    assert program == "tunery"
+    assert command == "tune"
     given = parse_tune(arguments)
-    assert (given["address"], given["remeasure"]) == ("auto", False)
+    assert given["address"] == "auto"
+    assert not given["remeasure"]
 
     head = CLUSTER["headGroupSpec"]["template"]["spec"]
-    (volume,), (mount,) = head["volumes"], head["containers"][0]["volumeMounts"]
-    assert (volume["name"], volume["persistentVolumeClaim"]["claimName"]) == (mount["name"], CLAIM["metadata"]["name"])
-    assert all(PurePosixPath(given[name]).is_relative_to(mount["mountPath"]) for name in ("store", "out"))
-    assert instructions("rocm", "USER")[0][0].endswith(f":{head['securityContext']['fsGroup']}")
+    (volume,) = head["volumes"]
+    (mount,) = head["containers"][0]["volumeMounts"]
+    assert volume["name"] == mount["name"]
+    assert volume["persistentVolumeClaim"]["claimName"] == CLAIM["metadata"]["name"]
+    assert PurePosixPath(given["store"]).is_relative_to(mount["mountPath"])
+    assert PurePosixPath(given["out"]).is_relative_to(mount["mountPath"])
+    user_and_group = instructions("rocm", "USER")[0][0]
+    assert user_and_group.endswith(f":{head['securityContext']['fsGroup']}")
     assert RAYJOB["spec"]["backoffLimit"] > 0
 
 
@@ -99,7 +109,8 @@ def test_the_documented_change_leaves_nothing_of_amd():
     changed = subprocess.run(shlex.split(command), cwd=ROOT, capture_output=True, text=True, check=True).stdout
     _, job = yaml.safe_load_all(changed)
     (worker,) = job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"]["spec"]["containers"]
-    assert (worker["image"], worker["resources"]["limits"]["nvidia.com/gpu"]) == ("tunery:cuda", 1)
+    assert worker["image"] == "tunery:cuda"
+    assert worker["resources"]["limits"]["nvidia.com/gpu"] == 1
     assert not re.search("amd|rocm", str(job))
 
 
@@ -112,16 +123,20 @@ def test_the_example_of_sbatch_parses(file):
 def test_the_slurm_script_refuses_to_run_outside_a_job():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
     done = subprocess.run([INFRA / "tune.sbatch", "demo"], env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == 2
+    assert not done.stdout
     assert "usage: sbatch" in done.stderr
 
 
-def test_the_prefect_deployment_names_the_flow_and_its_script_needs_a_password():
+def test_the_prefect_deployment_names_the_flow_and_its_parameters():
     (deployment,) = yaml.safe_load((INFRA / "prefect.yaml").read_text())["deployments"]
     module, _, name = deployment["entrypoint"].rpartition(".")
     tree = ast.parse(Path(find_spec(module).origin).read_text())
     (flow,) = [node for node in tree.body if getattr(node, "name", "") == name]
     assert [argument.arg for argument in flow.args.args] == list(deployment["parameters"])
+
+
+def test_the_prefect_script_has_the_opt_outs_and_needs_a_password():
     script = (INFRA / "prefect.sh").read_text()
     assert all(f"{variable}={value}" in script for variable, value in prefect_session._QUIET.items())
     done = subprocess.run([INFRA / "prefect.sh", "server"], env={"PATH": os.defpath}, capture_output=True, text=True)

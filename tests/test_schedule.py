@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 from pathlib import Path
 from uuid import uuid4
 
@@ -47,13 +48,28 @@ def read(text):
 
 def test_a_campaign_becomes_the_options_of_a_run():
     campaign = read(GOOD)
-    options = campaign.tune_options()
-    assert (campaign.name, campaign.inputs) == ("night-ly", ["demo:batch=2", str(Path("sub/p.txt").absolute())])
-    assert (options.budget_s, options.measure.devices, options.publish.thresholds.sampled) == (7200, ("scrip*",), 0.08)
-    assert options.store == str(Path("sub/tunery-store").absolute())
+    assert campaign.name == "night-ly"
+    assert campaign.inputs == ["demo:batch=2", str(Path("sub/p.txt").absolute())]
     assert next(campaign.coming_runs()).hour == 2
-    assert read("\ufeff" + GOOD.replace("\n", "\r\n")) == campaign
+    options = campaign.tune_options()
+    assert options.budget_s == 7200
+    assert options.measure.devices == ("scrip*",)
+    assert options.publish.thresholds.sampled == 0.08
+    assert options.store == str(Path("sub/tunery-store").absolute())
+
+
+def test_a_file_from_windows_means_the_same():
+    assert read("\ufeff" + GOOD.replace("\n", "\r\n")) == read(GOOD)
+
+
+def test_checking_a_campaign_counts_its_problems():
+    read(GOOD)
     assert "13 problems" in cli("schedule", "sub/night ly.toml", "--check").stdout
+
+
+def test_base_databases_count_from_the_campaigns_folder():
+    campaign = read(GOOD + '[publish]\nbases = "installed"\n')
+    assert campaign.tune_options().publish.bases == (str(Path("sub/installed").absolute()),)
 
 
 def test_the_shipped_campaign_is_valid():
@@ -61,11 +77,11 @@ def test_the_shipped_campaign_is_valid():
 
 
 @pytest.mark.parametrize(
-    "old, new, message",
+    ("old", "new", "message"),
     [
         ("budget", "Budget", ":5: Budget: 'Budget' is no setting; did you mean budget?"),
         ('"2h"', '"soon"', ":5: budget: expected a time such as"),
-        ('"2h"', "0", ":5: budget: Input should be greater than 0"),
+        ('"2h"', "0", ":5: budget: expected a number of seconds, more than 0"),
         ('"2h"', "2h", "line 5"),
         ("0 2 *", "0 25 *", ":6: cron: bad hour"),
         ("0 2 * * *", "nightly", ":6: cron: it does not have five fields"),
@@ -76,31 +92,79 @@ def test_the_shipped_campaign_is_valid():
         ('threshold = "8%"', 'max_age = "1d"', ":9: gate.max_age: it belongs above the first table"),
         ("inputs", "# inputs", ":1: inputs: it is missing"),
         ("\n\n[gate]", '\ntimezone = "Europe/Berln"\n[gate]', ":7: timezone: 'Europe/Berln' is no time zone; did you"),
+        ("[gate]", '[publish]\nrocm = "4.1"\n[gate]', ":9: publish.rocm: expected a ROCm version"),
+        ("[gate]", '[publish]\nbases = "x"\nbase = false\n[gate]', ":8: publish: bases (--base) and use_base=False"),
+        ("# Every night", 'address = "auto"\nray = false', "toml: a cluster's address needs Ray"),
     ],
 )
 def test_a_fault_is_named_with_its_line(old, new, message):
+    text = GOOD.replace(old, new)
     with pytest.raises(InputError) as error:
-        read(GOOD.replace(old, new))
+        read(text)
     assert str(error.value).startswith("sub/night ly.toml")
     assert message in str(error.value)
 
 
-def test_only_stale_races_are_run_again_and_only_on_the_named_devices():
-    assert [scripted(conv(), max_age_s=age).measured for age in (3600, 3600, 0.001)] == [1, 0, 1]
+def test_only_stale_races_are_run_again():
+    assert scripted(conv(), max_age_s=3600).measured == 1
+    assert scripted(conv(), max_age_s=3600).measured == 0
+    assert scripted(conv(), max_age_s=0.001).measured == 1
+
+
+def test_only_the_named_devices_are_used():
+    problem = conv()
     with pytest.raises(Unavailable, match=r"scripted is not one of the devices gfx94\*"):
-        scripted(conv(), measure={"devices": ("gfx94*",)})
+        scripted(problem, measure={"devices": ("gfx94*",)})
+
+
+def test_a_campaigns_run_leaves_the_logger_as_it_was():
+    # In a process of its own and with the session's opt-outs, because it imports Prefect. No server starts.
+    program = """
+import logging, os
+from tunery_flows import prefect_session
+
+before = dict(os.environ)
+with prefect_session._environment(prefect_session._QUIET | {"PREFECT_HOME": os.getcwd()}):
+    from tunery_flows import campaign_flow
+
+    campaign_flow.get_run_logger = lambda: logging.getLogger("run")
+    log = logging.getLogger("tunery")
+    with campaign_flow._logged_to_prefect():
+        assert log.isEnabledFor(logging.INFO)
+assert log.level == logging.NOTSET
+assert log.propagate
+assert not log.handlers
+assert os.environ == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening_hosts(mark):
+    our_pids = {process.pid for process in marked_processes(mark)}
+    listeners = [connection for connection in psutil.net_connections() if connection.status == "LISTEN"]
+    return {listener.laddr.ip for listener in listeners if listener.pid in our_pids}
+
+
+def flow_runs(api, state):
+    """The runs in a state, the earliest first."""
+    runs = api.post("/flow_runs/filter", json={"flow_runs": {"state": {"name": {"any_": [state]}}}}).json()
+    return sorted(runs, key=lambda run: run["start_time"] or "")
 
 
 def test_scheduled_runs_never_overlap_can_be_cancelled_resume_and_leave_a_summary():
     mark = uuid4().hex
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    settings = (
+    port = free_port()
+    quick_campaign = (
         f'inputs = "p.txt"\nproviders = "scripted"\ncron = "* * * * *"\n[options]\njournal = "{Path.cwd()}/journal"\n'
     )
     write_problems("p.txt", 200)
-    Path("c.toml").write_text(settings + "sleep_s = 2\n")
+    Path("c.toml").write_text(quick_campaign + "sleep_s = 2\n")
     variables = {"TEST_MARK": mark, "SPT_NOENV": "1", "PREFECT_RUNNER_POLL_FREQUENCY": "2"}
     with Path("log").open("w") as log:
         server = subprocess.Popen(
@@ -109,32 +173,31 @@ def test_scheduled_runs_never_overlap_can_be_cancelled_resume_and_leave_a_summar
     try:
         wait_for(lambda: server.poll() is not None or (journal("journal") and query("FROM best")), 300)
         assert server.poll() is None, Path("log").read_text()
+
+        # The server needs its password, and stays on loopback.
         secret = Path("tunery-store/.schedule/password")
-        api = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}/api",
-            auth=tuple(secret.read_text().split(":")),
-            trust_env=False,
-            timeout=60,
-        )
+        user, password = secret.read_text().split(":")
+        api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", auth=(user, password), trust_env=False, timeout=60)
         assert api.post("/flow_runs/filter", auth=None).status_code == 401
         assert secret.stat().st_mode & 0o77 == 0
         assert "<html" in api.get(f"http://127.0.0.1:{port}/").text
-        ours = {process.pid for process in marked_processes(mark)}
-        assert all(is_loopback(c.laddr.ip) for c in psutil.net_connections() if c.pid in ours and c.status == "LISTEN")
+        assert all(map(is_loopback, listening_hosts(mark)))
 
-        def runs(state):
-            return api.post("/flow_runs/filter", json={"flow_runs": {"state": {"name": {"any_": [state]}}}}).json()
+        # A second run is skipped while the first goes on.
+        first = flow_runs(api, "Running")[0]
+        second = api.post(f"/deployments/{first['deployment_id']}/create_flow_run", json={}).json()
+        wait_for(lambda: second["id"] in [run["id"] for run in flow_runs(api, "Skipped")], 200)
 
-        second = api.post(f"/deployments/{runs('Running')[0]['deployment_id']}/create_flow_run", json={}).json()
-        wait_for(lambda: second["id"] in [run["id"] for run in runs("Skipped")], 200)
-        Path("c.toml").write_text(settings)
-        Path("p.txt").write_text("".join(Path(write_problems("all.txt", 202)).read_text().splitlines(True)[-3:]))
-        first = min(runs("Running"), key=lambda run: run["start_time"])
+        # The next run is to find three problems. The first of them is in the store by now, as the heaviest goes first.
+        Path("c.toml").write_text(quick_campaign)
+        write_problems("all.txt", 202)
+        lines = Path("all.txt").read_text().splitlines(keepends=True)
+        Path("p.txt").write_text("".join(lines[-3:]))
         api.post(f"/flow_runs/{first['id']}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
-        wait_for(lambda: runs("Cancelled"), 200)
+        wait_for(lambda: flow_runs(api, "Cancelled"), 200)
         assert query("SELECT status FROM runs ORDER BY started_at")[0] == ("interrupted",)
 
-        done = min(wait_for(lambda: runs("Completed"), 300), key=lambda run: run["start_time"])
+        done = wait_for(lambda: flow_runs(api, "Completed"), 300)[0]
         assert done["auto_scheduled"]
         (artifact,) = api.post("/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [done["id"]]}}}).json()
         assert "measured 2 problems" in artifact["data"]

@@ -47,7 +47,7 @@ def only_the_head(settings, head):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    if os.geteuid() or not all(map(shutil.which, PROGRAMS)):
+    if os.geteuid() != 0 or not all(map(shutil.which, PROGRAMS)):
         pytest.skip(f"it needs root, and {', '.join(PROGRAMS)}")
     with private_slurm(tmp_path_factory.mktemp("slurm")) as slurm:
         yield slurm
@@ -59,11 +59,16 @@ def slurm(cluster):
     cluster.empty()
 
 
+def command_line(process):
+    return " ".join(process.info["cmdline"] or ())
+
+
 class Job:
     """One submission, in a folder of its own."""
 
     def __init__(self, slurm, name, *flags, source="demo", **variables):
-        self.slurm, self.folder = slurm, Path(name).absolute()
+        self.slurm = slurm
+        self.folder = Path(name).absolute()
         info = self.folder / "gated-0.dist-info"
         info.mkdir(parents=True)
         (info / "METADATA").write_text("Name: gated\nVersion: 0\n")
@@ -71,11 +76,14 @@ class Job:
         (self.folder / "gated.py").write_text(PLUGIN)
         for file in ("workers", "log"):
             (self.folder / file).touch()
-        self.tickets, self.folders = 0, set()
+        self.tickets = 0
+        self.ray_folders = set()
+        sbatch_flags = ["--parsable", f"--chdir={self.folder}", "--output=log", "--nodes=2", "--gpus-per-node=1"]
+        tune_flags = ["--no-prefect", "--provider", "gated", "--option", f"gate={self.folder}"]
+        tune_flags += ["--store", STORE, "--workload", "it's $a  *"]
+        command = ["sbatch", *sbatch_flags, *flags, ROOT / "infra" / "tune.sbatch", source, *tune_flags]
         self.number = slurm.run(
-            *("sbatch", "--parsable", f"--chdir={self.folder}", "--output=log", "--nodes=2", "--gpus-per-node=1"),
-            *(*flags, ROOT / "infra" / "tune.sbatch", source, "--no-prefect", "--provider", "gated"),
-            *("--option", f"gate={self.folder}", "--store", STORE, "--workload", "it's $a  *"),
+            *command,
             PYTHONPATH=f"{self.folder}{os.pathsep}{os.environ['PYTHONPATH']}",
             TEST_MARK=str(self.folder),
             **variables,
@@ -89,6 +97,7 @@ class Job:
         return marked_processes(str(self.folder))
 
     def workers(self):
+        """The node and the three GPU masks of each worker that has begun a problem."""
         return {tuple(json.loads(line)) for line in (self.folder / "workers").read_text().splitlines()}
 
     def query(self, sql):
@@ -100,8 +109,8 @@ class Job:
             return condition()
 
         wait_for(reached, 300)
-        commands = " ".join(" ".join(process.info["cmdline"] or ()) for process in self.processes())
-        self.folders |= set(re.findall(r"--temp-dir=(/\S+)", commands))
+        commands = " ".join(map(command_line, self.processes()))
+        self.ray_folders |= set(re.findall(r"--temp-dir=(/\S+)", commands))
 
     def allow(self, count):
         for number in range(count):
@@ -109,6 +118,7 @@ class Job:
         self.tickets += count
 
     def advance_to(self, stored):
+        """Let the run go on until the store has this many problems."""
         self.allow(stored - self.tickets)
         self.wait_for(self.workers)
         self.wait_for(lambda: self.query("SELECT count(*) FROM best") == [(stored,)])
@@ -119,8 +129,8 @@ class Job:
 
     def assert_nothing_is_left(self):
         wait_for(lambda: not self.processes(), 20)
-        assert self.folders
-        assert not [folder for folder in self.folders if Path(folder).exists()]
+        assert self.ray_folders
+        assert not [folder for folder in self.ray_folders if Path(folder).exists()]
 
     def finish(self):
         self.allow(PROBLEMS - self.tickets)
@@ -171,7 +181,8 @@ def test_a_preemption_with_a_grace_time_also_requeues(slurm):
 
 
 def test_two_jobs_share_nodes_and_keep_their_gpus_and_tokens_to_themselves(slurm):
-    small, large = Job(slurm, "small"), Job(slurm, "large", "--gpus-per-node=2")
+    small = Job(slurm, "small")
+    large = Job(slurm, "large", "--gpus-per-node=2")
     small.wait_for(lambda: len(small.workers()) == 2)
     large.wait_for(lambda: len(large.workers()) == 4)
 
@@ -180,15 +191,19 @@ def test_two_jobs_share_nodes_and_keep_their_gpus_and_tokens_to_themselves(slurm
         return {(node, rocr.split(",")[int(hip)]) for node, rocr, hip, _ in job.workers()}
 
     assert gpus(small) == {("one", "0"), ("two", "0")}
-    assert gpus(large) == {(node, gpu) for node in ("one", "two") for gpu in "12"}
+    assert gpus(large) == {("one", "1"), ("one", "2"), ("two", "1"), ("two", "2")}
 
     tokens = {small.token(), large.token()}
-    files = [path for folder in small.folders | large.folders for path in Path(folder).rglob("*") if path.is_file()]
-    seen = [path.read_text(errors="replace") for path in files] + [small.log, large.log]
-    seen += [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
     assert len(tokens) == 2
+    files = []
+    for folder in small.ray_folders | large.ray_folders:
+        files += [path for path in Path(folder).rglob("*") if path.is_file()]
     assert files
-    assert not any(token in text for token in tokens for text in seen)
+    visible_texts = [small.log, large.log]
+    visible_texts += [path.read_text(errors="replace") for path in files]
+    visible_texts += [command_line(process) for process in psutil.process_iter(["cmdline"])]
+    for token in tokens:
+        assert not any(token in text for text in visible_texts)
 
     slurm.run("scancel", small.number)
     assert slurm.ending(small.number)[0] == "CANCELLED"

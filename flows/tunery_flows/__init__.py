@@ -1,13 +1,17 @@
 """The ways to start work: Prefect flows and the command line."""
 
-import importlib
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-# Imported on first use: most commands need none of what they import.
-_HOMES = {"tune": "flow", "read_campaign": "campaign", "schedule": "scheduling"}
+from tunery.support import lazy
 
+# Each name is imported on first use, as in `tunery`, because most commands need none of them.
+if TYPE_CHECKING:
+    from tunery_flows.campaign import Campaign, read_campaign
+    from tunery_flows.flow import tune
+    from tunery_flows.scheduling import schedule
+else:
+    __getattr__ = partial(lazy.public_name, __name__)
+    __dir__ = partial(lazy.all_names, __name__)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = ["Campaign", "read_campaign", "schedule", "tune"]

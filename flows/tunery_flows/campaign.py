@@ -3,184 +3,223 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from tunery.errors import InputError
-from tunery.formats.miopen.names import MiopenTarget
 from tunery.inputs.datasets import dataset_names, read_dataset
-from tunery.options.measuring import MeasureSettings
-from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
-from tunery.options.publishing import LossBounds, PublishOptions, Thresholds
+from tunery.options.publishing import PublishOptions
 from tunery.options.tuning import TuneOptions
 from tunery.providers import provider_names
+from tunery.support.declarations import build_options
 from tunery.support.files import StrPath, source
-from tunery.support.quantities import parse_bytes, parse_seconds, parse_share
+from tunery_flows.campaign_keys import (
+    DECLARED,
+    ONE_OR_MORE,
+    TOP_LEVEL,
+    Table,
+    beside_campaign,
+    option_values,
+    with_option_keys,
+)
 
-_MAX_BYTES = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
+_MAX_NAME_LENGTH = 100
+_MAX_LISTED_CHOICES = 30
 
 
-def _choice(word: str, known: Sequence[str], what: str) -> str:
+def _unknown_word(word: str, known: Sequence[str], what: str) -> str:
+    """A message that suggests the nearest of the `known` words, or else lists them."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"{word!r} is no {what}; did you mean {by_lower_case[nearest[0]]}?"
+    return f"{word!r} is no {what}; expected {', '.join(known[:_MAX_LISTED_CHOICES])}"
+
+
+def _one_of(word: str, known: Sequence[str], what: str) -> str:
     if word not in known:
-        close = difflib.get_close_matches(word.lower(), [name.lower() for name in known], n=1)
-        hint = next((f"did you mean {name}?" for name in known if name.lower() in close), None)
-        raise ValueError(f"{word!r} is no {what}; {hint or 'expected ' + ', '.join(known[:30])}")
+        raise ValueError(_unknown_word(word, known, what))
     return word
 
 
-def _beside(path: str, info: ValidationInfo) -> str:
-    return str(Path(info.context or "", Path(path).expanduser()).absolute())
-
-
-def _input(given: str, info: ValidationInfo) -> str:
-    if Path(path := _beside(given, info)).exists():
+def _checked_input(given: str, info: ValidationInfo) -> str:
+    path = beside_campaign(given, info)
+    if Path(path).exists():
         return path
-    _choice(given.partition(":")[0].lower(), dataset_names(), "file, folder or data set")
-    read_dataset(given)
+    dataset, _, _ = given.partition(":")
+    _one_of(dataset.lower(), dataset_names(), "file, folder or data set")
+    read_dataset(given)  # refuses a wrong option, such as bach=2
     return given
 
 
-def _cron(text: str) -> str:
+def _checked_cron(text: str) -> str:
+    expected = "expected minute, hour, day, month and weekday, as in '0 2 * * *'"
+    if len(text.split()) != 5:
+        raise ValueError(f"it does not have five fields; {expected}")
     try:
-        if len(text.split()) != 5:
-            raise CronSimError("it does not have five fields")
         next(CronSim(text, datetime.now()))
-    except (CronSimError, StopIteration) as error:
-        cause = str(error).lower() or "that day never comes"
-        raise ValueError(f"{cause}; expected minute, hour, day, month and weekday, as in '0 2 * * *'") from None
+    except CronSimError as error:
+        raise ValueError(f"{str(error).lower()}; {expected}") from None
+    except StopIteration:
+        raise ValueError(f"that day never comes; {expected}") from None
     return text
 
 
-def _written(parse: Callable[[str], float]) -> BeforeValidator:
-    return BeforeValidator(lambda value: parse(str(value)))
+def _checked_timezone(name: str) -> str:
+    return _one_of(name, sorted(available_timezones()), "time zone")
 
 
-_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Seconds = Annotated[float, Field(gt=0), _written(parse_seconds)]
-_Share = Annotated[float, Field(ge=0, allow_inf_nan=False), _written(parse_share)]
-_Place = Annotated[str, AfterValidator(_beside), Field(validate_default=True)]
-_Provider = Annotated[str, AfterValidator(lambda name: _choice(name.lower(), provider_names(), "provider"))]
-_Zone = Annotated[str, AfterValidator(lambda name: _choice(name, sorted(available_timezones()), "time zone"))]
+# Each table gets a field for every option whose key is in it, so a new option needs no line below. Those marked
+# DECLARED are the attributes that version 0.2 offered. They are named to keep their order, and for type checkers.
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+@with_option_keys("gate")
+class Gate(Table):
+    """The table `[gate]`: what counts as slower than the current release."""
+
+    threshold: float = DECLARED
+    unsampled_threshold: float = DECLARED
 
 
-class Gate(_Table):
-    threshold: _Share = Thresholds.sampled
-    unsampled_threshold: _Share = Thresholds.unsampled
+@with_option_keys("publish")
+class Publish(Table):
+    """The table `[publish]`: how releases are written."""
 
-
-class Publish(_Table):
-    max_workspace: Annotated[int, _written(parse_bytes)] | None = None
-    max_loss: _Share | None = None
-    rocm: str | None = None
-    base: bool = True
+    max_workspace: int | None = DECLARED
+    max_loss: float | None = DECLARED
+    rocm: str | None = DECLARED
+    base: bool = DECLARED
 
     @model_validator(mode="after")
-    def _usable(self) -> "Publish":
+    def _keys_agree(self) -> Self:
         self.options(Gate())
         return self
 
     def options(self, gate: Gate) -> PublishOptions:
-        return PublishOptions(
-            max_workspace_bytes=self.max_workspace,
-            compact=None if self.max_loss is None else LossBounds(overall=self.max_loss),
-            miopen=MiopenTarget(self.rocm),
-            use_base=self.base,
-            thresholds=Thresholds(gate.threshold, gate.unsampled_threshold),
-        )
+        """These keys and those of the gate, as options."""
+        document = {"publish": self.model_dump(), "gate": gate.model_dump()}
+        return build_options(PublishOptions, option_values(document))
 
 
-class Campaign(_Table):
-    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,99}$")]
-    inputs: Annotated[list[Annotated[str, AfterValidator(_input)]], Field(min_length=1), _ONE_OR_MORE]
-    providers: Annotated[list[_Provider], _ONE_OR_MORE] = []
-    devices: Annotated[list[str], _ONE_OR_MORE] = []
-    cron: Annotated[str, AfterValidator(_cron)] | None = None
-    timezone: _Zone = "UTC"
-    budget: _Seconds | None = None
-    max_age: _Seconds | None = None
-    timeout: _Seconds = MeasureSettings.timeout_s
-    search_time: _Seconds = MeasureSettings.search_s
-    retry_failed: bool = False
-    address: str | None = None
-    store: _Place = DEFAULT_STORE
-    out: _Place = DEFAULT_OUT
-    options: dict[str, str] = {}
+@with_option_keys(TOP_LEVEL)
+class Campaign(Table):
+    """A tuning job that is run again and again, as `read_campaign` gives it. Its fields are the file's keys."""
+
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=_MAX_NAME_LENGTH)]
+    inputs: Annotated[list[Annotated[str, AfterValidator(_checked_input)]], Field(min_length=1), ONE_OR_MORE]
+    providers: list[str] = DECLARED
+    devices: list[str] = DECLARED
+    cron: Annotated[str, AfterValidator(_checked_cron)] | None = None
+    timezone: Annotated[str, AfterValidator(_checked_timezone)] = "UTC"
+    budget: float | None = DECLARED
+    max_age: float | None = DECLARED
+    timeout: float = DECLARED
+    search_time: float = DECLARED
+    retry_failed: bool = DECLARED
+    address: str | None = DECLARED
+    store: str = DECLARED
+    out: str = DECLARED
+    options: dict[str, str] = DECLARED
     gate: Gate = Gate()
     publish: Publish = Publish()
 
+    @field_validator("providers")
+    @classmethod
+    def _providers_are_installed(cls, names: list[str]) -> list[str]:
+        return [_one_of(name.lower(), provider_names(), "provider") for name in names]
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        self.tune_options()
+        return self
+
     def tune_options(self) -> TuneOptions:
-        measure = MeasureSettings(self.timeout, self.search_time, options=self.options, devices=tuple(self.devices))
-        return TuneOptions(
-            **self.model_dump(include={"store", "out", "providers", "address", "retry_failed"}),
-            budget_s=self.budget,
-            max_age_s=self.max_age,
-            measure=measure,
-            publish=self.publish.options(self.gate),
-        )
+        """The options of one run."""
+        return build_options(TuneOptions, option_values(self.model_dump()))
 
     def coming_runs(self) -> Iterator[datetime]:
-        return CronSim(self.cron, datetime.now(ZoneInfo(self.timezone))) if self.cron else iter(())
+        """When the next runs start. There are none without `cron`."""
+        if not self.cron:
+            return iter(())
+        return CronSim(self.cron, datetime.now(ZoneInfo(self.timezone)))
+
+
+_TABLES: dict[str, type[Table]] = {"gate": Gate, "publish": Publish}
 
 
 def _line_of(keys: Sequence[str], lines: Sequence[str]) -> int:
-    """tomllib keeps no positions. Each key is looked for from the line of the one before."""
+    """The line number of a key such as gate.threshold, or of as much of it as is found.
+
+    tomllib keeps no positions, so each part is looked for from the line of the part before.
+    """
     found = 0
     for key in keys:
+        # The key starts a line, a table's header or an item of an inline table, or it follows a dot. It may be quoted.
         pattern = re.compile(rf"""(^\s*\[?|[{{,.])\s*["']?{re.escape(key)}["']?\s*[=.\]]""")
-        found = next((number for number in range(found, len(lines)) if pattern.search(lines[number])), found)
+        for index in range(found, len(lines)):
+            if pattern.search(lines[index]):
+                found = index
+                break
     return found + 1
 
 
-def _cause(error: Mapping[str, Any], keys: Sequence[str]) -> str:
+def _why_unknown(keys: Sequence[str]) -> str:
+    key = keys[-1]
+    if len(keys) == 1:
+        return _unknown_word(key, list(Campaign.model_fields), "setting")
+    table_name = keys[0]
+    if key in Campaign.model_fields:
+        return f"it belongs above the first table, and not in [{table_name}]"
+    return _unknown_word(key, list(_TABLES[table_name].model_fields), "setting")
+
+
+def _describe_fault(path: StrPath, lines: Sequence[str], error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, as `file:line: key: cause`."""
+    keys = [key for key in error["loc"] if isinstance(key, str)]
     if error["type"] == "extra_forbidden":
-        table: type[BaseModel] = Campaign if len(keys) == 1 else Gate if keys[0] == "gate" else Publish
-        if table is not Campaign and keys[-1] in Campaign.model_fields:
-            return f"it belongs above the first table, and not in [{keys[0]}]"
-        try:
-            _choice(keys[-1], list(table.model_fields), "setting")
-        except ValueError as unknown:
-            return str(unknown)
-    return "it is missing" if error["type"] == "missing" else str(error["msg"]).removeprefix("Value error, ")
+        cause = _why_unknown(keys)
+    elif error["type"] == "missing":
+        cause = "it is missing"
+    else:
+        cause = error["msg"].removeprefix("Value error, ")
+    if not keys:  # two keys contradict each other
+        return f"{path}: {cause}"
+    return f"{path}:{_line_of(keys, lines)}: {'.'.join(keys)}: {cause}"
 
 
-def read_campaign(path: StrPath) -> Campaign:
-    """Paths in the file count from its folder. Raises InputError, with a line for each fault."""
+def _read_text(path: StrPath) -> str:
     with source(path) as file:
-        data = file.read(_MAX_BYTES)
+        data = file.read(_MAX_FILE_BYTES)
     try:
-        text = data.decode("utf-8-sig")
-        document = tomllib.loads(text)
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: the file is not UTF-8; save it as that") from None
+
+
+def _default_name(path: StrPath) -> str:
+    name = re.sub(r"[^\w.-]+", "-", Path(path).stem).strip(".-")
+    return name[:_MAX_NAME_LENGTH] or "campaign"
+
+
+def read_campaign(path: StrPath) -> Campaign:
+    """Read and check a campaign file. Paths in it count from its folder. Raises InputError, with a line per fault."""
+    text = _read_text(path)
+    try:
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = 'expected lines such as budget = "2h", with straight quotes and plain spaces'
         raise InputError(f"{path}: not TOML: {error}; {hint}") from None
+    document.setdefault("name", _default_name(path))
     try:
-        name = re.sub(r"[^\w.-]+", "-", Path(path).stem).strip(".-")[:100] or "campaign"
-        return Campaign.model_validate({"name": name} | document, context=Path(path).parent)
+        return Campaign.model_validate(document, context=Path(path).parent)
     except ValidationError as invalid:
-        faults = []
-        for error_ in invalid.errors():
-            keys = [key for key in error_["loc"] if isinstance(key, str)]
-            faults.append(f"{path}:{_line_of(keys, text.splitlines())}: {'.'.join(keys)}: {_cause(error_, keys)}")
+        faults = [_describe_fault(path, text.splitlines(), error) for error in invalid.errors()]
         raise InputError("\n".join(faults)) from None

@@ -21,46 +21,78 @@ from tunery_flows.campaign import Campaign, read_campaign
 from tunery_flows.flow import run_as_tasks
 
 
-def _plain(value: object) -> str:
+def _escaped(value: object) -> str:
+    """Text that Markdown shows as it is."""
     return re.sub(r"[\\`*_\[\]<>|#&!~]", r"\\\g<0>", str(value))
 
 
+def _gains(summary: TuneSummary) -> dict[tuple[str, str], str]:
+    """The release's gain over the defaults, by device and provider."""
+    if summary.release is None:
+        return {}
+    gains = {}
+    for folder in read_manifest(summary.release)["folders"]:
+        gain = folder["gain"]
+        if gain:
+            gains[folder["device"], folder["provider"]] = f"{gain['weighted']:.2f}x"
+    return gains
+
+
+def _outcome(summary: TuneSummary) -> str:
+    if summary.release:
+        return f"Release: {summary.release}"
+    return summary.refusal or "It ended before publishing."
+
+
 def summary_markdown(name: str, summary: TuneSummary) -> str:
-    folders = read_manifest(summary.release)["folders"] if summary.release else []
-    gains = {(own["device"], own["provider"]): f"{own['gain']['weighted']:.2f}x" for own in folders if own["gain"]}
+    """What Prefect's UI shows about a run of the campaign `name`."""
     lines = [
-        f"# {_plain(name)}",
+        f"# {_escaped(name)}",
         "",
         f"Run {summary.run_id} measured {summary.measured} problems, and {summary.remaining} are unfinished.",
         "",
         "| Device | Provider | New or stale | In the store | Gain over the defaults |",
         "|---|---|---|---|---|",
     ]
+    gains = _gains(summary)
     for work in summary.work:
-        target = work.profile.target[:2]
-        cells = *target, len(work.jobs), work.already_done, gains.get(target, "")
-        lines.append(f"| {' | '.join(map(_plain, cells))} |")
+        device = work.profile.device.name
+        provider = work.profile.provider
+        cells = [device, provider, len(work.jobs), work.already_done, gains.get((device, provider), "")]
+        lines.append(f"| {' | '.join(map(_escaped, cells))} |")
+
     statuses = ", ".join(f"{count} {status}" for status, count in summary.statuses.most_common())
-    outcome = f"Release: {summary.release}" if summary.release else summary.refusal or "It ended before publishing."
-    return "\n".join(
-        [*lines, "", f"Candidates: {_plain(statuses or 'none')}", "", _plain(outcome).replace("\n", "\n\n")]
-    )
+    lines += ["", f"Candidates: {_escaped(statuses or 'none')}"]
+    for line in _outcome(summary).splitlines():
+        lines += ["", _escaped(line)]
+    return "\n".join(lines)
+
+
+class _RunLogHandler(logging.Handler):
+    """Passes messages on to the log of the flow run in which it was made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._run_logger = get_run_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._run_logger.log(record.levelno, record.getMessage())
 
 
 @contextmanager
 def _logged_to_prefect() -> Iterator[None]:
-    logger = get_run_logger()
-
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            logger.log(record.levelno, record.getMessage())
-
+    """Send Tunery's messages to the flow run's log while the run lasts. Afterwards the logger is as it was."""
+    handler = _RunLogHandler()
+    level_before = log.level
+    propagated_before = log.propagate
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
-    log.propagate = False
-    log.addHandler(handler := Forward())
+    log.propagate = False  # Prefect prints the run's log, so each message would appear twice
     try:
         yield
     finally:
+        log.propagate = propagated_before
+        log.setLevel(level_before)
         log.removeHandler(handler)
 
 
@@ -81,8 +113,9 @@ def run_campaign(path: str) -> State[Any]:
     """Tune what is new or stale, and publish. The campaign file is read anew for each run."""
     try:
         campaign = read_campaign(path)
-        # Unlike a slot of Prefect's, a lock does not outlive a process that is killed.
-        with _logged_to_prefect(), FileLock(Path(campaign.store, f".campaign-{campaign.name}"), timeout=0):
+        # Runs must not overlap. Unlike Prefect's concurrency limit, a file lock is freed when its process is killed.
+        lock = FileLock(Path(campaign.store, f".campaign-{campaign.name}"), timeout=0)
+        with _logged_to_prefect(), lock:
             return _tune(campaign)
     except SystemExit:
         return Cancelled(message="It was stopped; the next run goes on from here")

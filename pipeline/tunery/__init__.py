@@ -1,54 +1,139 @@
 """Tune DNN problems and publish the winners. docs/python.md describes the names here."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tunery import _moved
+from tunery.support import lazy
+
+# Each name is imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow. Both type
+# checkers and `lazy` learn from these statements where it is. To offer a name, add it here and to `__all__`.
+if TYPE_CHECKING:
+    from tunery.capturing.session import Capture, Captured, capture
+    from tunery.cluster.node import run_node
+    from tunery.comparing.differences import Diff, Difference, Winner, diff
+    from tunery.comparing.gate import Regression
+    from tunery.consumers.miopen.merging import MergePolicy, MergeSummary, merge
+    from tunery.deploying.environment import Environment, release_environment
+    from tunery.deploying.shipping import pack, push
+    from tunery.errors import InputError, Refused, TuneryError, Unavailable
+    from tunery.formats.hipdnn.policy import Decision, explain
+    from tunery.formats.miopen.names import MiopenTarget
+    from tunery.inputs.reading import Input, parse_problem, read_problems
+    from tunery.inputs.workload import Entry, Workload
+    from tunery.machine.checkup import doctor, solvers
+    from tunery.machine.precompiling import CompileSummary, compile_kernels
+    from tunery.machine.selftest import SelfTest, self_test
+    from tunery.options.measuring import MeasureSettings, RaceRules
+    from tunery.options.publishing import LossBounds, PublishKeywords, PublishOptions, Thresholds
+    from tunery.options.tuning import TuneKeywords, TuneOptions
+    from tunery.problems.builders import attention, fused, layer_norm, matmul
+    from tunery.problems.conv import convolution
+    from tunery.problems.graph import Graph, Node, Tensor
+    from tunery.problems.problem import Problem
+    from tunery.providers import Solver
+    from tunery.providers.info import ProviderInfo
+    from tunery.publishing.publisher import publish
+    from tunery.publishing.verification import verify
+    from tunery.release.history import Listed, releases, rollback
+    from tunery.release.opening import LoadedPlan, Plan, Ranked, Release, open_release
+    from tunery.report.inspection import ShownCandidate, ShownRace, show
+    from tunery.report.page import write_report
+    from tunery.runtime import Device
+    from tunery.store.combining import combine
+    from tunery.store.importer import ImportSummary, import_files
+    from tunery.store.store import Store, open_store, sql
+    from tunery.store.withdrawal import withdraw
+    from tunery.support.files import StrPath
+    from tunery.tuning.api import tune
+    from tunery.tuning.run import Progress
+    from tunery.tuning.summary import TuneSummary, Work
+else:
+    __getattr__ = partial(lazy.public_name, __name__)
+    __dir__ = partial(lazy.all_names, __name__)
 
 __version__ = "0.3.0"
+__all__ = [
+    "Capture",
+    "Captured",
+    "CompileSummary",
+    "Decision",
+    "Device",
+    "Diff",
+    "Difference",
+    "Entry",
+    "Environment",
+    "Graph",
+    "ImportSummary",
+    "Input",
+    "InputError",
+    "Listed",
+    "LoadedPlan",
+    "LossBounds",
+    "MeasureSettings",
+    "MergePolicy",
+    "MergeSummary",
+    "MiopenTarget",
+    "Node",
+    "Plan",
+    "Problem",
+    "Progress",
+    "ProviderInfo",
+    "PublishKeywords",
+    "PublishOptions",
+    "RaceRules",
+    "Ranked",
+    "Refused",
+    "Regression",
+    "Release",
+    "SelfTest",
+    "ShownCandidate",
+    "ShownRace",
+    "Solver",
+    "Store",
+    "StrPath",
+    "Tensor",
+    "Thresholds",
+    "TuneKeywords",
+    "TuneOptions",
+    "TuneSummary",
+    "TuneryError",
+    "Unavailable",
+    "Winner",
+    "Work",
+    "Workload",
+    "attention",
+    "capture",
+    "combine",
+    "compile_kernels",
+    "convolution",
+    "diff",
+    "doctor",
+    "explain",
+    "fused",
+    "import_files",
+    "layer_norm",
+    "matmul",
+    "merge",
+    "open_release",
+    "open_store",
+    "pack",
+    "parse_problem",
+    "publish",
+    "push",
+    "read_problems",
+    "release_environment",
+    "releases",
+    "rollback",
+    "run_node",
+    "self_test",
+    "show",
+    "solvers",
+    "sql",
+    "tune",
+    "verify",
+    "withdraw",
+    "write_report",
+]
 
 _moved.install()
-
-# Imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow.
-_HOMES = {
-    "errors": "InputError Refused TuneryError Unavailable",
-    "capturing.session": "capture",
-    "cluster.node": "run_node",
-    "comparing.differences": "diff",
-    "comparing.gate": "Regression",
-    "machine.checkup": "doctor solvers",
-    "options.publishing": "LossBounds PublishOptions Thresholds",
-    "formats.hipdnn.policy": "explain",
-    "consumers.miopen.merging": "merge",
-    "formats.miopen.names": "MiopenTarget",
-    "report.inspection": "show",
-    "options.measuring": "MeasureSettings",
-    "machine.precompiling": "compile_kernels",
-    "problems.builders": "attention fused layer_norm matmul",
-    "problems.conv": "convolution",
-    "inputs.reading": "parse_problem read_problems",
-    "problems.problem": "Problem",
-    "deploying.environment": "release_environment",
-    "release.history": "releases rollback",
-    "publishing.publisher": "publish",
-    "release.opening": "open_release",
-    "deploying.shipping": "pack push",
-    "publishing.verification": "verify",
-    "report.page": "write_report",
-    "machine.selftest": "self_test",
-    "store.combining": "combine",
-    "store.importer": "import_files",
-    "store.store": "open_store sql",
-    "store.withdrawal": "withdraw",
-    "tuning": "tune",
-}
-_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
-
-if not TYPE_CHECKING:
-    __all__ = sorted(_MODULE_OF)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -35,6 +35,7 @@ def _about(
 
 
 def main() -> None:
+    """The program `tunery`. It owns the process, so it sets up logging and signals."""
     log.addHandler(MessageHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

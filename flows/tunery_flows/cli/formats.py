@@ -12,8 +12,8 @@ from tunery.consumers.miopen.merging import MergePolicy
 from tunery.errors import log
 from tunery.inputs.listing import ProblemFormat, distinct, problem_lines
 from tunery.problems.describe import describe
-from tunery_flows.cli import options as o
 from tunery_flows.cli.output import TextFormat, print_json, print_table
+from tunery_flows.cli.parameters import FORMAT_FLAG, STORE, Batch, Inputs, StorePath, Strict, TextFormatFlag
 
 app = typer.Typer()
 Files = Annotated[list[str], Argument(metavar="FILE...")]
@@ -21,33 +21,40 @@ Files = Annotated[list[str], Argument(metavar="FILE...")]
 
 @app.command()
 def problems(
-    inputs: o.Inputs, format: ProblemFormat = ProblemFormat.TABLE, batch: o.Batch = None, strict: o.Strict = False
+    inputs: Inputs,
+    output_format: Annotated[ProblemFormat, FORMAT_FLAG] = ProblemFormat.TABLE,
+    batch: Batch = None,
+    strict: Strict = False,
 ) -> None:
     """List the distinct problems of logs, driver lines, databases, graphs and data sets."""
     workload = tunery.read_problems(*inputs, batch=batch, strict=strict)
-    if format is ProblemFormat.TABLE:
-        rows = ((e.problem.id, e.problem.op, describe(e.problem), e.calls) for e in distinct(workload))
+    if output_format is ProblemFormat.TABLE:
+        rows = [
+            (entry.problem.id, entry.problem.op, describe(entry.problem), entry.calls) for entry in distinct(workload)
+        ]
         print_table(("problem", "op", "shape", "calls"), rows)
     else:
-        for line in problem_lines(workload, format):
+        for line in problem_lines(workload, output_format):
             print(line)
 
 
 @app.command("import")
-def import_(
+def import_files(
     files: Files,
-    store: o.StorePath = o.STORE,
+    store: StorePath = STORE,
     device: Annotated[
         str | None, Option(metavar="NAME", help="Such as gfx90a68.  [default: from the file's name]")
     ] = None,
-    strict: o.Strict = False,
+    strict: Strict = False,
 ) -> None:
     """Add find-dbs, perf-dbs and Fin output to the store."""
-    done = tunery.import_files(*files, store=store, device=device, strict=strict)
-    if done.results:
-        log.info("Imported %d results in %d records for %s", done.results, done.records, ", ".join(done.devices))
-    if done.invalid_times:
-        log.info("%d have a time of zero or less, and will never be published", done.invalid_times)
+    summary = tunery.import_files(*files, store=store, device=device, strict=strict)
+    if summary.results:
+        log.info(
+            "Imported %d results in %d records for %s", summary.results, summary.records, ", ".join(summary.devices)
+        )
+    if summary.invalid_times:
+        log.info("%d have a time of zero or less, and will never be published", summary.invalid_times)
 
 
 @app.command()
@@ -57,16 +64,16 @@ def merge(
     policy: Annotated[
         MergePolicy,
         Option(
-            help="For one key and solver: the lower time (of parameters, the first), the first file's entry or the "
-            "last file's; or replace: the last file's whole record."
+            help="What is kept when files disagree about one key and solver. fastest: the lower time or, in a perf-db, "
+            "the first file's entry. first, last: that file's entry. replace: the last file's whole record."
         ),
     ] = MergePolicy.FASTEST,
-    strict: o.Strict = False,
+    strict: Strict = False,
 ) -> None:
     """Merge find-dbs, or perf-dbs, into one file."""
-    done = tunery.merge(files, out, policy=policy, strict=strict)
+    summary = tunery.merge(files, out, policy=policy, strict=strict)
     message = "Wrote %d records to %s; %d conflicts settled as %s, %d invalid entries dropped"
-    log.info(message, done.records, out, done.conflicts, policy, done.invalid)
+    log.info(message, summary.records, out, summary.conflicts, policy, summary.invalid)
 
 
 @app.command()
@@ -74,16 +81,16 @@ def explain(
     table: Annotated[Path, Argument(help="An engine-override file.")],
     graph: Annotated[str, Argument(help="A graph, as JSON or FlatBuffer.")],
     engines: Annotated[str, Option(metavar="A,B,C", help="The engines that accept the graph, in order.")],
-    format: TextFormat = TextFormat.TABLE,
+    output_format: TextFormatFlag = TextFormat.TABLE,
 ) -> None:
     """Say what hipDNN does with this table and graph, and why."""
-    decision = tunery.explain(table, graph, [name.strip() for name in engines.split(",") if name.strip()])
-    if format is TextFormat.JSON:
+    engine_names = [name.strip() for name in engines.split(",") if name.strip()]
+    decision = tunery.explain(table, graph, engine_names)
+    if output_format is TextFormat.JSON:
         print_json(asdict(decision))
+        return
+    if decision.order:
+        print(f"Order: {', '.join(decision.order)}")
     else:
-        print(
-            f"Order: {', '.join(decision.order)}"
-            if decision.order
-            else "The policy declines, and the next one decides."
-        )
-        print(f"Reason: {decision.reason}")
+        print("The policy declines, and the next one decides.")
+    print(f"Reason: {decision.reason}")

@@ -1,19 +1,18 @@
 """The commands that ask a store."""
 
+from collections.abc import Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 import tunery
 from tunery.errors import log
+from tunery.options.places import DEFAULT_REPORT
 from tunery.problems.describe import describe
-from tunery_flows.cli import options as o
 from tunery_flows.cli.output import RowFormat, print_rows, print_table
-
-if TYPE_CHECKING:
-    from tunery.report.inspection import ShownCandidate, ShownRace
+from tunery_flows.cli.parameters import STORE, RowFormatFlag, StorePath
 
 app = typer.Typer()
 
@@ -23,73 +22,90 @@ _RACE_COLUMNS = ("find_key", "device", "provider", "build", "method", "source", 
 @app.command()
 def sql(
     query: Annotated[str, typer.Argument(help="One SELECT. SHOW TABLES lists the views.")],
-    store: o.StorePath = o.STORE,
-    format: RowFormat = RowFormat.TABLE,
+    store: StorePath = STORE,
+    output_format: RowFormatFlag = RowFormat.TABLE,
 ) -> None:
     """Query the store's views."""
     table = tunery.sql(query, store=store)
-    print_rows(table.column_names, zip(*(column.to_pylist() for column in table.columns), strict=True), format)
+    columns = [column.to_pylist() for column in table.columns]
+    print_rows(table.column_names, zip(*columns, strict=True), output_format)
 
 
-def _candidate_cells(one: "ShownCandidate") -> dict[str, Any]:
-    notes = {"default": one.is_default, "tie": one.tied, "unchecked": one.status == "ok" and not one.checked}
+def _notes(candidate: "tunery.ShownCandidate") -> str:
+    notes = []
+    if candidate.is_default:
+        notes.append("default")
+    if candidate.tied:
+        notes.append("tie")
+    if candidate.status == "ok" and not candidate.checked:
+        notes.append("unchecked")
+    if candidate.message:
+        notes.append(candidate.message)
+    return ", ".join(notes)
+
+
+def _candidate_cells(candidate: "tunery.ShownCandidate") -> dict[str, object]:
     return {
-        "rank": one.rank,
-        "solver": one.solver,
-        "params": one.params,
-        "status": one.status,
-        "ms": one.time_ms,
-        "spread %": one.spread and round(100 * one.spread, 1),
-        "error": one.error,
-        "workspace bytes": one.workspace_bytes,
-        "notes": ", ".join(filter(None, [*(note for note, applies in notes.items() if applies), one.message])),
+        "rank": candidate.rank,
+        "solver": candidate.solver,
+        "params": candidate.params,
+        "status": candidate.status,
+        "ms": candidate.time_ms,
+        "spread %": None if candidate.spread is None else round(100 * candidate.spread, 1),
+        "error": candidate.error,
+        "workspace bytes": candidate.workspace_bytes,
+        "notes": _notes(candidate),
     }
 
 
-def _print_race(race: "ShownRace") -> None:
+def _print_race(race: "tunery.ShownRace") -> None:
     print(f"{race.problem.id} {race.problem.op} {describe(race.problem)}")
+    device = f"{race.device} (synthetic times)" if race.synthetic else race.device
     origin = "imported" if race.source == "imported" else f"build {race.build}, timed by {race.method}"
-    print(f"{race.provider} on {race.device}{' (synthetic times)' * race.synthetic}: {origin}, run {race.run_id}")
-    cells = list(map(_candidate_cells, race.candidates))
-    print_table(list(cells[0]), (list(row.values()) for row in cells))
-    for label, text in (("Find key", race.find_key), ("Driver", race.driver)):
-        if text:
-            print(f"{label}: {text}")
+    print(f"{race.provider} on {device}: {origin}, run {race.run_id}")
+    rows = [_candidate_cells(candidate) for candidate in race.candidates]
+    print_table(list(rows[0]), [list(row.values()) for row in rows])
+    if race.find_key:
+        print(f"Find key: {race.find_key}")
+    if race.driver:
+        print(f"Driver: {race.driver}")
     print(f"To race it again, on such a device (--solver NAME narrows it):\n{race.command}")
+
+
+def _print_candidate_rows(races: Sequence["tunery.ShownRace"], output_format: RowFormat) -> None:
+    """One row for each candidate, which repeats the columns of its race."""
+    candidate_columns = [field.name for field in fields(tunery.ShownCandidate)]
+    rows = []
+    for race in races:
+        race_cells = [getattr(race, name) for name in _RACE_COLUMNS]
+        rows += [(race.problem.id, *race_cells, *astuple(candidate)) for candidate in race.candidates]
+    print_rows(["problem_id", *_RACE_COLUMNS, *candidate_columns], rows, output_format)
 
 
 @app.command()
 def show(
     problem: Annotated[str, typer.Argument(help="An id or its start, a find key, or a driver command in quotes.")],
-    store: o.StorePath = o.STORE,
+    store: StorePath = STORE,
     device: Annotated[str | None, typer.Option(metavar="NAME", help="Only this device.")] = None,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider.")] = None,
-    format: RowFormat = RowFormat.TABLE,
+    output_format: RowFormatFlag = RowFormat.TABLE,
 ) -> None:
     """List a problem's candidates, with a command that races them again."""
-    from tunery.report import inspection
-
-    races = inspection.show(problem, store=store, device=device, provider=provider)
-    if format is RowFormat.TABLE:
-        for index, race in enumerate(races):
-            print(end="\n" * bool(index))
-            _print_race(race)
+    races = tunery.show(problem, store=store, device=device, provider=provider)
+    if output_format is not RowFormat.TABLE:
+        _print_candidate_rows(races, output_format)
         return
-    header = ["problem_id", *_RACE_COLUMNS, *(field.name for field in fields(inspection.ShownCandidate))]
-    rows = (
-        (race.problem.id, *(getattr(race, name) for name in _RACE_COLUMNS), *astuple(candidate))
-        for race in races
-        for candidate in race.candidates
-    )
-    print_rows(header, rows, format)
+    for index, race in enumerate(races):
+        if index > 0:
+            print()
+        _print_race(race)
 
 
 @app.command()
 def report(
-    store: o.StorePath = o.STORE,
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("tunery-report.html"),
+    store: StorePath = STORE,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path(DEFAULT_REPORT),
 ) -> None:
     """Write one self-contained page about the store."""
-    from tunery.report.page import write_report
-
-    log.info("Wrote %s", write_report(store=store, out=out))
+    page = tunery.write_report(store=store, out=out)
+    log.info("Wrote %s", page)

@@ -1,45 +1,38 @@
 """The commands that write and check releases."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import astuple, fields
-from itertools import compress, groupby, islice
-from operator import itemgetter
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
+from typer import Argument, Option
 
 import tunery
 from tunery.errors import Refused, log
-from tunery_flows.cli import options as o
-from tunery_flows.cli.output import RowFormat, print_rows
+from tunery.options.publishing import PublishOptions, Thresholds
+from tunery.support.quantities import format_share
+from tunery_flows.cli.flags import with_option_flags
+from tunery_flows.cli.output import RowFormat, print_rows, print_table
+from tunery_flows.cli.parameters import (
+    OUT,
+    STORE,
+    LibraryFlags,
+    OutPath,
+    ProviderSettings,
+    ReleasePath,
+    RowFormatFlag,
+    StorePath,
+)
 
 app = typer.Typer()
-# Of each verdict, in a table.
-_ROWS_SHOWN = 50
+_ROWS_SHOWN_PER_VERDICT = 50
 
 
 @app.command()
-def publish(
-    store: o.StorePath = o.STORE,
-    out: o.OutPath = o.OUT,
-    build: o.Builds = None,
-    max_workspace: o.MaxWorkspace = None,
-    allow_unverified: o.AllowUnverified = False,
-    rocm: o.Rocm = None,
-    user_db: o.UserDb = False,
-    user_version: o.UserVersion = None,
-    db_name: o.DbName = None,
-    base: o.Bases = None,
-    no_base: o.NoBase = False,
-    compact: o.Compact = False,
-    max_loss: o.MaxLoss = None,
-    max_problem_loss: o.MaxProblemLoss = None,
-    threshold: o.Threshold = None,
-    unsampled_threshold: o.UnsampledThreshold = None,
-    force: o.Force = False,
-    consumer_option: o.ConsumerOptions = None,
-) -> None:
+@with_option_flags
+def publish(*, store: StorePath = STORE, out: OutPath = OUT, options: PublishOptions) -> None:
     """Write a release from the store and, unless it is worse than the current one, make it current."""
-    options = o.publish_options(dict(locals()))
     from tunery.publishing.publisher import publish_with
     from tunery.release.layout import read_manifest
 
@@ -48,26 +41,26 @@ def publish(
         rules = folder["overrides"]
         log.info(
             "%s/%s: %d measured and %d imported problems; %d override rules, %.1f%% behind each problem's best engine",
-            *(folder["device"], folder["provider"], folder["measured"], folder["imported"]),
-            *(rules["rules"], 100 * rules["weighted_loss"]),
+            folder["device"],
+            folder["provider"],
+            folder["measured"],
+            folder["imported"],
+            rules["rules"],
+            100 * rules["weighted_loss"],
         )
     print(release)
 
 
 @app.command()
+@with_option_flags
 def verify(
-    release: o.ReleasePath,
-    live: Annotated[
-        bool, typer.Option("--live", help="Also ask the installed MIOpen and hipDNN what they pick.")
-    ] = False,
-    option: o.ProviderOptions = None,
-    miopen_lib: o.MiopenLib = None,
-    from_python: o.FromPython = None,
-    plugin_dir: o.PluginDirs = None,
+    release: ReleasePath,
+    settings: ProviderSettings,
+    libraries: LibraryFlags,
+    live: Annotated[bool, Option("--live", help="Also ask the installed MIOpen and hipDNN what they pick.")] = False,
 ) -> None:
     """Check a release's checksums, and replay its files as their consumers would."""
-    settings = tunery.MeasureSettings(options=o.provider_options(dict(locals())))
-    faults = tunery.verify(release, live=live, settings=settings)
+    faults = tunery.verify(release, live=live, settings=libraries.added_to(settings))
     for fault in faults:
         print(fault)
     if faults:
@@ -75,54 +68,97 @@ def verify(
     log.info("%s is sound", release)
 
 
+class _DiffRow(NamedTuple):
+    """What `tunery diff` prints of one difference."""
+
+    verdict: str
+    device: str | None
+    provider: str | None
+    problem_id: str | None
+    key: str | None
+    old_winner: str | None
+    new_winner: str | None
+    old_ms: float | None
+    new_ms: float | None
+    ratio: float | None
+
+
+def _diff_row(difference: "tunery.Difference") -> _DiffRow:
+    old = difference.old
+    new = difference.new
+    return _DiffRow(
+        verdict=difference.verdict,
+        device=difference.device,
+        provider=difference.provider,
+        problem_id=difference.problem_id,
+        key=difference.key,
+        old_winner=str(old) if old else None,
+        new_winner=str(new) if new else None,
+        old_ms=old.time_ms if old else None,
+        new_ms=new.time_ms if new else None,
+        ratio=difference.ratio,
+    )
+
+
+def _print_diff_table(rows: Sequence[_DiffRow]) -> None:
+    """Only the first rows of each verdict, and only the columns that have a value in those."""
+    shown = []
+    seen: Counter[str] = Counter()
+    for row in rows:
+        seen[row.verdict] += 1
+        if seen[row.verdict] <= _ROWS_SHOWN_PER_VERDICT:
+            shown.append(row)
+
+    columns = []
+    for column in _DiffRow._fields:
+        if any(getattr(row, column) is not None for row in shown):
+            columns.append(column)
+    cells = []
+    for row in shown:
+        cells.append([getattr(row, column) for column in columns])
+    print_table(columns, cells)
+    if len(shown) < len(rows):
+        log.info("%d more rows are shown by --format csv or json", len(rows) - len(shown))
+
+
 @app.command()
+@with_option_flags
 def diff(
-    old: Annotated[str, typer.Argument(help="A release, a find-db or a perf-db.")],
-    new: Annotated[str, typer.Argument(help="Another of that kind.")],
-    threshold: o.Threshold = None,
-    unsampled_threshold: o.UnsampledThreshold = None,
-    format: RowFormat = RowFormat.TABLE,
+    old: Annotated[str, Argument(help="A release, a find-db or a perf-db.")],
+    new: Annotated[str, Argument(help="Another of that kind.")],
+    thresholds: Thresholds,
+    output_format: RowFormatFlag = RowFormat.TABLE,
 ) -> None:
     """List changed winners, lost coverage, and faster, slower or inconclusive problems. Exit with 1 on a regression."""
-    limits = o.thresholds(dict(locals()))
-    found = tunery.diff(old, new, limits)
-    header = "verdict device provider problem_id key old_winner new_winner old_ms new_ms ratio".split()  # noqa: SIM905
-    rows = [
-        (
-            *(own.verdict, own.device, own.provider, own.problem_id, own.key),
-            *(winner and str(winner) for winner in (own.old, own.new)),
-            *(winner and winner.time_ms for winner in (own.old, own.new)),
-            own.ratio,
-        )
-        for own in found.differences
-    ]
-    if format is not RowFormat.TABLE:
-        print_rows(header, rows, format)
+    found = tunery.diff(old, new, thresholds)
+    rows = [_diff_row(difference) for difference in found.differences]
+    if output_format is not RowFormat.TABLE:
+        print_rows(_DiffRow._fields, rows, output_format)
     elif rows:
-        shown = [row for _, own in groupby(rows, itemgetter(0)) for row in islice(own, _ROWS_SHOWN)]
-        used = [any(row[column] is not None for row in shown) for column in range(len(header))]
-        print_rows(list(compress(header, used)), [list(compress(row, used)) for row in shown], format)
-        if len(shown) < len(rows):
-            log.info("%d more rows are shown by --format csv or json", len(rows) - len(shown))
-    log.info("Of %d problems: %s", found.compared, ", ".join(f"{n} {name}" for name, n in found.counts.items()))
+        _print_diff_table(rows)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in found.counts.items())
+    log.info("Of %d problems: %s", found.compared, counts)
     log.info(
-        "Thresholds: %g%% beyond the noise with samples, %g%% without", 100 * limits.sampled, 100 * limits.unsampled
+        "Thresholds: %s beyond the noise with samples, %s without",
+        format_share(thresholds.sampled),
+        format_share(thresholds.unsampled),
     )
-    raise typer.Exit(bool(found.regressions))
+    if found.regressions:
+        raise typer.Exit(1)
 
 
 @app.command()
-def releases(out: o.OutPath = o.OUT, format: RowFormat = RowFormat.TABLE) -> None:
+def releases(out: OutPath = OUT, output_format: RowFormatFlag = RowFormat.TABLE) -> None:
     """List a folder's releases, the oldest first."""
-    from tunery.release.history import Listed
-
-    print_rows([field.name for field in fields(Listed)], map(astuple, tunery.releases(out)), format)
+    header = [field.name for field in fields(tunery.Listed)]
+    rows = [astuple(release) for release in tunery.releases(out)]
+    print_rows(header, rows, output_format)
 
 
 @app.command()
 def rollback(
-    release: Annotated[str | None, typer.Argument(help="[default: the one before the current one]")] = None,
-    out: o.OutPath = o.OUT,
+    release: Annotated[str | None, Argument(help="[default: the one before the current one]")] = None,
+    out: OutPath = OUT,
 ) -> None:
     """Make an earlier release current, and print its folder."""
     print(tunery.rollback(release, out=out))

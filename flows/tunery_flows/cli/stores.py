@@ -7,7 +7,7 @@ import typer
 
 import tunery
 from tunery.errors import log
-from tunery_flows.cli import options as o
+from tunery_flows.cli.parameters import STORE, StorePath
 
 app = typer.Typer()
 
@@ -15,20 +15,20 @@ app = typer.Typer()
 @app.command()
 def withdraw(
     run: Annotated[str, typer.Argument(help="A run_id of the view `runs`.")],
-    store: o.StorePath = o.STORE,
+    store: StorePath = STORE,
     undo: Annotated[bool, typer.Option("--undo", help="Put the run back.")] = False,
 ) -> None:
     """Take a bad run's results out of use. They are kept."""
     count = tunery.withdraw(run, store=store, undo=undo)
-    log.info(
-        "%d results are %s; releases change with the next `tunery publish`", count, "back" if undo else "withdrawn"
-    )
+    state = "back" if undo else "withdrawn"
+    log.info("%d results are %s; releases change with the next `tunery publish`", count, state)
 
 
 @app.command()
 def combine(
     sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="The stores to read.")],
-    store: o.StorePath = o.STORE,
+    store: StorePath = STORE,
 ) -> None:
     """Add what other stores hold to this one. Doing it again adds only what is new."""
-    log.info("%s has %d new results", store, tunery.combine(*sources, store=store))
+    added = tunery.combine(*sources, store=store)
+    log.info("%s has %d new results", store, added)

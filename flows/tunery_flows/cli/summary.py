@@ -1,13 +1,21 @@
 """What `tunery tune` prints at its end."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from duckdb import DuckDBPyConnection
+
+from tunery.inputs.workload import Workload
 from tunery.problems.describe import describe
+from tunery.problems.problem import Problem
 from tunery.store.store import Store, records
 from tunery.tuning.summary import TuneSummary, Work
 from tunery_flows.cli.output import print_table
 
 _ROWS_SHOWN = 25
+_PARAMS_WIDTH = 40
+_MESSAGE_WIDTH = 100
 _WINNERS = """
     SELECT b.problem_id, b.solver, b.params, b.time_ms, b.tied, g.default_ms
     FROM best b LEFT JOIN gains g USING (device, provider, problem_id)
@@ -18,57 +26,119 @@ _FAILURES = """
     GROUP BY ALL ORDER BY count(*) DESC, status, solver"""
 
 
+@dataclass(frozen=True)
+class _WonProblem:
+    """A problem of the run, with its winner."""
+
+    problem: Problem
+    calls: float
+    solver: str
+    params: str
+    tied: bool
+    time_ms: float
+    default_ms: float | None
+
+
 def _heading(work: Work) -> str:
-    profile = work.profile
-    return f"{profile.provider} on {profile.device.name}" + " (synthetic times)" * profile.device.synthetic
+    device = work.profile.device
+    heading = f"{work.profile.provider} on {device.name}"
+    return f"{heading} (synthetic times)" if device.synthetic else heading
 
 
 def print_plan(summary: TuneSummary) -> None:
+    """What a dry run found to do."""
     for work in summary.work:
         print(f"{_heading(work)}: {len(work.jobs)} problems to measure, {work.already_done} already in the store")
-        if work.jobs:
-            total = sum(job.weight for job in work.jobs)
-            rows = ((j.problem.id, j.problem.op, describe(j.problem), f"{j.weight / total:.1%}") for j in work.jobs)
+        total_weight = sum(job.weight for job in work.jobs)
+        rows = []
+        for job in work.jobs:
+            rows.append((job.problem.id, job.problem.op, describe(job.problem), f"{job.weight / total_weight:.1%}"))
+        if rows:
             print_table(("problem", "op", "shape", "weight"), rows)
 
 
-def _print_results(store: Store, summary: TuneSummary, work: Work) -> None:
-    target = [work.profile.device.name, work.profile.provider]
-    with store.connect() as db:
-        winners = {row["problem_id"]: row for row in records(db, _WINNERS, target)}
-        failures = db.execute(_FAILURES, [*target, [problem.id for problem in summary.workload.problems]]).fetchall()
-    won = [(entry, winners[entry.problem.id]) for entry in summary.workload if entry.problem.id in winners]
-    won.sort(key=lambda pair: -pair[0].calls * pair[1]["time_ms"])
-    print(f"\n{_heading(work)}: winners for {len(won)} of {len(summary.workload)} problems")
-    rows = [
-        (
-            *(entry.problem.op, describe(entry.problem), entry.calls),
-            f"{row['solver']} {row['params'][:40]}".strip() + " (tie)" * row["tied"],
-            *(row["time_ms"], row["default_ms"], row["default_ms"] and f"{row['default_ms'] / row['time_ms']:.2f}x"),
+def _won_problems(db: DuckDBPyConnection, workload: Workload, work: Work) -> list[_WonProblem]:
+    """Those of the workload's problems that have a winner. The one that takes the most time in all comes first."""
+    rows = records(db, _WINNERS, [work.profile.device.name, work.profile.provider])
+    winners = {row["problem_id"]: row for row in rows}
+    won = []
+    for entry in workload:
+        winner = winners.get(entry.problem.id)
+        if winner is None:
+            continue
+        won.append(
+            _WonProblem(
+                problem=entry.problem,
+                calls=entry.calls,
+                solver=winner["solver"],
+                params=winner["params"],
+                tied=winner["tied"],
+                time_ms=winner["time_ms"],
+                default_ms=winner["default_ms"],
+            )
         )
-        for entry, row in won[:_ROWS_SHOWN]
-    ]
-    if rows:
+    return sorted(won, key=lambda item: item.calls * item.time_ms, reverse=True)
+
+
+def _winner_row(won: _WonProblem) -> tuple[object, ...]:
+    winner = f"{won.solver} {won.params[:_PARAMS_WIDTH]}".strip()
+    if won.tied:
+        winner += " (tie)"
+    gain = f"{won.default_ms / won.time_ms:.2f}x" if won.default_ms else None
+    return won.problem.op, describe(won.problem), won.calls, winner, won.time_ms, won.default_ms, gain
+
+
+def _print_winners(won: Sequence[_WonProblem]) -> None:
+    if won:
+        rows = [_winner_row(item) for item in won[:_ROWS_SHOWN]]
         print_table(("op", "shape", "calls", "winner", "ms", "default ms", "gain"), rows)
     if len(won) > _ROWS_SHOWN:
         print(f"... and {len(won) - _ROWS_SHOWN} lighter problems: tunery sql 'FROM gains'")
-    if compared := [(entry.calls, row) for entry, row in won if row["default_ms"]]:
-        before, after = (sum(calls * row[name] for calls, row in compared) for name in ("default_ms", "time_ms"))
-        print(f"Gain over the defaults, weighted by calls: {before / after:.2f}x ({before:.4g} ms to {after:.4g} ms)")
-    print("Failed or skipped:" if failures else "Failures: none")
-    if failures:
-        print_table(
-            ("status", "solver", "count", "for example"), [(*row[:3], row[3][:100]) for row in failures[:_ROWS_SHOWN]]
-        )
 
 
-def _times(seconds: dict[str, float]) -> str:
+def _print_gain(won: Sequence[_WonProblem]) -> None:
+    """Over the problems whose default ran."""
+    default_ms = 0.0
+    tuned_ms = 0.0
+    for item in won:
+        if item.default_ms:
+            default_ms += item.calls * item.default_ms
+            tuned_ms += item.calls * item.time_ms
+    if tuned_ms > 0:
+        gain = default_ms / tuned_ms
+        print(f"Gain over the defaults, weighted by calls: {gain:.2f}x ({default_ms:.4g} ms to {tuned_ms:.4g} ms)")
+
+
+def _print_failures(db: DuckDBPyConnection, workload: Workload, work: Work) -> None:
+    problem_ids = [problem.id for problem in workload.problems]
+    failures = db.execute(_FAILURES, [work.profile.device.name, work.profile.provider, problem_ids]).fetchall()
+    if not failures:
+        print("Failures: none")
+        return
+    rows = []
+    for status, solver, count, message in failures[:_ROWS_SHOWN]:
+        rows.append((status, solver, count, message[:_MESSAGE_WIDTH]))
+    print("Failed or skipped:")
+    print_table(("status", "solver", "count", "for example"), rows)
+
+
+def _print_results(store: Store, workload: Workload, work: Work) -> None:
+    with store.connect() as db:
+        won = _won_problems(db, workload, work)
+        print(f"\n{_heading(work)}: winners for {len(won)} of {len(workload)} problems")
+        _print_winners(won)
+        _print_gain(won)
+        _print_failures(db, workload, work)
+
+
+def _times(seconds: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {spent:.1f} s" for name, spent in seconds.items())
 
 
 def print_summary(summary: TuneSummary, store: Path) -> None:
+    """The winners and failures of each device and provider, and then the run's totals."""
     for work in summary.work:
-        _print_results(Store(store), summary, work)
+        _print_results(Store(store), summary.workload, work)
     candidates = summary.statuses.total()
     reused = sum(work.already_done for work in summary.work)
     print(f"\nMeasured {summary.measured} problems ({candidates} candidates); {reused} were already in the store.")

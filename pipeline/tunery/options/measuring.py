@@ -1,62 +1,153 @@
 """How candidates are checked and timed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from typing import Annotated
 
-from tunery.errors import InputError
 from tunery.runtime import Device
+from tunery.support.declarations import Option, check_options, documented
+from tunery.support.value_types import (
+    COUNT,
+    NAMED_VALUES,
+    NAMES,
+    NUMBER,
+    POSITIVE_COUNT,
+    POSITIVE_SECONDS,
+    SHARE,
+    SWITCH,
+    Group,
+    ListOf,
+    Text,
+)
 
 
+@documented
 @dataclass(frozen=True)
 class RaceRules:
-    first_heats: int = 2
-    """Nobody is dropped on one sample."""
-    max_heats: int = 12
-    max_finalists: int = 4
-    min_final_rounds: int = 5
-    max_final_rounds: int = 25
-    stage_ms: float = 1500.0
-    """Device time after which the heats, or the final, go no further than their minimum."""
-    screen_loss: float = 0.25
-    """A candidate whose first samples are this much slower than the best so far never enters the heats."""
-    clear_loss: float = 0.25
-    """With few samples nothing is known of the noise, so a loser must be this much slower, over their count."""
-    sigmas: float = 3.0
-    """Many candidates are compared many times, so a difference must stand well out of the noise."""
-    min_gain: float = 0.01
-    """A smaller difference is a tie, however certain it is."""
+    """When a race drops a candidate, and when it ends.
 
+    In each heat, every candidate that is left is timed once and the clear losers are dropped. The best few then run
+    the rounds of a final.
+    """
 
-@dataclass(frozen=True)
-class MeasureSettings:
-    timeout_s: float = 120.0
-    """For one step of one candidate: compiling, checking, or one sample."""
-    search_s: float = 60.0
-    """For a library's own search of one solver's parameters."""
-    verify: bool = True
-    allow_tf32: bool = True
-    flush_cache: bool = False
-    """Before each sample. It is part of the timing method."""
-    max_candidates: int = 4096
-    """Of a larger space, a guided search tries this many."""
-    solvers: tuple[str, ...] = ()
-    """Only these, and the default; or all."""
-    options: Mapping[str, str] = field(default_factory=dict)
-    """For the providers."""
-    rules: RaceRules = field(default_factory=RaceRules)
-    devices: tuple[str, ...] = ()
-    """Only devices whose name or architecture matches one of these patterns, such as `gfx94*`; or all."""
+    first_heats: Annotated[int, Option("Heats before any is dropped, so that none goes on one sample.", COUNT)] = 2
+    max_heats: Annotated[int, Option("The most heats before the final.", COUNT)] = 12
+    max_finalists: Annotated[int, Option("The most candidates in the final.", COUNT)] = 4
+    min_final_rounds: Annotated[int, Option("The fewest rounds of the final.", COUNT)] = 5
+    max_final_rounds: Annotated[int, Option("The most rounds of the final.", COUNT)] = 25
+    stage_ms: Annotated[
+        float,
+        Option("Device time after which the heats, or the final, go no further than their minimum.", NUMBER),
+    ] = 1500.0
+    screen_loss: Annotated[
+        float,
+        Option("A candidate whose first samples are this much slower than the best so far enters no heat.", SHARE),
+    ] = 0.25
+    clear_loss: Annotated[
+        float,
+        Option(
+            "A few samples say little about the noise, so a loser must also be slower by this share divided by the "
+            "number of samples.",
+            SHARE,
+        ),
+    ] = 0.25
+    sigmas: Annotated[
+        float,
+        Option(
+            "A difference must be this many times its noise. The bar is high, because many candidates are compared "
+            "many times.",
+            NUMBER,
+        ),
+    ] = 3.0
+    min_gain: Annotated[float, Option("A smaller difference is a tie, however certain it is.", SHARE)] = 0.01
 
     def __post_init__(self) -> None:
-        if not (self.timeout_s > 0 and self.search_s > 0):
-            raise InputError("time limits must be more than zero")
-        if self.max_candidates < 1:
-            raise InputError("at least one candidate must be allowed")
+        check_options(self)
+
+
+@documented
+@dataclass(frozen=True)
+class MeasureSettings:
+    """Which candidates are raced on which devices, and how they are checked and timed."""
+
+    timeout_s: Annotated[
+        float,
+        Option(
+            "The time limit for one step of one candidate: compiling, checking, or one sample.",
+            POSITIVE_SECONDS,
+            flag="--timeout",
+            key="timeout",
+        ),
+    ] = 120.0
+    search_s: Annotated[
+        float,
+        Option(
+            "The time limit for a library's own search of one solver's parameters.",
+            POSITIVE_SECONDS,
+            flag="--search-time",
+            key="search_time",
+        ),
+    ] = 60.0
+    verify: Annotated[
+        bool,
+        Option("Do not check outputs. Such results are marked.", SWITCH, flag="--no-verify", key="verify"),
+    ] = True
+    allow_tf32: Annotated[
+        bool,
+        Option("Skip candidates that compute FP32 in TF32.", SWITCH, flag="--no-tf32", key="tf32"),
+    ] = True
+    flush_cache: Annotated[
+        bool,
+        Option(
+            "Empty the device's cache before each sample. This is another timing method, with results of its own.",
+            SWITCH,
+            flag="--flush-cache",
+            key="flush_cache",
+        ),
+    ] = False
+    max_candidates: Annotated[
+        int,
+        Option(
+            "Where there are more candidates than this, a guided search tries this many.",
+            POSITIVE_COUNT,
+            flag="--max-candidates",
+            key="max_candidates",
+        ),
+    ] = 4096
+    solvers: Annotated[
+        str | Sequence[str],
+        Option("Race only these solvers and the default one.", NAMES, flag="--solver", key="solvers"),
+    ] = ()
+    options: Annotated[
+        Mapping[str, str],
+        Option("A setting for a provider.", NAMED_VALUES, flag="--option", key="options"),
+    ] = field(default_factory=dict)
+    rules: Annotated[
+        RaceRules,
+        Option("When a race drops a candidate, and when it ends.", Group(RaceRules)),
+    ] = field(default_factory=RaceRules)
+    devices: Annotated[
+        str | Sequence[str],
+        Option(
+            "Use only devices whose name or architecture matches one of these patterns, such as gfx94*.",
+            ListOf(Text("PATTERN")),
+            flag="--device",
+            key="devices",
+        ),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        check_options(self)
 
     def allows(self, device: Device) -> bool:
-        names = device.name, device.arch, device.db_name
-        return not self.devices or any(fnmatch(name.lower(), own.lower()) for own in self.devices for name in names)
+        """Whether `devices` lets this device be used."""
+        if not self.devices:
+            return True
+        for name in (device.name, device.arch, device.db_name):
+            if any(fnmatch(name.lower(), pattern.lower()) for pattern in self.devices):
+                return True
+        return False
 
     @property
     def scope(self) -> str:

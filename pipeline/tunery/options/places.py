@@ -1,6 +1,9 @@
-"""Where results and releases go by default."""
-
-DEFAULT_OUT = "tunery-releases"
-
+"""Where Tunery's output goes by default."""
 
 DEFAULT_STORE = "tunery-store"
+DEFAULT_OUT = "tunery-releases"
+DEFAULT_CAPTURE = "tunery-capture.jsonl"
+DEFAULT_REPORT = "tunery-report.html"
+DEFAULT_BUNDLE = "tunery-self-test.zip"
+# Of the local Prefect server that serves a campaign.
+DEFAULT_PORT = 4200

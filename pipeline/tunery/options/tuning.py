@@ -2,55 +2,163 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Annotated, TypedDict
 
 from tunery.errors import InputError
 from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
 from tunery.options.publishing import PublishOptions
+from tunery.support.declarations import Option, check_options, documented
 from tunery.support.files import StrPath
+from tunery.support.value_types import NAMES, POSITIVE_COUNT, POSITIVE_SECONDS, SECONDS, SWITCH, Group, Place, Text
 
-_CLUSTER_PATIENCE_S, _LOCAL_PATIENCE_S = 600.0, 60.0
+# The provider whose kernels are compiled ahead of a run, unless another is named.
+DEFAULT_COMPILED_PROVIDER = "kernels"
+
+_CLUSTER_PATIENCE_S = 600.0
+_LOCAL_PATIENCE_S = 60.0
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class TuneOptions:
-    store: StrPath = DEFAULT_STORE
-    out: StrPath = DEFAULT_OUT
-    providers: Sequence[str] = ()
-    """By default a GPU's own, or else `cpu`."""
-    workload: str | None = None
-    batch: int | None = None
-    """For data sets."""
-    strict: bool = False
-    address: str | None = None
-    """Of a Ray cluster. By default Ray starts embedded."""
-    use_ray: bool = True
-    """Without Ray, only this machine's first GPU is used."""
-    budget_s: float | None = None
-    dry_run: bool = False
-    remeasure: bool = False
-    retry_failed: bool = False
-    max_age_s: float | None = None
-    """An older race is run again."""
-    patience_s: float | None = None
-    """How long work waits for a worker, or for room in the store. By default 10 minutes on a cluster, and else 1."""
-    node_timeout_s: float = 30.0
-    """A node that is silent for longer is taken for lost."""
-    probe_every_s: float = 60.0
-    """0 turns the probe kernel off."""
-    measure: MeasureSettings = field(default_factory=MeasureSettings)
-    publish: PublishOptions = field(default_factory=PublishOptions)
+    """Everything about a tuning run but its inputs."""
+
+    store: Annotated[
+        StrPath,
+        Option("The store of results.", Place("DIR"), flag="--store", key="store"),
+    ] = DEFAULT_STORE
+    out: Annotated[
+        StrPath,
+        Option("The folder of releases.", Place("DIR"), flag="--out", key="out"),
+    ] = DEFAULT_OUT
+    providers: Annotated[
+        str | Sequence[str],
+        Option(
+            "The providers to tune. By default those of the GPU, or cpu if there is none.",
+            NAMES,
+            flag="--provider",
+            key="providers",
+        ),
+    ] = ()
+    workload: Annotated[
+        str | None,
+        Option(
+            "One workload name for all inputs. By default each has its own.",
+            Text("NAME"),
+            flag="--workload",
+            key="workload",
+        ),
+    ] = None
+    batch: Annotated[
+        int | None,
+        Option("The batch size of data sets.", POSITIVE_COUNT, flag="--batch", key="batch"),
+    ] = None
+    strict: Annotated[
+        bool,
+        Option("Treat a damaged line of an input as an error.", SWITCH, flag="--strict", key="strict"),
+    ] = False
+    address: Annotated[
+        str | None,
+        Option(
+            "Join the Ray cluster at this address. By default Ray starts on this machine.",
+            Text("RAY"),
+            flag="--address",
+            key="address",
+        ),
+    ] = None
+    use_ray: Annotated[
+        bool,
+        Option("Use only the first device of this machine, without Ray.", SWITCH, flag="--no-ray", key="ray"),
+    ] = True
+    budget_s: Annotated[
+        float | None,
+        Option("Start nothing new after this long.", POSITIVE_SECONDS, flag="--budget", key="budget"),
+    ] = None
+    dry_run: Annotated[
+        bool,
+        Option("Plan the work, and do none.", SWITCH, flag="--dry-run"),
+    ] = False
+    remeasure: Annotated[
+        bool,
+        Option("Also measure what the store has.", SWITCH, flag="--remeasure", key="remeasure"),
+    ] = False
+    retry_failed: Annotated[
+        bool,
+        Option("Race again wherever a candidate failed.", SWITCH, flag="--retry-failed", key="retry_failed"),
+    ] = False
+    max_age_s: Annotated[
+        float | None,
+        Option("Race again where the store's race is older than this.", SECONDS, flag="--max-age", key="max_age"),
+    ] = None
+    patience_s: Annotated[
+        float | None,
+        Option(
+            "How long work waits for a worker, or for room in the store. "
+            f"By default {_CLUSTER_PATIENCE_S:g} s on a cluster, and else {_LOCAL_PATIENCE_S:g} s.",
+            SECONDS,
+            flag="--patience",
+            key="patience",
+        ),
+    ] = None
+    node_timeout_s: Annotated[
+        float,
+        Option(
+            "A node that is silent for longer is taken for lost.",
+            POSITIVE_SECONDS,
+            flag="--node-timeout",
+            key="node_timeout",
+        ),
+    ] = 30.0
+    probe_every_s: Annotated[
+        float,
+        Option(
+            "How often each device is checked with a kernel whose answer is known; 0 for never.",
+            SECONDS,
+            flag="--probe-every",
+            key="probe_every",
+        ),
+    ] = 60.0
+    measure: Annotated[
+        MeasureSettings,
+        Option("Which candidates are raced, and how they are checked and timed.", Group(MeasureSettings)),
+    ] = field(default_factory=MeasureSettings)
+    publish: Annotated[
+        PublishOptions,
+        Option("How the release at the end of the run is written.", Group(PublishOptions)),
+    ] = field(default_factory=PublishOptions)
 
     def __post_init__(self) -> None:
+        check_options(self)
         if self.address and not self.use_ray:
-            raise InputError("a cluster's address needs Ray")
-        if self.budget_s is not None and not self.budget_s > 0:
-            raise InputError("the budget must be more than zero")
-        if not self.node_timeout_s > 0:
-            raise InputError("the node timeout must be more than zero")
+            raise InputError("a cluster's address needs Ray, so it contradicts use_ray=False (--no-ray)")
 
     @property
     def patience(self) -> float:
         """`patience_s`, or its default."""
-        usual_s = _CLUSTER_PATIENCE_S if self.address else _LOCAL_PATIENCE_S
-        return usual_s if self.patience_s is None else self.patience_s
+        if self.patience_s is not None:
+            return self.patience_s
+        return _CLUSTER_PATIENCE_S if self.address else _LOCAL_PATIENCE_S
+
+
+class TuneKeywords(TypedDict, total=False):
+    """The fields of TuneOptions as keywords, for type checkers. A test keeps the two equal."""
+
+    store: StrPath
+    out: StrPath
+    providers: str | Sequence[str]
+    workload: str | None
+    batch: int | None
+    strict: bool
+    address: str | None
+    use_ray: bool
+    budget_s: float | None
+    dry_run: bool
+    remeasure: bool
+    retry_failed: bool
+    max_age_s: float | None
+    patience_s: float | None
+    node_timeout_s: float
+    probe_every_s: float
+    measure: MeasureSettings
+    publish: PublishOptions

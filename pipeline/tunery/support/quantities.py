@@ -1,10 +1,11 @@
-"""Times, sizes and shares as people write them. Each parser raises InputError."""
+"""Times, sizes, shares and counts as people write them. Each parser raises InputError."""
 
 from tunery.errors import InputError
 
 
 def parse_seconds(text: str) -> float:
-    import humanfriendly
+    """Read a time such as `90s`, `10m` or `2h`. A bare number counts seconds."""
+    import humanfriendly  # only now, so that commands without a time start sooner
 
     try:
         return float(humanfriendly.parse_timespan(text))
@@ -13,6 +14,7 @@ def parse_seconds(text: str) -> float:
 
 
 def parse_bytes(text: str) -> int:
+    """Read a size such as `512MiB` or `2GB`. A bare number counts bytes."""
     import humanfriendly
 
     try:
@@ -22,7 +24,22 @@ def parse_bytes(text: str) -> int:
 
 
 def parse_share(text: str) -> float:
+    """Read a percentage or a fraction: `1%` and `0.01` both give 0.01."""
     try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if text.endswith("%"):
+            return float(text.removesuffix("%")) / 100
+        return float(text)
     except ValueError:
         raise InputError(f"expected 1% or 0.01, got {text!r}") from None
+
+
+def format_share(share: float) -> str:
+    """Write 0.01 as `1%`."""
+    return f"{100 * share:g}%"
+
+
+def parse_count(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"expected a whole number, got {text!r}") from None
