@@ -14,7 +14,7 @@ from helpers import conv, query, scripted
 from tunery.errors import InputError
 from tunery.formats.hipdnn import flatbuffer, schema
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer, graph_to_flatbuffer
-from tunery.formats.hipdnn.flatbuffer_tables import Writer
+from tunery.formats.hipdnn.flatbuffer_tables import Scalar, Writer
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.formats.miopen.keys import find_key
@@ -23,27 +23,34 @@ from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.store.rows import problem_from_row
 
 UUID = "00112233-4455-6677-8899-aabbccddeeff"
+CONV = conv()
 ATTENTION = tunery.attention(batch=3, heads=2, queries=8, features=16)
 NORM = tunery.layer_norm(rows=4, features=16)
 
 
-def changed(base=None, graph=None, tensor=None, node=None, offsets_uid=None, offsets_length=4):
-    """A problem's JSON with more keys on the graph, on its first tensor and in the sections of its first node."""
-    document = graph_to_json((base or conv()).graph) | (graph or {})
+def changed(base=CONV, *, graph=None, tensor=None, node=None, offsets_uid=None, offsets_length=4):
+    """A problem's JSON with more keys on the graph, on its first tensor and in the sections of its first node.
+
+    With `offsets_uid`, it also declares a vector of integers for those keys to refer to.
+    """
+    document = graph_to_json(base.graph)
+    document.update(graph or {})
     document["tensors"][0].update(tensor or {})
+    first_node = document["nodes"][0]
     for key, value in (node or {}).items():
         if isinstance(value, dict):
-            document["nodes"][0].setdefault(key, {}).update(value)
+            first_node.setdefault(key, {}).update(value)
         else:
-            document["nodes"][0][key] = value
+            first_node[key] = value
     if offsets_uid is not None:
         offsets = {"uid": offsets_uid, "data_type": "int32", "dims": [offsets_length], "strides": [1]}
         document["tensors"].append(offsets)
     return document
 
 
-def ragged(base=ATTENTION, uid=9, length=4, **more):
-    return changed(base, tensor={"ragged_offset_tensor_uid": uid, **more}, offsets_uid=uid, offsets_length=length)
+def ragged(base=ATTENTION, uid=9, length=4, **tensor_keys):
+    tensor = {"ragged_offset_tensor_uid": uid, **tensor_keys}
+    return changed(base, tensor=tensor, offsets_uid=uid, offsets_length=length)
 
 
 def runtime_epsilon(keep_value):
@@ -105,7 +112,7 @@ def test_defaults_ids_and_names_make_no_other_problem_and_no_warning(caplog):
     graph = {"id": UUID, "name": "other", "is_override_shape_enabled": False, "notes": ""}
     graph["min_required_engine_api_version"] = {"major": 1, "minor": 0, "patch": 0}
     node = {"inputs": {"cu_seq_len_q_tensor_uid": None, "later_tensor_uid": None}, "attributes": {"later": False}}
-    Path("graph.json").write_text(json.dumps(changed(ATTENTION, graph, tensor, node)))
+    Path("graph.json").write_text(json.dumps(changed(ATTENTION, graph=graph, tensor=tensor, node=node)))
     assert tunery.read_problems("graph.json").problems == [ATTENTION]
     assert caplog.messages == []
 
@@ -118,7 +125,7 @@ def test_ids_and_bytes_are_those_of_version_0_2():
     assert digest.hexdigest()[:16] == "17bb2f3c5ffe7af3"
 
 
-def test_the_graphs_own_fields_survive_both_forms():
+def test_the_fields_of_the_graph_itself_survive_both_forms():
     graph = replace(conv().graph, is_override_shape_enabled=True, min_engine_api=(1, 2, 3), uuid=UUID)
     assert graph_from_json(graph_to_json(graph)) == graph
     assert graph_from_flatbuffer(graph_to_flatbuffer(graph)) == graph
@@ -139,8 +146,9 @@ def test_ragged_offsets_are_an_input_that_counts_by_its_meaning():
     ],
 )
 def test_a_bad_value_is_refused_with_the_cause(tensor, cause):
+    document = changed(tensor=tensor)
     with pytest.raises(InputError, match=cause):
-        problem_of(changed(tensor=tensor))
+        problem_of(document)
 
 
 @pytest.mark.parametrize("document", [ragged(conv()), *UNKNOWN.values()])
@@ -168,20 +176,28 @@ def test_unknown_keys_are_named_once_with_file_and_line(caplog):
 
 
 def test_an_unknown_field_is_not_lost_on_the_way_to_a_flatbuffer():
+    graph = problem_of(UNKNOWN["on a tensor"]).graph
     with pytest.raises(InputError, match="does not know the tensor field 'swizzle'"):
-        graph_to_flatbuffer(problem_of(UNKNOWN["on a tensor"]).graph)
+        graph_to_flatbuffer(graph)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", MEASURABLE)
 def test_what_can_be_measured(name):
-    assert (why_unmeasurable(problem_of(ALL[name])) is None) == (name in MEASURABLE)
+    assert why_unmeasurable(problem_of(ALL[name])) is None
+
+
+@pytest.mark.parametrize("name", [name for name in ALL if name not in MEASURABLE])
+def test_what_cannot_be_measured(name):
+    assert why_unmeasurable(problem_of(ALL[name])) is not None
 
 
 def test_other_work_is_skipped_even_unchecked():
     scripted(problem_of(UNKNOWN["on a node"]), problem_of(ragged(conv())), measure={"verify": False})
-    (groups, offsets) = query("SELECT status, message FROM results ORDER BY message")
-    assert groups == ("skipped", "cannot be measured: Tunery cannot read the node field 'groups'")
-    assert "is ragged (ragged_offset_tensor_uid)" in offsets[1]
+    rows = query("SELECT status, message FROM results ORDER BY message")
+    assert [status for status, _ in rows] == ["skipped", "skipped"]
+    unknown_field_message, ragged_message = (message for _, message in rows)
+    assert unknown_field_message == "cannot be measured: Tunery cannot read the node field 'groups'"
+    assert "is ragged (ragged_offset_tensor_uid)" in ragged_message
 
 
 def test_upstreams_dense_and_ragged_attention(shared):
@@ -201,7 +217,7 @@ def newer_buffer(table, value, name=""):
                 return super().table(*slots)
             if isinstance(value, list):
                 return super().table(*slots, self.numbers(value, types.Int64Flags))
-            return super().table(*slots, (types.Int32Flags, value))
+            return super().table(*slots, Scalar(types.Int32Flags, value))
 
     graph = conv().graph
     tensors = tuple(replace(tensor, name=name) for tensor in graph.tensors)

@@ -23,8 +23,9 @@ def uids(**by_role):
 
 
 DELTA_TENSORS = {
-    "inputs": uids(q=1, k=2, v=3, g=4, beta=5, cu_seqlens=6, initial_state=7, a_log=None, dt_bias=None)
-    | uids(state_indices=None),
+    "inputs": uids(
+        q=1, k=2, v=3, g=4, beta=5, cu_seqlens=6, initial_state=7, a_log=None, dt_bias=None, state_indices=None
+    ),
     "outputs": uids(o=8, final_state=None, state_checkpoints=None),
 }
 DELTA_SETTINGS = {
@@ -106,6 +107,7 @@ ALL = WITHOUT_KEY | UNKNOWN
 
 
 def document(table, fields, uid_count=8):
+    """A JSON graph of one node, whose type is `table`. Each tensor has another shape."""
     tensors = [
         {"uid": uid, "name": "", "data_type": "float", "dims": [uid, 8], "strides": [8, 1], "virtual": False}
         for uid in range(1, uid_count + 1)
@@ -113,12 +115,17 @@ def document(table, fields, uid_count=8):
     return {"tensors": tensors, "nodes": [{"name": "n", "type": table, "compute_data_type": "float", **fields}]}
 
 
+def read(graph_document):
+    return Problem.of(graph_from_json(graph_document))
+
+
 def problem_of(table, **changes):
-    return Problem.of(graph_from_json(document(table, ALL[table] | changes)))
+    return read(document(table, ALL[table] | changes))
 
 
 def write_all():
-    Path("graphs.jsonl").write_text("\n".join(json.dumps(document(*kind)) for kind in ALL.items()))
+    lines = [json.dumps(document(table, fields)) for table, fields in ALL.items()]
+    Path("graphs.jsonl").write_text("\n".join(lines))
     return "graphs.jsonl"
 
 
@@ -168,13 +175,13 @@ def test_the_uids_of_an_unknown_kind_play_no_part():
     renumbered = document("FlatAttributes", uids(x=20, y=0), uid_count=2)
     for tensor, uid in zip(renumbered["tensors"], (20, 0), strict=True):
         tensor["uid"] = uid
-    assert Problem.of(graph_from_json(renumbered)) == Problem.of(graph_from_json(original))
+    assert read(renumbered) == read(original)
 
 
 def test_an_unknown_kind_may_feed_a_known_one():
     graph = graph_to_json(tunery.fused(conv(), "relu_fwd").graph)
     graph["nodes"][0] = {"type": "FlatAttributes", **uids(x=1, w=2, y=3)}
-    assert Problem.of(graph_from_json(graph)).op == "FlatAttributes+pointwise"
+    assert read(graph).op == "FlatAttributes+pointwise"
 
 
 @pytest.mark.parametrize(
@@ -189,13 +196,14 @@ def test_an_unknown_kind_may_feed_a_known_one():
     ],
 )
 def test_damage_is_still_damage(table, fields, cause):
+    damaged = document(table, fields)
     with pytest.raises(InputError, match=cause):
-        Problem.of(graph_from_json(document(table, fields)))
+        read(damaged)
 
 
 def test_strict_reading_lists_them_all_and_names_the_unknown(caplog):
     workload = tunery.read_problems(write_all(), strict=True)
-    counts = {str(format): len(list(problem_lines(workload, format))) for format in ProblemFormat}
+    counts = {str(form): len(list(problem_lines(workload, form))) for form in ProblemFormat}
     assert counts == {"table": 16, "json": 16, "graph": 16, "driver": 0, "find-key": 0, "perf-key": 0}
     assert "graphs.jsonl:12: Tunery cannot read the operation SortAttributes" in caplog.text
 

@@ -14,8 +14,21 @@ Section = Literal["parameters", "attributes", "inputs", "node", "flat"]
 # The priority of a kind of node that no override rule can match.
 NO_KEY = 0
 
-LIST_KINDS = ("longs", "ints", "bytes", "inputs", "outputs")
-_WORD = re.compile(r"(?P<out>>)?(?P<name>\w+)(?::(?P<kind>\w+))?(?P<uid>@)?(?:=(?P<default>[0-9.]+))?(?P<optional>\?)?")
+TENSOR_KINDS = ("input", "output")
+TENSOR_LIST_KINDS = ("inputs", "outputs")
+LIST_KINDS = ("longs", "ints", "bytes", *TENSOR_LIST_KINDS)
+
+_FIELD_NOTATION = re.compile(
+    r"""
+    (?P<output> > )?
+    (?P<name> \w+ )
+    (?: : (?P<kind> \w+ ) )?
+    (?P<named_like_uid> @ )?
+    (?: = (?P<default> [0-9.]+ ) )?
+    (?P<optional> \? )?
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -29,15 +42,15 @@ class Field:
     `float`, `bool`, `string`, a list of `longs`, `ints` or `bytes`, or an enum's name."""
     optional: bool
     is_named_like_uid: bool = False
-    """An attribute whose key ends like a tensor's."""
+    """Set for an attribute whose key ends in `_tensor_uid`, though Tunery takes it for no tensor."""
     default_number: float = 0
 
     @property
     def key(self) -> str:
         """Its name in hipDNN's schema and JSON."""
-        if self.kind in ("inputs", "outputs"):
+        if self.kind in TENSOR_LIST_KINDS:
             return f"{self.name}_tensor_uids"
-        if self.kind in ("input", "output") or self.is_named_like_uid:
+        if self.kind in TENSOR_KINDS or self.is_named_like_uid:
             return f"{self.name}_tensor_uid"
         return self.name
 
@@ -56,43 +69,65 @@ class Field:
 
 
 def parse_fields(text: str) -> tuple[Field, ...]:
-    """Words in slot order: `role` is an input, `>role` an output, and `name:kind` any other field.
+    """Fields from a short notation, which has one word for each, in the order of their FlatBuffer slots.
 
-    A word may go on with `@` if it is named like a uid, `=number` for a default other than 0, and `?` if optional.
+    x                an input tensor with the role x
+    >y               an output tensor
+    stride:longs     an attribute, with its kind
+    axis:long@       an attribute whose key is `axis_tensor_uid`
+    scale:float=1.0  an attribute whose default is not 0
+    bias?            an optional field; any word may end in `?`
     """
-    fields = []
-    for word in text.split():
-        match = _WORD.fullmatch(word)
-        if not match:
-            raise ValueError(f"{word!r} does not describe a field")
-        kind = match["kind"] or ("output" if match["out"] else "input")
-        default = float(match["default"]) if match["default"] else 0
-        fields.append(Field(match["name"], kind, bool(match["optional"]), bool(match["uid"]), default))
-    return tuple(fields)
+    return tuple(_parse_field(word) for word in text.split())
+
+
+def _parse_field(word: str) -> Field:
+    match = _FIELD_NOTATION.fullmatch(word)
+    if not match:
+        raise ValueError(f"{word!r} does not describe a field")
+    if match["kind"]:
+        kind = match["kind"]
+    elif match["output"]:
+        kind = "output"
+    else:
+        kind = "input"
+    return Field(
+        name=match["name"],
+        kind=kind,
+        optional=bool(match["optional"]),
+        is_named_like_uid=bool(match["named_like_uid"]),
+        default_number=float(match["default"]) if match["default"] else 0,
+    )
 
 
 @dataclass(frozen=True)
 class NodeType:
-    """A member of hipDNN's NodeAttributes union."""
+    """A kind of node, such as a forward convolution: a member of hipDNN's NodeAttributes union."""
 
     tag: int
+    """Its number in the union, which is how a FlatBuffer names it."""
     table: str
+    """The name of its table in the schema, which is how JSON names it."""
     op: str
+    """Its name in override rules and in Tunery."""
     priority: int
+    """Of a graph's nodes, only those of the highest priority are matched against override rules."""
     fields: tuple[Field, ...]
     key_roles: tuple[str, ...]
     """The tensors that an override rule sees, in its order."""
     criteria: Mapping[str, str]
-    """Attribute by criterion name."""
+    """The attributes that an override rule sees: the field's name for each criterion's name."""
     section: Section
-    """Where JSON has the attributes. `flat` puts the tensors on the node as well."""
+    """The object of a JSON node that holds the attributes. With `node` they are on the node itself, and with `flat`
+    the tensors are too."""
     later_fields: tuple[Field, ...] = ()
     """What newer revisions append. They are written only when set."""
     writes_nulls: bool = True
-    """hipDNN's JSON reader wants an unset optional field as null, and not left out."""
+    """Whether hipDNN's JSON reader wants an unset optional field as null, and not left out."""
 
     @property
     def has_key(self) -> bool:
+        """Whether an override rule can match such a node."""
         return self.priority != NO_KEY
 
     @cached_property
@@ -100,7 +135,7 @@ class NodeType:
         return self.fields + self.later_fields
 
     def node(self, values: Mapping[str, Attribute], compute_type: str, name: str) -> Node:
-        """From the fields that a file sets. An attribute at its default is left out."""
+        """A node from the values that a file sets, by field name. An attribute at its default is left out."""
         inputs: dict[str, int] = {}
         outputs: dict[str, int] = {}
         attributes: dict[str, Attribute] = {}
@@ -117,10 +152,10 @@ class NodeType:
         return Node(self.op, inputs, outputs, attributes, compute_type, name)
 
     def value(self, node: Node, field: Field) -> Attribute | None:
-        """A field as the wire has it: enums are numbers, and None is an optional field that is unset."""
-        if field.kind in ("input", "output"):
+        """A field as a FlatBuffer has it: enums are numbers, and None is an optional field that is unset."""
+        if field.kind in TENSOR_KINDS:
             return node.uids.get(field.name, field.default)
-        if field.kind in ("inputs", "outputs"):
+        if field.kind in TENSOR_LIST_KINDS:
             roles = (f"{field.name}_{index}" for index in range(len(node.uids)))
             return tuple(node.uids[role] for role in roles if role in node.uids)
         value = node.attributes.get(field.name, field.default)
@@ -147,6 +182,7 @@ def _uids_by_role(field: Field, value: Attribute) -> dict[str, int]:
 
 
 def _as_attribute(field: Field, value: Attribute) -> Attribute:
+    """A `Node` has enums by name, and bytes in hexadecimal."""
     if field.kind in ENUMS and isinstance(value, int):
         return enum_name(field.kind, value)
     if field.kind == "bytes" and isinstance(value, tuple):

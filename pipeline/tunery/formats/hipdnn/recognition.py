@@ -9,7 +9,10 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-# JSON has no comments, but people write them, and deserve to be told so.
+from tunery.formats.hipdnn.flatbuffer import PLAN_CONTAINER_ID, GraphSlot, file_id
+from tunery.formats.hipdnn.flatbuffer_tables import MAX_SLOTS, OFFSET_BYTES, VTABLE_ENTRY_BYTES, VTABLE_HEADER_BYTES
+
+# Comments before the first bracket are passed over. JSON has none, and the reader will say so.
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|(?:#|//)[^\n]*+|/\*.*?\*/)*+(?:(?P<array>\[)\s*)?\{", re.DOTALL)
 _TUNERY_PROBLEM = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"tunery"\s*:')
 # A bracket, or a key with its value if that is a string. A key's quotes are optional, so that one lost quote does not
@@ -23,15 +26,10 @@ _NODE_TYPE_NAME = re.compile(rb"[A-Z]\w*Attributes(?:[A-Z]\w*)?|TuneryCustomKern
 _DATA_TYPE_KEYS = {b"compute_data_type", b"io_data_type", b"intermediate_data_type"}
 _LIST_KEYS = {b"tensors", b"nodes"}
 
-PLAN_CONTAINER_ID = b"HDGP"
-"""Bytes 4 to 8 of the FlatBuffer in which hipDNN wraps a graph with its compiled plan. A bare graph has no such id."""
-_OFFSET_BYTES = 4
-_NAME_SLOT = 0
-_DATA_TYPE_SLOTS = (1, 2, 3)
-_LIST_SLOTS = (4, 5)
-# hipDNN has about twenty data types, and a graph ten slots. These leave room for later revisions.
-_MAX_DATA_TYPE = 127
-_MAX_SLOTS = 128
+_LIST_SLOTS = (GraphSlot.TENSORS, GraphSlot.NODES)
+_OFFSET_SLOTS = (GraphSlot.NAME, *_LIST_SLOTS)
+_DATA_TYPE_SLOTS = (GraphSlot.COMPUTE_TYPE, GraphSlot.INTERMEDIATE_TYPE, GraphSlot.IO_TYPE)
+_MAX_DATA_TYPE = 127  # a data type is one signed byte
 
 
 @dataclass
@@ -116,22 +114,21 @@ def looks_like_flatbuffer_graph(head: bytes) -> bool:
 
     Builders put the root table first, so a buffer that was cut short still has it.
     """
-    file_id = head[4:8]
-    if file_id == PLAN_CONTAINER_ID:
-        return b"\0" in head[:4]  # the root's position is a small number, and text has no zero bytes
-    if file_id.isalnum():  # another schema's, such as TensorFlow Lite's TFL3
+    if file_id(head) == PLAN_CONTAINER_ID:
+        return b"\0" in head[:OFFSET_BYTES]  # the root's position is a small number, and text has no zero bytes
+    if file_id(head).isalnum():  # another schema's, such as TensorFlow Lite's TFL3
         return False
     fields = _root_fields(head)
     if not any(slot in fields for slot in _LIST_SLOTS):
         return False
-    offsets = [fields[slot] for slot in (_NAME_SLOT, *_LIST_SLOTS) if slot in fields]
+    offsets = [fields[slot] for slot in _OFFSET_SLOTS if slot in fields]
     data_types = [fields[slot] for slot in _DATA_TYPE_SLOTS if slot in fields]
     return all(map(_may_be_offset, offsets)) and all(map(_may_be_data_type, data_types))
 
 
 def _may_be_offset(content: bytes) -> bool:
-    offset = int.from_bytes(content[:_OFFSET_BYTES], "little")
-    return len(content) >= _OFFSET_BYTES and offset > 0 and offset % _OFFSET_BYTES == 0
+    offset = int.from_bytes(content[:OFFSET_BYTES], "little")
+    return len(content) >= OFFSET_BYTES and offset > 0 and offset % OFFSET_BYTES == 0
 
 
 def _may_be_data_type(content: bytes) -> bool:
@@ -148,20 +145,20 @@ def _root_fields(head: bytes) -> dict[int, bytes]:
         (table_start,) = struct.unpack_from("<I", head)
         (distance,) = struct.unpack_from("<i", head, table_start)
         vtable_start = table_start - distance
-        if table_start % _OFFSET_BYTES or vtable_start < _OFFSET_BYTES:
+        if table_start % OFFSET_BYTES or vtable_start < OFFSET_BYTES:
             return {}
         vtable_bytes, table_bytes = struct.unpack_from("<2H", head, vtable_start)
-        slot_count = (vtable_bytes - 4) // 2
-        if vtable_bytes % 2 or not 0 < slot_count <= _MAX_SLOTS:
+        slot_count = (vtable_bytes - VTABLE_HEADER_BYTES) // VTABLE_ENTRY_BYTES
+        if vtable_bytes % VTABLE_ENTRY_BYTES or not 0 < slot_count <= MAX_SLOTS:
             return {}
-        offsets = struct.unpack_from(f"<{slot_count}H", head, vtable_start + 4)
+        offsets = struct.unpack_from(f"<{slot_count}H", head, vtable_start + VTABLE_HEADER_BYTES)
     except struct.error:
         return {}
 
     offset_by_slot = {slot: offset for slot, offset in enumerate(offsets) if offset}
     fields = {}
     for slot, offset in offset_by_slot.items():
-        if not _OFFSET_BYTES <= offset < table_bytes or offsets.count(offset) > 1:
+        if not OFFSET_BYTES <= offset < table_bytes or offsets.count(offset) > 1:
             return {}
         end = min((other for other in offsets if other > offset), default=table_bytes)
         fields[slot] = head[table_start + offset : table_start + end]
