@@ -2,7 +2,8 @@
 
     python benchmarks/compact_tables.py gfx90a68.HIP.fdb.txt.bz2
 
-Algorithms stand in for engines. One that a record does not list declines to the order below.
+MIOpen's algorithms stand in for hipDNN's engines. A problem's default is the first of DEFAULT_ORDER that its record
+lists. That also runs when a rule names an algorithm that the record does not list.
 """
 
 import random
@@ -19,50 +20,88 @@ from tunery.options.publishing import LossBounds
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import source
 
-ORDER = ("ImplicitGEMM", "Winograd", "GEMM", "Direct", "FFT")
+DEFAULT_ORDER = ("ImplicitGEMM", "Winograd", "GEMM", "Direct", "FFT")
+OVERALL_BOUND = 0.01
+PER_PROBLEM_BOUNDS = (None, 1.0, 0.25)
 
 
-def observations(path):
+def read_observations(path):
     with source(path) as file:
-        for key, conv, entries in read_find_db(file, Diagnostics()):
-            times = {entry.algorithm: entry.time_ms for entry in reversed(ranking(entries))}
-            if times and len(conv.image) == 2:
-                yield Observation(key, graph_keys(conv.problem().graph), 1, times, min(times, key=ORDER.index))
+        for find_key, conv, entries in read_find_db(file, Diagnostics()):
+            times_ms = {}
+            for entry in ranking(entries):
+                times_ms.setdefault(entry.algorithm, entry.time_ms)  # the fastest solver of each algorithm
+            if times_ms and len(conv.image) == 2:
+                yield Observation(
+                    problem_id=find_key,
+                    keys=graph_keys(conv.problem().graph),
+                    calls=1,
+                    times_ms=times_ms,
+                    default=min(times_ms, key=DEFAULT_ORDER.index),
+                )
 
 
-def slowdowns(rules, members):
+def slowdowns(rules, observations):
     """Each problem's time under the rules, over that of its best engine."""
     table = Table(rules)
-    return [member.time_ms(engine_under(table, member)) / min(member.times_ms.values()) for member in members]
+    ratios = []
+    for observation in observations:
+        time_ms = observation.time_ms(engine_under(table, observation))
+        ratios.append(time_ms / min(observation.times_ms.values()))
+    return ratios
+
+
+def mean_loss(ratios):
+    return f"{geometric_mean(ratios) - 1:.2%}"
+
+
+def compare_on_measured_problems(observations, groups, exact):
+    exact_slowdowns = slowdowns(exact, observations)
+    problem_ids = [observation.problem_id for observation in observations]
+    print(f"no table: {mean_loss(slowdowns([], observations))} behind the best engines")
+    print(f"exact: {len(exact)} rules, {mean_loss(exact_slowdowns)} behind")
+    for bound in PER_PROBLEM_BOUNDS:
+        start = time.perf_counter()
+        rules = compact_rules(groups, LossBounds(OVERALL_BOUND, bound))
+        seconds = time.perf_counter() - start
+
+        compact_slowdowns = slowdowns(rules, observations)
+        ratios = [after / before for after, before in zip(compact_slowdowns, exact_slowdowns, strict=True)]
+        worst_ratio, worst_problem = max(zip(ratios, problem_ids, strict=True))
+        print(
+            f"compact, bound {bound}: {len(rules)} rules ({len(rules) / len(exact):.1%}) in {seconds:.0f} s, "
+            f"{mean_loss(ratios)} behind exact, worst {worst_ratio:.2f}x on {worst_problem}"
+        )
+
+
+def compare_on_held_out_problems(groups, exact):
+    """Whole groups are held out: a problem whose twin in another data type was seen would be no test."""
+    held_out_keys = set(random.Random(0).sample(list(groups), len(groups) // 10))
+    seen_groups = {}
+    unseen = []
+    for key, members in groups.items():
+        if key in held_out_keys:
+            unseen += members
+        else:
+            seen_groups[key] = members
+
+    tables = {
+        "exact": exact_rules(seen_groups),
+        "compact": compact_rules(seen_groups, LossBounds(OVERALL_BOUND)),
+        "exact of all": exact,
+    }
+    for name, rules in tables.items():
+        ratios = slowdowns(rules, unseen)
+        print(f"held-out tenth, {name}: {mean_loss(ratios)} behind the best, worst {max(ratios):.0f}x")
 
 
 def main():
-    members = list(observations(sys.argv[1]))
-    groups = collision_groups(members)
+    observations = list(read_observations(sys.argv[1]))
+    groups = collision_groups(observations)
     exact = exact_rules(groups)
-    before = slowdowns(exact, members)
-    print(f"{len(members)} problems in {len(groups)} groups")
-    print(f"no table: {geometric_mean(slowdowns([], members)) - 1:.2%} behind the best engines")
-    print(f"exact: {len(exact)} rules, {geometric_mean(before) - 1:.2%} behind")
-    for bound in (None, 1.0, 0.25):
-        start = time.perf_counter()
-        rules = compact_rules(groups, LossBounds(0.01, bound))
-        seconds = time.perf_counter() - start
-        ratios = [new / old for new, old in zip(slowdowns(rules, members), before, strict=True)]
-        worst, problem = max(zip(ratios, (member.problem_id for member in members), strict=True))
-        print(
-            f"compact, bound {bound}: {len(rules)} rules ({len(rules) / len(exact):.1%}) in {seconds:.0f} s, "
-            f"{geometric_mean(ratios) - 1:.2%} behind exact, worst {worst:.2f}x on {problem}"
-        )
-
-    # Whole groups are held out: a problem whose twin in another data type was seen would be no test.
-    held = set(random.Random(0).sample(list(groups), len(groups) // 10))
-    seen = {key: group for key, group in groups.items() if key not in held}
-    unseen = [member for key in held for member in groups[key]]
-    tables = {"exact": exact_rules(seen), "compact": compact_rules(seen, LossBounds(0.01)), "exact of all": exact}
-    for name, rules in tables.items():
-        ratios = slowdowns(rules, unseen)
-        print(f"held-out tenth, {name}: {geometric_mean(ratios) - 1:.2%} behind the best, worst {max(ratios):.0f}x")
+    print(f"{len(observations)} problems in {len(groups)} groups")
+    compare_on_measured_problems(observations, groups, exact)
+    compare_on_held_out_problems(groups, exact)
 
 
 if __name__ == "__main__":
