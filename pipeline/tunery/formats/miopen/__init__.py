@@ -1,1 +1,1 @@
-"""MIOpen: driver commands, keys, databases and Fin output."""
+"""MIOpen: driver commands, logs, keys, databases and Fin output."""

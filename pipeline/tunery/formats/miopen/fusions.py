@@ -1,6 +1,7 @@
 """The steps that MIOpen fuses behind a convolution or a batch norm, as nodes of a graph."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tunery.formats.hipdnn.schema import as_float32
 from tunery.problems.batchnorm import INFERENCE, BatchNorm
@@ -8,10 +9,29 @@ from tunery.problems.builders import fused
 from tunery.problems.graph import Attribute, Graph
 from tunery.problems.problem import Problem
 
-# The steps of each fusion mode: convolution, bias, norm and activation.
-FUSION_STEPS = ("CBNA", "CNA", "NA", "CN", "CBA", "CA", "CB")
-NO_ACTIVATION, RELU = 0, 3
 
+class FusionSteps(NamedTuple):
+    """Which steps a fusion has. They run in this order."""
+
+    convolution: bool = False
+    bias: bool = False
+    batch_norm: bool = False
+    activation: bool = False
+
+
+# By the number of the driver's fusion mode.
+FUSION_STEPS = {
+    0: FusionSteps(convolution=True, bias=True, batch_norm=True, activation=True),
+    1: FusionSteps(convolution=True, batch_norm=True, activation=True),
+    2: FusionSteps(batch_norm=True, activation=True),
+    3: FusionSteps(convolution=True, batch_norm=True),
+    4: FusionSteps(convolution=True, bias=True, activation=True),
+    5: FusionSteps(convolution=True, activation=True),
+    6: FusionSteps(convolution=True, bias=True),
+}
+
+NO_ACTIVATION = 0
+RELU = 3
 # By miopenActivationMode_t: the pointwise mode, and the attributes that MIOpen's alpha and beta stand for.
 _ACTIVATIONS: dict[int, tuple[str, tuple[str, ...]]] = {
     1: ("sigmoid_fwd", ()),
@@ -26,36 +46,51 @@ _ACTIVATIONS: dict[int, tuple[str, tuple[str, ...]]] = {
 
 
 def with_remark(problem: Problem, remark: str) -> Problem:
-    """Another problem, which does work that no node can state. It has no key and no reference, and is skipped."""
+    """The problem, marked as doing more work than its nodes can state.
+
+    That makes it another problem, with no key and no reference result, which tuning skips.
+    """
     first, *rest = problem.nodes
     marked = replace(first, attributes={**first.attributes, "miopen_variant": f"({remark})"})
     return Problem(problem.tensors.values(), [marked, *rest])
 
 
 def with_activation(problem: Problem, mode: int, alpha: float, beta: float) -> Problem:
+    """The problem, followed by the activation that MIOpen numbers as `mode`."""
     if mode == NO_ACTIVATION:
         return problem
     if mode not in _ACTIVATIONS:
         return with_remark(problem, f"activation mode {mode}")
-    operation, names = _ACTIVATIONS[mode]
+    operation, attribute_names = _ACTIVATIONS[mode]
+    factors: dict[str, Attribute] = {}
+    for name, value in zip(attribute_names, (alpha, beta), strict=False):  # a mode uses neither, alpha, or both
+        factors[name] = as_float32(value)
     activated = fused(problem, operation)
-    *before, last = activated.nodes
-    factors: dict[str, Attribute] = dict(zip(names, map(as_float32, (alpha, beta)), strict=False))
-    return Problem(activated.tensors.values(), [*before, replace(last, attributes={**last.attributes, **factors})])
+    *earlier_nodes, activation = activated.nodes
+    activation = replace(activation, attributes={**activation.attributes, **factors})
+    return Problem(activated.tensors.values(), [*earlier_nodes, activation])
 
 
 def with_batch_norm(problem: Problem, layout: str, *, spatial: bool) -> Problem:
-    """The problem's one output goes through batch norm, as in inference."""
+    """The problem, with its one output going through batch norm as in inference."""
     (output,) = problem.outputs
     norm = BatchNorm(INFERENCE, output.dims, spatial, output.dtype, layout).problem()
-    (node,) = norm.nodes
-    offset = max(problem.tensors)
-    tensors = {**problem.tensors, output.uid: replace(output, name="before_norm", dtype="fp32", virtual=True)}
-    for role, tensor in norm.operands(node).items():
-        if role != "x":
-            name = f"norm_{role}" if role == "bias" else role  # the convolution may have a bias too
-            tensors[tensor.uid + offset] = replace(tensor, uid=tensor.uid + offset, name=name)
-    inputs = {role: uid + offset for role, uid in node.inputs.items()} | {"x": output.uid}
-    outputs = {role: uid + offset for role, uid in node.outputs.items()}
-    nodes = (*problem.nodes, replace(node, inputs=inputs, outputs=outputs))
+    (norm_node,) = norm.nodes
+
+    # The output becomes the batch norm's `x`, and its other tensors get uids above the problem's.
+    tensors = dict(problem.tensors)
+    tensors[output.uid] = replace(output, name="before_norm", dtype="fp32", virtual=True)
+    uids = {"x": output.uid}
+    uid_offset = max(problem.tensors)
+    for role, tensor in norm.operands(norm_node).items():
+        if role == "x":
+            continue
+        uid = tensor.uid + uid_offset
+        name = "norm_bias" if role == "bias" else role  # the convolution may have a bias too
+        uids[role] = uid
+        tensors[uid] = replace(tensor, uid=uid, name=name)
+
+    inputs = {role: uids[role] for role in norm_node.inputs}
+    outputs = {role: uids[role] for role in norm_node.outputs}
+    nodes = (*problem.nodes, replace(norm_node, inputs=inputs, outputs=outputs))
     return Problem.of(Graph(tuple(tensors.values()), nodes))

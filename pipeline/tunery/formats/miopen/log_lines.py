@@ -93,6 +93,6 @@ def _joined(line: str, following: str, comments: Comments) -> str | None:
         return None
     if command_text.is_unfinished_lookup(line):
         return f"{line} {following}"
-    if command_text.is_continued(line) and not comments.parts(line).comment:  # a comment ends with its line
-        return command_text.continued(line, following)
-    return command_text.unwrapped(line, following)
+    if command_text.is_continued(line) and not comments.peek(line).comment:  # a comment ends with its line
+        return command_text.join_continued(line, following)
+    return command_text.join_wrapped(line, following)

@@ -9,7 +9,7 @@ from tunery.support.files import Source
 
 
 def _solver_of(item: str) -> str | None:
-    """None for an item that MIOpen skips."""
+    """None for an item without a colon, which MIOpen skips."""
     solver, colon, _ = item.partition(":")
     return solver if colon else None
 
@@ -21,22 +21,24 @@ class PerfDb:
         self._items: dict[str, list[str]] = {}
 
     def add_file(self, file: Source, diagnostics: Diagnostics) -> None:
-        """Its entries replace those of earlier files, solver by solver."""
+        """Add a text or SQLite perf-db. Its entries replace those of earlier files, solver by solver."""
         if sqlite.is_sqlite(file):
             for record in sqlite.read_sqlite_perf_db(file, diagnostics):
-                self._add_record(record.key, [f"{solver}:{params}" for solver, params in record.params.items()])
+                items = [f"{solver}:{params}" for solver, params in record.params.items()]
+                self._add_record(record.key, items)
         else:
-            for _, key, items in split_lines(file, diagnostics):
-                self._add_record(key, items.split(";"))
+            for _, key, items_text in split_lines(file, diagnostics):
+                self._add_record(key, items_text.split(";"))
 
     def _add_record(self, key: str, items: list[str]) -> None:
         earlier = self._items.get(key, [])
-        solvers = set(map(_solver_of, items)) - {None}
-        kept = [item for item in earlier if _solver_of(item) not in solvers and item not in items]
+        new_solvers = {_solver_of(item) for item in items} - {None}
+        # An item without a solver is replaced only by its exact copy.
+        kept = [item for item in earlier if _solver_of(item) not in new_solvers and item not in items]
         self._items[key] = kept + items
 
     def keys(self) -> list[str]:
-        """Those that have an item, in order."""
+        """The keys that have an item, sorted."""
         return sorted(key for key, items in self._items.items() if items)
 
     def params(self, key: str) -> dict[str, str]:
@@ -50,18 +52,26 @@ class PerfDb:
 
     def unread_items(self, key: str) -> int:
         """How many of a record's items MIOpen skips."""
-        return len(list(filter(None, self._items[key]))) - len(self.params(key))
+        written = [item for item in self._items[key] if item]
+        return len(written) - len(self.params(key))
 
     def set(self, key: str, solver: str, params: str) -> None:
-        items = self._items.setdefault(key, [])
-        solvers = list(map(_solver_of, items))
-        if solver in solvers:
-            items[solvers.index(solver)] = f"{solver}:{params}"
-        else:
-            self._items[key] = [*filter(None, items), f"{solver}:{params}"]
+        """Replace the item that MIOpen would load for the solver, or add one at the end."""
+        new_item = f"{solver}:{params}"
+        items = self._items.get(key, [])
+        for index, item in enumerate(items):
+            if _solver_of(item) == solver:
+                items[index] = new_item
+                return
+        written = [item for item in items if item]  # a `;` at the line's end leaves an empty item
+        self._items[key] = [*written, new_item]
 
     def remove(self, key: str, solver: str) -> None:
+        """Remove all the solver's items from a record."""
         self._items[key] = [item for item in self._items.get(key, []) if item and _solver_of(item) != solver]
 
     def lines(self, keys: list[str]) -> Iterator[str]:
-        return (f"{key}={';'.join(self._items[key])}" for key in keys)
+        """The records of these keys, as a text perf-db has them."""
+        for key in keys:
+            items_text = ";".join(self._items[key])
+            yield f"{key}={items_text}"

@@ -74,7 +74,7 @@ def _any_command(lines: Iterable[tuple[int, str]], file_name: str) -> bool:
         # A command may show only once prompts are taken off and variables are put in.
         if any(_has_command(simple.text) for simple in shell.commands(line)):
             return True
-        shell.variables.doubts.clear()
+        shell.variables.take_doubtful()  # or they would pile up
     return False
 
 

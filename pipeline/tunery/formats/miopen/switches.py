@@ -9,8 +9,10 @@ _OFF = ("", "0", "NO", "OFF", "FALSE", "DISABLE", "DISABLED")
 
 
 def is_on(value: str) -> bool:
+    """Whether MIOpen takes a variable with this value as switched on."""
     return value.strip().upper() not in _OFF
 
 
 def is_switched_on(variable: str) -> bool:
+    """Whether the variable is on in this process's environment."""
     return is_on(os.environ.get(variable, ""))

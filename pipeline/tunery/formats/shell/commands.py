@@ -7,13 +7,35 @@ from dataclasses import dataclass
 from tunery.formats.shell.comments import Comments
 from tunery.formats.shell.variables import ASSIGNMENT, Variables, assignments
 
-# An assignment is matched too, so that an operator in its quotes is passed over. `-&` is a flag.
-_OPERATOR = re.compile(rf"{ASSIGNMENT.pattern}|(?P<operator>;|&&|\|\|?|(?<![-<>])&(?!>))")
-_KEYWORDS = re.compile(r"^(?:(?:do|then|else|if|while)(?:\s|$)|\((?!\()|[{\s])*+")
+_OPERATOR_CHARACTER = re.compile("[;&|]")
+# What separates two commands, such as the `&&` of `make && ./run`.
+_OPERATOR = re.compile(
+    rf"""
+      {ASSIGNMENT.pattern}    # matched so that an operator in its quotes is passed over
+    | (?P<operator>
+          ; | && | \|\|?
+        | (?<![-<>])&(?!>)    # but `-&` is a flag, and `2>&1` and `&>` redirect
+      )
+    """,
+    re.VERBOSE,
+)
+# The shell's words and brackets in front of a command, such as `then {` in `then { ./run`.
+_KEYWORDS = re.compile(
+    r"""
+    ^(?:
+        (?:do|then|else|if|while)(?:\s|$)
+      | \((?!\()              # a subshell, but `((` begins arithmetic
+      | [{\s]
+    )*+
+    """,
+    re.VERBOSE,
+)
 _OPENS_BLOCK = re.compile(r"(?:do|then)(?:\s|$)|case \S+ in")
 _CLOSES_BLOCK = re.compile(r"(?:done|fi|esac)(?:\s|$)|elif ")
+# `bash -c "`, or `sh -ec '`.
 _STARTS_SHELL = re.compile(r"""\b(?:ba|z)?sh +-\w*c +["']""")
 _HTML_ENTITIES = {"&nbsp;": " ", "&amp;": "&", "&gt;": ">", "&lt;": "<", "&quot;": '"'}
+_HTML_ENTITY = re.compile("|".join(_HTML_ENTITIES))
 
 
 @dataclass(frozen=True)
@@ -22,65 +44,89 @@ class SimpleCommand:
 
     text: str
     environment: Mapping[str, str]
-    """What has been exported. The variables in front of the command are in its text."""
+    """The exported variables. Those that are set in front of the command are in its text."""
     after_prompt: bool = False
-    """It is the first that was typed at a prompt."""
+    """It is the first command that was typed at a prompt."""
     is_comment: bool = False
 
 
-def _split(code: str) -> Iterator[str]:
+def _without_html_entities(line: str) -> str:
+    """A line that was copied from a web page's source, as the page shows it."""
+    if "&" not in line:
+        return line
+    return _HTML_ENTITY.sub(lambda entity: _HTML_ENTITIES[entity[0]], line)
+
+
+def _split_at_operators(code: str) -> Iterator[str]:
     start = 0
-    for match in _OPERATOR.finditer(code) if re.search("[;&|]", code) else ():
-        if match["operator"]:
-            yield code[start : match.start()].strip()
-            start = match.end()
+    if _OPERATOR_CHARACTER.search(code):  # most lines have none, and this search is the quicker one
+        for match in _OPERATOR.finditer(code):
+            if match["operator"]:
+                yield code[start : match.start()].strip()
+                start = match.end()
     yield code[start:].strip()
 
 
+def _looks_like_command(value: str) -> bool:
+    """Whether a variable's value is a program with flags, and not flags alone."""
+    return " -" in value and not value.startswith("-")
+
+
 class Shell:
-    """Follows one file from line to line."""
+    """Reads one file from line to line as a shell would, and keeps track of its comments and variables."""
 
     def __init__(self, file_name: str) -> None:
         self.comments = Comments(file_name)
         self.variables = Variables()
-        self._traced: dict[str, str] = {}
-        """`set -x` prints the variables in front of a command on lines of their own, before it."""
+        self._traced_variables: dict[str, str] = {}
+        """Those of the next command. `set -x` prints them on separate lines before it, as `+ K=8`."""
 
     def commands(self, line: str) -> Iterator[SimpleCommand]:
-        """Settings of variables are carried out in their turn, and are not among the commands."""
-        line = re.sub("|".join(_HTML_ENTITIES), lambda match: _HTML_ENTITIES[match[0]], line) if "&" in line else line
-        if line.startswith("+ ") and ASSIGNMENT.fullmatch(line, 2):
-            self._traced |= assignments(line)
+        """The commands of the next line, and then its comment.
+
+        Settings of variables are carried out in their turn, and are not among the commands.
+        """
+        line = _without_html_entities(line)
+        if line.startswith("+ ") and ASSIGNMENT.fullmatch(line, len("+ ")):
+            self._traced_variables |= assignments(line)
             return
-        inherited, self._traced = self._traced, {}
+        inherited = self._traced_variables
+        self._traced_variables = {}
+
         parts = self.comments.take(line)
-        variables = self.variables.copy() if parts.code.startswith("(") and ")" in parts.code else self.variables
-        for position, written in enumerate(_split(parts.code)):
+        is_subshell = parts.code.startswith("(") and ")" in parts.code
+        variables = self.variables.for_subshell() if is_subshell else self.variables
+        for position, written in enumerate(_split_at_operators(parts.code)):
+            is_first = position == 0
             command = _KEYWORDS.sub("", written)
-            self._follow_blocks(written, is_alone_or_late=position > 0 or not command)
-            if command.startswith("(("):
-                variables = self.variables  # arithmetic, and no subshell
+            self._follow_blocks(written, may_be_prose=is_first and command != "")
+            if command.startswith("(("):  # arithmetic, and no subshell
+                variables = self.variables
             variables.forget_computed(command)
-            command = variables.expanded(command)
-            if command and not self._is_setting(command, variables):
-                after_prompt = parts.has_prompt and position == 0
-                yield SimpleCommand(command, {**variables.environment, **inherited}, after_prompt)
-            if started := _STARTS_SHELL.search(command):
-                inherited = inherited | assignments(command[: started.start()])
+            command = variables.expand(command)
+            if command and not self._carry_out_setting(command, variables):
+                environment = {**variables.environment, **inherited}
+                yield SimpleCommand(command, environment, after_prompt=parts.has_prompt and is_first)
+            # In `K=8 bash -c "one; two"`, K holds for the second command too.
+            if inner_shell := _STARTS_SHELL.search(command):
+                inherited = inherited | assignments(command[: inner_shell.start()])
         if parts.comment:
             yield SimpleCommand(parts.comment, {}, is_comment=True)
 
-    def _follow_blocks(self, written: str, *, is_alone_or_late: bool) -> None:
+    def _follow_blocks(self, written: str, *, may_be_prose: bool) -> None:
+        """Note where loops and conditions begin and end. Outside a script, a sentence may begin with "then" too."""
         if _CLOSES_BLOCK.match(written):
             self.variables.leave_block()
-        # A sentence may begin with "then" too.
-        elif _OPENS_BLOCK.match(written) and (is_alone_or_late or self.comments.in_script):
+        elif _OPENS_BLOCK.match(written) and (self.comments.in_script or not may_be_prose):
             self.variables.enter_block()
 
-    def _is_setting(self, command: str, variables: Variables) -> bool:
-        # Outside a script, `cmd="program -x"` is a log's record of a command.
-        holds_command = any(" -" in value and value[0] != "-" for value in assignments(command).values())
+    def _carry_out_setting(self, command: str, variables: Variables) -> bool:
+        """Set or unset in `variables` what the command does. True if there is nothing more to it."""
+        holds_command = any(map(_looks_like_command, assignments(command).values()))
         if holds_command and not self.comments.in_script:
+            # Outside a script, `cmd="program -x"` is also a log's record of a command that ran.
             variables.carry_out(command)
             return False
-        return variables.carry_out(command.removesuffix("`") if command.count("`") == 1 else command)
+        if command.count("`") == 1:  # the end of a span of code in Markdown
+            command = command.removesuffix("`")
+        return variables.carry_out(command)
