@@ -12,8 +12,12 @@ FOLDER = ROOT.parent / "shared/data/failing-inputs"
 CASES = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else []
 
 
+def case_id(case):
+    return f"{case['command'][0]}-{case['file']}"
+
+
 def observed(name, expected, done):
-    """What the run showed, in the form in which the case states it."""
+    """What the run showed for one of a case's expectations, in the form in which the case states it."""
     lines = done.stdout.splitlines()
     match name:
         case "exit":
@@ -29,14 +33,17 @@ def observed(name, expected, done):
         case "sorted_lines_of":
             return {file: sorted(Path(file).read_text().splitlines()) for file in expected}
         case "release_holds":
-            return [file for file in expected if list(Path(lines[0]).rglob(file))]
+            release = Path(lines[0])
+            return [file for file in expected if any(release.rglob(file))]
+    raise ValueError(f"expected.json has an unknown kind of expectation: {name}")
 
 
 @pytest.mark.skipif(not CASES, reason="the sample data in ../shared is not there")
-@pytest.mark.parametrize("case", CASES or [None], ids=lambda case: case and f"{case['command'][0]}-{case['file']}")
+@pytest.mark.parametrize("case", CASES, ids=[case_id(case) for case in CASES])
 def test_each_gives_its_right_result(case):
     shutil.copy(FOLDER / case["file"], ".")
     if "before" in case:
         cli(*case["before"])
     done = cli(*case["command"])
-    assert {name: observed(name, value, done) for name, value in case["expect"].items()} == case["expect"]
+    for name, expected in case["expect"].items():
+        assert observed(name, expected, done) == expected, name

@@ -13,7 +13,9 @@ from tunery.store.rows import problem_from_row
 GEOMETRY = "-n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1"
 PLAIN = f"conv {GEOMETRY} -m conv -g 1 -F 1 -t 1"
 TRANSPOSED = f"conv {GEOMETRY} -u 2 -v 2 -m trans -g 1 -F 1 -t 1"
-PADDED, UNPADDED = (find_key(conv(transposed=True, stride=2, output_pad=pad)) for pad in (1, 0))
+# The command TRANSPOSED is logged for both of these keys.
+PADDED = find_key(conv(transposed=True, stride=2, output_pad=1))
+UNPADDED = find_key(conv(transposed=True, stride=2, output_pad=0))
 KEY = find_key(conv())
 
 
@@ -51,19 +53,22 @@ def calls(*lines):
 )
 @pytest.mark.parametrize("key_first", [True, False])
 def test_the_key_that_miopen_looked_up_wins_and_gets_the_calls(command, key, key_first, caplog):
-    lines = [f"[rank1]: {lookup(key)}", *[logged(command)] * 3]
-    assert calls(*(lines if key_first else lines[::-1])) == {key: 3}
+    lines = [f"[rank1]: {lookup(key)}", logged(command), logged(command), logged(command)]
+    if not key_first:
+        lines.reverse()
+    assert calls(*lines) == {key: 3}
     assert caplog.messages == []
 
 
 def test_one_command_may_stand_for_two_keys():
-    assert calls(lookup(PADDED), lookup(UNPADDED), *[logged(TRANSPOSED)] * 5) == {PADDED: 3, UNPADDED: 2}
+    five_calls = [logged(TRANSPOSED)] * 5
+    assert calls(lookup(PADDED), lookup(UNPADDED), *five_calls) == {PADDED: 3, UNPADDED: 2}
 
 
 def test_a_command_does_not_take_another_commands_key():
     channels_last = f"{PLAIN} --in_layout NHWC --fil_layout NHWC --out_layout NHWC"
     nhwc = find_key(conv(layout="NHWC"))
-    assert calls(logged(PLAIN), *[logged(channels_last)] * 2, lookup(nhwc)) == {KEY: 1, nhwc: 2}
+    assert calls(logged(PLAIN), logged(channels_last), logged(channels_last), lookup(nhwc)) == {KEY: 1, nhwc: 2}
 
 
 def test_a_typed_command_keeps_its_layouts():
@@ -73,7 +78,8 @@ def test_a_typed_command_keeps_its_layouts():
 
 def test_a_lookup_may_be_broken_over_lines():
     lines = [lookup(PADDED), lookup(KEY, "gfx90a68.HIP.3_4_0_.fusion.ufdb.txt")]
-    assert calls(*(line.replace("key ", "key\n").replace(" file ", " file\n") for line in lines)) == {PADDED: 1}
+    broken = [line.replace("key ", "key\n").replace(" file ", " file\n") for line in lines]
+    assert calls(*broken) == {PADDED: 1}
 
 
 def test_a_key_without_a_command_is_a_problem_but_a_fusions_is_not():
@@ -81,7 +87,9 @@ def test_a_key_without_a_command_is_a_problem_but_a_fusions_is_not():
     assert calls(lookup(PADDED), fusion, lookup(perf_key(conv()), "gfx90a68.db.txt")) == {PADDED: 1}
 
 
-@pytest.mark.parametrize("command, lacks", [(TRANSPOSED, "output padding"), (f"convint8{PLAIN[4:]}", "result's type")])
+@pytest.mark.parametrize(
+    "command, lacks", [(TRANSPOSED, "output padding"), (PLAIN.replace("conv", "convint8", 1), "result's type")]
+)
 def test_a_command_that_cannot_determine_its_key_is_warned_of_once(command, lacks, caplog):
     read("step 1", logged(command), logged(command))
     (message,) = caplog.messages
@@ -97,6 +105,9 @@ def capture_of(*lines):
 def test_a_capture_takes_the_key_too(caplog):
     assert capture_of(lookup(PADDED), logged(TRANSPOSED), logged(TRANSPOSED)) == {PADDED: 2}
     assert caplog.messages == []
+
+
+def test_a_capture_without_the_key_warns(caplog):
     assert capture_of(logged(TRANSPOSED)) == {UNPADDED: 1}
     assert "output padding" in caplog.text
 
@@ -117,7 +128,8 @@ def test_a_capture_knows_that_tf32_is_on_where_the_logger_does_not_say(monkeypat
     ],
 )
 def test_the_layout_of_one_pixel_tensors_follows_from_their_strides(flags, layout):
-    assert find_key(tunery.parse_problem(f"conv -n 6 {flags} -F 1")).endswith(f"-0-{layout}-FP32-F")
+    problem = tunery.parse_problem(f"conv -n 6 {flags} -F 1")
+    assert find_key(problem).endswith(f"-0-{layout}-FP32-F")
 
 
 def test_a_logged_layout_may_have_its_size_1_axes_anywhere():
@@ -130,7 +142,9 @@ def test_mixed_layouts_that_versions_file_differently_are_warned_of(caplog):
     assert "mixed layouts" in caplog.text
 
 
-BIAS, NORM, RELU = "pointwise", "batchnorm_inference_variance_ext", "pointwise"
+BIAS = "pointwise"
+NORM = "batchnorm_inference_variance_ext"
+RELU = "pointwise"
 
 
 @pytest.mark.parametrize(
@@ -157,10 +171,16 @@ def test_logged_fusions_are_graphs_that_can_be_tuned(command, ops):
 
 
 def test_a_logged_fusion_is_taken_for_relu_and_says_so(caplog):
-    assert read(logged(f"CBAInfer -J 4 {GEOMETRY}", "LogCmdFusion")).problems == [
-        tunery.fused(conv(), "bias", "relu_fwd")
-    ]
+    workload = read(logged(f"CBAInfer -J 4 {GEOMETRY}", "LogCmdFusion"))
+    assert workload.problems == [tunery.fused(conv(), "bias", "relu_fwd")]
     assert "taken as ReLU" in caplog.text
+
+
+@pytest.mark.parametrize("flag", ["-n", "-c", "-D", "-H", "-W"])
+def test_a_logged_fusion_of_batch_norm_names_the_flag_that_is_no_number(flag):
+    command = logged(f"CBAInfer -J 2 -n 2 -c 4 -D 3 -H 8 -W 8 -m 1 {flag} x", "LogCmdFusion")
+    with pytest.raises(tunery.InputError, match=f"{flag} needs a whole number"):
+        tunery.parse_problem(command)
 
 
 def test_a_typed_fusion_has_its_own_activation():
@@ -182,7 +202,7 @@ def test_what_cannot_be_tuned_is_a_skipped_problem_of_its_own():
         f"CAInfer -J 5 {GEOMETRY} -m 6",
         "bnorm -n 2 -c 4 -H 8 -W 8 -m 1 --forw 0 -b 1 -f 3",
     ]
-    problems = read(*commands, PLAIN).problems[:-1]
+    *problems, _plain = read(*commands, PLAIN).problems
     summary = tunery.tune("a.log", providers=["cpu"], use_ray=False)
     assert summary.remaining == 0
     skipped = query("SELECT problem_id FROM results WHERE status = 'skipped' AND message LIKE '%no reference for%'")
@@ -196,4 +216,5 @@ def test_what_cannot_be_tuned_is_a_skipped_problem_of_its_own():
 def test_a_problem_that_allows_tf32_is_tuned_and_published_under_its_key():
     read(f"{PLAIN} -M 0")
     release = tunery.tune("a.log", providers=["cpu"], use_ray=False).release
-    assert tunery.open_release(release).select(f"{KEY}_cxTF32")[0].checked
+    choices = tunery.open_release(release).select(f"{KEY}_cxTF32")
+    assert choices[0].checked

@@ -20,6 +20,7 @@ from tunery.formats.miopen.names import base_in, base_name
 
 LINE = "./bin/MIOpenDriver conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1 -t 1"
 LOGGED = f"MIOpen(HIP): Command [LogCmdConvolution] {LINE}"
+LOGGED_FIND = f"MIOpen(HIP): Command [LogCmdFindConvolution] {LINE}"
 
 
 def read(text, name="input.log", **options):
@@ -31,25 +32,34 @@ def calls(workload):
     return {entry.problem: entry.calls for entry in workload}
 
 
+def problems_of(command):
+    """Those of a command with or without the driver's name."""
+    arguments = command.rpartition("MIOpenDriver")[2]
+    return parse_command(arguments.split())
+
+
 def keys(command):
-    return [
-        (find_key(p), perf_key(p))
-        for p in parse_command(command.partition("MIOpenDriver")[2].split() or command.split())
-    ]
+    """The find key and the perf key of each pass."""
+    return [(find_key(problem), perf_key(problem)) for problem in problems_of(command)]
 
 
 def test_key_cases(shared):
-    for case in json.loads((shared / "miopen/key-cases.json").read_text())["cases"]:
-        assert keys(case["command"]) == [(key["find_db_key"], key["perf_db_key"]) for key in case["keys"]], case["id"]
+    cases = json.loads((shared / "miopen/key-cases.json").read_text())["cases"]
+    for case in cases:
+        expected = [(key["find_db_key"], key["perf_db_key"]) for key in case["keys"]]
+        assert keys(case["command"]) == expected, case["id"]
 
 
 def test_keys_that_real_miopen_was_seen_to_use(shared):
-    for case in json.loads((shared / "miopen-observed/observed-keys.json").read_text())["problems"]:
+    cases = json.loads((shared / "miopen-observed/observed-keys.json").read_text())["problems"]
+    for case in cases:
         if case["driver_key_for_problem"]:
             assert keys(case["problem"]) == [(case["find_db_key"], case["perf_db_key"])]
-        assert keys(case["logged_driver_line"])[0][0] == case["driver_key_for_logged_line"]
+        logged_problem = problems_of(case["logged_driver_line"])[0]
+        assert find_key(logged_problem) == case["driver_key_for_logged_line"]
         problem = parse_find_key(case["find_db_key"]).problem()
-        assert (find_key(problem), perf_key(problem)) == (case["find_db_key"], case["perf_db_key"])
+        assert find_key(problem) == case["find_db_key"]
+        assert perf_key(problem) == case["perf_db_key"]
 
 
 @pytest.mark.parametrize(
@@ -70,14 +80,28 @@ def test_keys_that_real_miopen_was_seen_to_use(shared):
 )
 def test_files_as_users_hand_them_over(shared, caplog, name, convolutions, damaged):
     path = shared / "user-inputs" / name
-    assert sum(problem.op.startswith("conv") for problem in tunery.read_problems(path).problems) == convolutions
-    assert [message.split(": ")[0] for message in caplog.messages] == [f"{path}:{line}" for line in damaged]
+    problems = tunery.read_problems(path).problems
+    assert len([problem for problem in problems if problem.op.startswith("conv")]) == convolutions
+    reported_places = [message.split(": ")[0] for message in caplog.messages]
+    assert reported_places == [f"{path}:{line}" for line in damaged]
 
 
 def test_calls_are_executions_and_neither_finds_nor_echoes():
-    find, echo = LOGGED.replace("LogCmdConv", "LogCmdFindConv"), LINE.removeprefix("./bin/")
-    assert calls(read("\n".join([find, LOGGED, "loss=6.9", f"[rank3]: {LOGGED}", LINE, echo, echo]))) == {conv(): 4}
-    assert calls(read(find)) == {conv(): 1}
+    echo = LINE.removeprefix("./bin/")
+    lines = [
+        LOGGED_FIND,
+        LOGGED,  # call 1
+        "loss=6.9",
+        f"[rank3]: {LOGGED}",  # call 2
+        LINE,  # call 3
+        echo,
+        echo,  # call 4, since the driver repeats a command only once
+    ]
+    assert calls(read("\n".join(lines))) == {conv(): 4}
+
+
+def test_a_problem_that_is_only_searched_for_counts_once():
+    assert calls(read(LOGGED_FIND)) == {conv(): 1}
 
 
 def test_an_old_prefix_names_the_pass():
@@ -118,7 +142,8 @@ def test_compressed_files(suffix, compress):
 
 
 def test_a_cut_compressed_log_gives_what_it_holds(caplog):
-    data = gzip.compress("".join(f"{LOGGED}\nstep {i * 7919}\n" for i in range(5000)).encode())
+    text = "".join(f"{LOGGED}\nstep {step * 7919}\n" for step in range(5000))  # numbers that compress badly
+    data = gzip.compress(text.encode())
     assert read(data[:-500], "a.log.gz").problems == [conv()]
     assert "cut off" in caplog.messages[-1]
 
@@ -166,36 +191,44 @@ def test_no_problem_at_all_is_an_error(text, cause):
 
 
 def test_memory_does_not_grow_with_a_log():
-    def peak(lines):
+    def peak_bytes(lines):
         Path("big.log").write_text(f"{LOGGED}\nstep 1\n" * lines)
         tracemalloc.start()
-        assert calls(tunery.read_problems("big.log")) == {conv(): lines}
         try:
-            return tracemalloc.get_traced_memory()[1]
+            workload = tunery.read_problems("big.log")
+            _, peak = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
+        assert calls(workload) == {conv(): lines}
+        return peak
 
-    assert peak(20_000) < peak(1000) + 100_000
+    assert peak_bytes(20_000) < peak_bytes(1000) + 100_000
 
 
-def test_batch_norm_lines_and_their_keys():
-    def key(flags):
-        problem = tunery.parse_problem(f"MIOpenDriver bnormfp16 -n 256 -c 1024 -H 14 -W 14 {flags}")
-        assert tunery.parse_problem(driver_command(problem)) == problem == parse_perf_key(perf_key(problem)).problem()
-        return perf_key(problem)
-
-    assert key("-m 1 --forw 1 -b 0 -s 1 -r 1") == "2x256x1024x14x14x1x1x1x0xNCHWxTrnxFP16x1"
-    assert key("-M 1 --forw 0 -b 1 -r 1") == key("-m 1 -b 1 -s 1") == "2x256x1024x14x14x1x0x0x1xNCHWxBwdxFP16x1"
-    assert key("--forw 2 -s 1 --layout nhwc") == "2x256x1024x14x14x1x0x0x0xNHWCxInfxFP16x0"
-    assert key("-D 4 -m 1") == "3x256x1024x14x14x4x0x0x0xNCDHWxTrnxFP16x1"
+@pytest.mark.parametrize(
+    "flags, key",
+    [
+        ("-m 1 --forw 1 -b 0 -s 1 -r 1", "2x256x1024x14x14x1x1x1x0xNCHWxTrnxFP16x1"),
+        ("-M 1 --forw 0 -b 1 -r 1", "2x256x1024x14x14x1x0x0x1xNCHWxBwdxFP16x1"),
+        ("-m 1 -b 1 -s 1", "2x256x1024x14x14x1x0x0x1xNCHWxBwdxFP16x1"),
+        ("--forw 2 -s 1 --layout nhwc", "2x256x1024x14x14x1x0x0x0xNHWCxInfxFP16x0"),
+        ("-D 4 -m 1", "3x256x1024x14x14x4x0x0x0xNCDHWxTrnxFP16x1"),
+    ],
+)
+def test_batch_norm_lines_and_their_keys(flags, key):
+    problem = tunery.parse_problem(f"MIOpenDriver bnormfp16 -n 256 -c 1024 -H 14 -W 14 {flags}")
+    assert perf_key(problem) == key
+    assert parse_perf_key(key).problem() == problem
+    assert tunery.parse_problem(driver_command(problem)) == problem
 
 
 @st.composite
 def convolutions(draw):
-    rank, groups = draw(st.integers(2, 3)), draw(st.integers(1, 3))
+    rank = draw(st.integers(2, 3))
+    groups = draw(st.integers(1, 3))
 
     def axes(low, high):
-        return draw(st.tuples(*[st.integers(low, high)] * rank))
+        return tuple(draw(st.integers(low, high)) for _ in range(rank))
 
     return tunery.convolution(
         n=draw(st.integers(1, 3)),
@@ -215,8 +248,10 @@ def convolutions(draw):
 
 @given(convolutions())
 def test_keys_and_commands_read_back(problem):
-    assert tunery.parse_problem(driver_command(problem)) == problem == tunery.parse_problem(find_key(problem))
-    assert conv_perf_key(parse_perf_key(perf_key(problem))) == perf_key(problem)
+    assert tunery.parse_problem(driver_command(problem)) == problem
+    assert tunery.parse_problem(find_key(problem)) == problem
+    key = perf_key(problem)
+    assert conv_perf_key(parse_perf_key(key)) == key
 
 
 def test_casts_survive_the_way_back_to_a_command():
@@ -227,9 +262,18 @@ def test_casts_survive_the_way_back_to_a_command():
 
 @pytest.mark.parametrize(
     "target, units, name",
-    [("gfx906", 60, "gfx906_60"), ("gfx90a:sramecc+:xnack-", 104, "gfx90a68"), ("gfx942", 304, "gfx942130"),
-     ("gfx90a:xnack+", 104, "gfx90a_xnack68"), ("gfx1030", 36, "gfx1030_36"), ("gfx1100", 96, "gfx110060")],
-)  # fmt: skip
+    [
+        ("gfx906", 60, "gfx906_60"),
+        ("gfx90a:sramecc+:xnack-", 104, "gfx90a68"),
+        ("gfx942", 304, "gfx942130"),
+        ("gfx90a:xnack+", 104, "gfx90a_xnack68"),
+        ("gfx1030", 36, "gfx1030_36"),
+        ("gfx1100", 96, "gfx110060"),
+    ],
+)
 def test_database_names(target, units, name):
     assert base_name(target, units) == name
-    assert base_in(f"batchnorm_{name}.HIP.3_4_0_.udb.txt") == (name, target.partition(":")[0], units)
+    base = base_in(f"batchnorm_{name}.HIP.3_4_0_.udb.txt")
+    assert base.name == name
+    assert base.arch == target.partition(":")[0]
+    assert base.compute_units == units

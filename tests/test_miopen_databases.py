@@ -3,6 +3,7 @@
 import bz2
 import json
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from tunery.errors import InputError
 from tunery.formats.miopen.keys import find_key, perf_key
 from tunery.formats.miopen.names import MiopenTarget
 
-KEY, PERF_KEY = find_key(conv()), perf_key(conv())
+KEY = find_key(conv())
+PERF_KEY = perf_key(conv())
 FOLDER = Path("tunery-releases/current/gfx90a68/miopen")
 
 
@@ -27,14 +29,20 @@ def write(name, *lines):
     return name
 
 
-def fin_job(problem, solver, time, params="", **more):
-    result = {"solver_name": solver, "algorithm": "miopenConvolutionBwdDataAlgoDirect", "evaluated": True}
-    results = [result | {"time": time, "workspace": 0, "params": params} | more]
+def fin_job(problem, solver, time, params="", evaluated=True):
+    result = {
+        "solver_name": solver,
+        "algorithm": "miopenConvolutionBwdDataAlgoDirect",
+        "evaluated": evaluated,
+        "time": time,
+        "workspace": 0,
+        "params": params,
+    }
     return {
         "arch": "gfx90a:xnack-",
         "input": {"num_cu": 104},
         "db_key": find_key(problem),
-        "miopen_perf_eval_result": results,
+        "miopen_perf_eval_result": [result],
     }
 
 
@@ -45,15 +53,15 @@ def test_winners_of_users_find_dbs(shared):
         ("gfx1201_32", "ConvHipImplicitGemmGroupFwdXdlops"),
         ("gfx1201_32", "ConvWinoFuryRxS<2-3>"),
         ("gfx1201_32", "GemmFwd1x1_0_1"),
-        *[("gfx90a68", "GemmFwd1x1_0_1")] * 2,
+        ("gfx90a68", "GemmFwd1x1_0_1"),
+        ("gfx90a68", "GemmFwd1x1_0_1"),
     ]
     assert tunery.verify(tunery.publish()) == []
 
 
 def test_a_time_of_zero_or_less_never_wins_and_is_never_published():
-    tunery.import_files(
-        write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('Z', 0)};{item('B', 2)};{item('N', -1)};{item('A', 1.5)}")
-    )
+    find_db = write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('Z', 0)};{item('B', 2)};{item('N', -1)};{item('A', 1.5)}")
+    tunery.import_files(find_db)
     assert query("SELECT solver, source FROM best") == [("A", "imported")]
     tunery.publish()
     assert (FOLDER / "gfx90a68.HIP.fdb.txt").read_text() == f"{KEY}={item('A', 1.5)};{item('B', 2)}\n"
@@ -61,62 +69,92 @@ def test_a_time_of_zero_or_less_never_wins_and_is_never_published():
 
 def test_perf_db_rows_attach_to_their_key():
     params = "Xdl<256, 128> Filter1x1+4"
-    tunery.import_files(
-        write("gfx90a68.db.txt", f"{PERF_KEY}=A:{params}"), write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}")
-    )
+    perf_db = write("gfx90a68.db.txt", f"{PERF_KEY}=A:{params}")
+    find_db = write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}")
+    tunery.import_files(perf_db, find_db)
     assert query("SELECT solver, params, time_ms FROM best") == [("A", params, 1.0)]
-    assert tunery.open_release(tunery.publish()).select(conv())[0].params == params
+    release = tunery.open_release(tunery.publish())
+    assert release.select(conv())[0].params == params
     assert (FOLDER / "gfx90a68.db.txt").read_text() == f"{PERF_KEY}=A:{params}\n"
 
 
 def test_a_later_file_replaces_a_record_and_the_same_file_adds_nothing():
     system = write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}")
     user = write("gfx90a68.HIP.3_4_0_.ufdb.txt", f"{KEY}={item('B', 5)}")
-    assert [tunery.import_files(file).results for file in (system, system, user)] == [1, 0, 1]
+    assert tunery.import_files(system).results == 1
+    assert tunery.import_files(system).results == 0
+    assert tunery.import_files(user).results == 1
     assert query("SELECT solver FROM best") == [("B",)]
 
 
 def test_two_keys_of_one_problem_are_both_kept():
-    first, second = (conv(image=(1, 1), filter=1, pad=0, layout=layout) for layout in ("NCHW", "NHWC"))
+    first = conv(image=(1, 1), filter=1, pad=0, layout="NCHW")
+    second = conv(image=(1, 1), filter=1, pad=0, layout="NHWC")
     assert first == second
     assert find_key(first) != find_key(second)
-    tunery.import_files(
-        write("gfx90a68.HIP.fdb.txt", f"{find_key(first)}={item('A', 1)}", f"{find_key(second)}={item('B', 2)}")
-    )
+    find_db = write("gfx90a68.HIP.fdb.txt", f"{find_key(first)}={item('A', 1)}", f"{find_key(second)}={item('B', 2)}")
+    tunery.import_files(find_db)
     release = tunery.open_release(tunery.publish())
-    assert [release.select(problem)[0].solver for problem in (first, second)] == ["A", "B"]
+    assert release.select(first)[0].solver == "A"
+    assert release.select(second)[0].solver == "B"
 
 
 def test_a_failed_import_adds_nothing():
-    good = write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}", "junk")
+    damaged = write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}", "junk")
     with pytest.raises(InputError, match="strict"):
-        tunery.import_files(good, strict=True)
+        tunery.import_files(damaged, strict=True)
     assert query("SELECT count(*) FROM results") == [(0,)]
-    assert "--device" in cli("import", write("mine.fdb.txt", f"{KEY}={item('A', 1)}"), expect=2).stderr
-    assert "folder's name" in cli("import", good, "--device", "../x", expect=2).stderr
+
+
+def test_a_file_that_is_named_for_no_device_needs_one():
+    find_db = write("mine.fdb.txt", f"{KEY}={item('A', 1)}")
+    assert "--device" in cli("import", find_db, expect=2).stderr
+
+
+def test_a_device_must_be_able_to_name_a_folder():
+    find_db = write("mine.fdb.txt", f"{KEY}={item('A', 1)}")
+    assert "folder's name" in cli("import", find_db, "--device", "../x", expect=2).stderr
+
+
+def text_records(path):
+    """The sorted items of each key."""
+    records = {}
+    for line in path.read_text().splitlines():
+        key, _, items = line.partition("=")
+        records[key] = sorted(items.split(";"))
+    return records
+
+
+def sqlite_entries(path):
+    """Each entry's key fields, solver and parameters, without the ids of its rows."""
+    with closing(sqlite3.connect(path)) as db:
+        rows = db.execute("SELECT config.*, solver, params FROM config JOIN perf_db ON config = config.id")
+        return {tuple(fields) for _config_id, *fields in rows}
+
+
+def sqlite_schema(path):
+    pragmas = ("table_info(config)", "table_info(perf_db)", "index_info(idx_config)", "index_info(idx_perf_db)")
+    with closing(sqlite3.connect(path)) as db:
+        return [db.execute(f"PRAGMA {pragma}").fetchall() for pragma in pragmas]
+
+
+def decompressed(archive, name):
+    path = Path(name)
+    path.write_bytes(bz2.decompress(archive.read_bytes()))
+    return path
 
 
 def test_amds_sqlite_and_text_perf_dbs_are_written_back(shared):
     tunery.import_files(shared / "miopen/gfx942130.db.bz2")
-    theirs = bz2.decompress((shared / "miopen/gfx942130.db.txt.bz2").read_bytes()).decode()
 
-    def records(text):
-        return {line.split("=")[0]: sorted(line.split("=")[1].split(";")) for line in text.splitlines()}
+    their_text = decompressed(shared / "miopen/gfx942130.db.txt.bz2", "amd.db.txt")
+    our_text = tunery.publish() / "gfx942130/miopen/gfx942130.db.txt"
+    assert text_records(our_text) == text_records(their_text)
 
-    assert records((tunery.publish() / "gfx942130/miopen/gfx942130.db.txt").read_text()) == records(theirs)
-    Path("amd.db").write_bytes(bz2.decompress((shared / "miopen/gfx942130.db.bz2").read_bytes()))
-    ours = tunery.publish(miopen=MiopenTarget("6.1")) / "gfx942130/miopen/gfx942130.db"
-
-    def contents(path):
-        db = sqlite3.connect(path)
-        rows = {
-            row[1:25] + row[26:27] + row[28:]
-            for row in db.execute("SELECT * FROM config JOIN perf_db ON config = config.id")
-        }
-        pragmas = ("table_info(config)", "table_info(perf_db)", "index_info(idx_config)", "index_info(idx_perf_db)")
-        return rows, [db.execute(f"PRAGMA {pragma}").fetchall() for pragma in pragmas]
-
-    assert contents(ours) == contents("amd.db")
+    their_sqlite = decompressed(shared / "miopen/gfx942130.db.bz2", "amd.db")
+    our_sqlite = tunery.publish(miopen=MiopenTarget("6.1")) / "gfx942130/miopen/gfx942130.db"
+    assert sqlite_entries(our_sqlite) == sqlite_entries(their_sqlite)
+    assert sqlite_schema(our_sqlite) == sqlite_schema(their_sqlite)
 
 
 def test_the_legacy_form_is_read_and_written():
@@ -191,30 +229,63 @@ def test_obsolete_perf_dbs_are_refused(shared):
 def test_merging_find_dbs(policy, expected):
     first = write("a.fdb.txt", f"{KEY}={item('A', 1)};{item('B', 4)};{item('C', 3)}")
     second = write("b.fdb.txt", f"{KEY}={item('A', 9)};{item('B', 2)};{item('C', 0)};{item('D', 7)}")
-    cli("merge", first, second, "--out", "merged.txt", *(["--policy", policy] if policy != "fastest" else []))
-    assert Path("merged.txt").read_text() == f"{KEY}={';'.join(item(*entry) for entry in expected)}\n"
+    options = [] if policy == "fastest" else ["--policy", policy]  # fastest is the default
+    cli("merge", first, second, "--out", "merged.txt", *options)
+    items = ";".join(item(solver, time) for solver, time in expected)
+    assert Path("merged.txt").read_text() == f"{KEY}={items}\n"
 
 
-def test_merging_perf_dbs_through_sqlite():
-    assert (
-        tunery.merge([write("a.db.txt", f"{PERF_KEY}=A:1"), write("b.db.txt", f"{PERF_KEY}=A:2;B:3")], "m.db").conflicts
-        == 1
-    )
-    tunery.merge(["m.db"], "m.txt")
-    assert Path("m.txt").read_text() == f"{PERF_KEY}=A:1;B:3\n"
+@pytest.mark.parametrize(
+    "policy, expected",
+    [("fastest", "A:1;C:4;B:3"), ("first", "A:1;C:4;B:3"), ("last", "A:2;C:4;B:3"), ("replace", "A:2;B:3")],
+)
+def test_merging_perf_dbs_through_sqlite(policy, expected):
+    first = write("a.db.txt", f"{PERF_KEY}=A:1;C:4")
+    second = write("b.db.txt", f"{PERF_KEY}=A:2;B:3")
+    summary = tunery.merge([first, second], "merged.db", policy=policy)
+    assert summary.conflicts == 1
+    tunery.merge(["merged.db"], "merged.txt")
+    assert Path("merged.txt").read_text() == f"{PERF_KEY}={expected}\n"
 
 
-def test_merge_refuses_what_would_lose_or_mix():
-    find, damaged = (
-        write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}"),
-        write("d.fdb.txt", f"{KEY}={item('A', 1)}", "x"),
-    )
-    for files, out, cause in [
-        ([find, write("a.db.txt", f"{PERF_KEY}=A:1")], "out", "not both"),
-        ([find, write("gfx942130.HIP.fdb.txt", f"{KEY}={item('A', 1)}")], "out", "different devices"),
-        ([find, damaged], damaged, "would lose"),
-    ]:
-        with pytest.raises(InputError, match=cause):
-            tunery.merge(files, out)
+@pytest.mark.parametrize("path_type", [str, Path])
+def test_merge_takes_a_lone_path_as_one_file(path_type):
+    find_db = write("a.fdb.txt", f"{KEY}={item('B', 2)};{item('A', 1)}")
+    tunery.merge(path_type(find_db), "merged.txt")
+    assert Path("merged.txt").read_text() == f"{KEY}={item('A', 1)};{item('B', 2)}\n"
+
+
+@pytest.mark.parametrize(
+    "name, content, cause",
+    [
+        ("a.db.txt", f"{PERF_KEY}=A:1", "not both"),
+        ("gfx942130.HIP.fdb.txt", f"{KEY}={item('A', 1)}", "different devices"),
+        ("notes.txt", "hello", "notes.txt: neither a find-db nor a perf-db"),
+        ("commands.txt", "MIOpenDriver conv -n 1", "commands.txt: neither a find-db nor a perf-db"),
+        ("fin.json", '[{"arch": "gfx90a"}]', "fin.json: neither a find-db nor a perf-db"),
+    ],
+)
+def test_merge_refuses_a_file_that_does_not_fit(name, content, cause):
+    files = [write("gfx90a68.HIP.fdb.txt", f"{KEY}={item('A', 1)}"), write(name, content)]
+    with pytest.raises(InputError, match=cause):
+        tunery.merge(files, "out")
     assert not Path("out").exists()
+
+
+def test_merge_does_not_overwrite_a_file_with_damaged_lines():
+    sound = write("a.fdb.txt", f"{KEY}={item('A', 1)}")
+    damaged = write("b.fdb.txt", f"{KEY}={item('A', 1)}", "x")
+    with pytest.raises(InputError, match="would lose"):
+        tunery.merge([sound, damaged], damaged)
     assert Path(damaged).read_text().endswith("x")
+
+
+def test_merge_needs_a_file():
+    with pytest.raises(InputError, match="at least one file"):
+        tunery.merge([], "out")
+
+
+def test_merge_lists_its_policies_if_it_is_given_another():
+    find_db = write("a.fdb.txt", f"{KEY}={item('A', 1)}")
+    with pytest.raises(InputError, match="fastest, first, last, replace"):
+        tunery.merge(find_db, "out", policy="best")

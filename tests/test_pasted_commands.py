@@ -11,16 +11,25 @@ from helpers import conv
 from tunery.formats.miopen.keys import find_key
 
 FLAGS = "-n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1"
-A, B = f"./MIOpenDriver conv {FLAGS}", f"./MIOpenDriver conv {FLAGS.replace('-k 4', '-k 8')}"
-KEY_A, KEY_B = find_key(conv()), find_key(conv(k=8))
-TF32_A, TF32_B = f"{KEY_A}_cxTF32", f"{KEY_B}_cxTF32"
+# Two commands, and the keys of their problems.
+A = f"./MIOpenDriver conv {FLAGS}"
+B = A.replace("-k 4", "-k 8")
+KEY_A = find_key(conv())
+KEY_B = find_key(conv(k=8))
+TF32_A = f"{KEY_A}_cxTF32"
+TF32_B = f"{KEY_B}_cxTF32"
 LOGGED = (
     "MIOpen(HIP): Command [LogCmdConvolution] MIOpenDriver.exe conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 "
     "-u 1 -v 1 -l 1 -j 1 -m conv -g 1 -F 1 -t 1"
 )
 
 
+def short_id(text):
+    return text.replace(FLAGS, "").replace("MIOpenDriver", "")[:60]
+
+
 def keys(text, name="input.txt", strict=True):
+    """The find keys that are read from a file with this content."""
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return [entry.find_key for entry in tunery.read_problems(name, strict=strict)]
 
@@ -61,10 +70,10 @@ def keys(text, name="input.txt", strict=True):
         A.replace(" -k", "\n-k").replace(" -p", "\n  -p") + "\n" + B.replace(" -k", " \\\n\n-k"),
         f'ARGS="{FLAGS}"\n./MIOpenDriver conv $ARGS\nARGS+=" -k 8"\n./MIOpenDriver conv $ARGS',
         f'{LOGGED}MIOpen(HIP): Info2 [FindRecord] Looking for key {KEY_B} in file "a.txt"',
-        f'PS C:\\rocm> & ".\\MIOpenDriver.exe" conv `\n>> {FLAGS}\nC:\\rocm> {B.replace(" -y", " ^" + chr(10) + "-y")}',
+        f'PS C:\\rocm> & ".\\MIOpenDriver.exe" conv `\n>> {FLAGS}\nC:\\rocm> ' + B.replace(" -y", " ^\n-y"),
         f"{LOGGED}{LOGGED.replace('-k 4', '-k 8')}",
     ],
-    ids=lambda text: text.replace(FLAGS, "").replace("MIOpenDriver", "")[:60],
+    ids=short_id,
 )
 def test_both_commands_of_a_shell_are_read(text, caplog):
     assert keys(text) == [KEY_A, KEY_B]
@@ -111,7 +120,7 @@ def test_what_a_shell_would_not_run_is_named_and_not_read(name, text, caplog):
         f"1. {A}\n2) {B}.",
         f"- [x] `{A}`: fast\n+ {B}, which is slow",
         f"> {A}\n> > {B}",
-        f"> ```\n> {A.replace(' -k', ' ' + chr(92) + chr(10) + '> -k')}\n> ```\n> {B}",
+        "> ```\n> " + A.replace(" -k", " \\\n> -k") + f"\n> ```\n> {B}",
         f"**{A}** and __{B}__",
         f"*{A}*\n_{B}_",
         f"**`{A}`**\n***{B}***",
@@ -123,7 +132,7 @@ def test_what_a_shell_would_not_run_is_named_and_not_read(name, text, caplog):
         f"Run `MIOpenDriver conv` like so: `conv {FLAGS}`\n- `{A}`\n- conv {FLAGS} -k 8",
         f"{A} --in\\_layout NCHW\n\u201c{B}\u201d",
     ],
-    ids=lambda text: text.replace(FLAGS, "").replace("MIOpenDriver", "")[:60],
+    ids=short_id,
 )
 @pytest.mark.parametrize("name", ["issue.md", "pasted.txt"])
 def test_both_commands_of_markdown_are_read(text, name, caplog):
@@ -142,8 +151,15 @@ def test_flags_behind_a_commands_end_are_named(text, caplog):
 @pytest.mark.parametrize(
     "loop",
     [
-        *("for K in 4 8; do", "while read K; do", "for ((K=1; K<9; K*=2)); do", "if true; then K=2; else K=4; fi;"),
-        *("K=$((K * 2));", "K=$(expr $K + 1);", "K=`expr $K + 1`;", "((K*=2));", "let K=K*2;"),
+        "for K in 4 8; do",
+        "while read K; do",
+        "for ((K=1; K<9; K*=2)); do",
+        "if true; then K=2; else K=4; fi;",
+        "K=$((K * 2));",
+        "K=$(expr $K + 1);",
+        "K=`expr $K + 1`;",
+        "((K*=2));",
+        "let K=K*2;",
     ],
 )
 def test_a_variable_that_is_not_followed_is_reported(loop, caplog):
@@ -168,9 +184,14 @@ def test_a_command_that_only_a_variable_holds_is_named(caplog):
     assert caplog.messages[0].endswith(": a.sh ($UNUSED)")
 
 
-def test_what_ray_and_powershell_have_spoilt_is_named(caplog):
-    keys(f"{LOGGED} [repeated 7x across cluster]\n".encode() + f"{B}\r\n".encode("utf-16-le"), strict=False)
+def test_lines_that_ray_has_merged_are_warned_of(caplog):
+    keys(f"{LOGGED} [repeated 7x across cluster]")
     assert "RAY_DEDUP_LOGS" in caplog.text
+
+
+def test_a_utf16_line_in_a_utf8_file_is_named(caplog):
+    content = f"{LOGGED}\n".encode() + f"{B}\r\n".encode("utf-16-le")
+    assert keys(content, strict=False) == [KEY_A]
     assert "input.txt:2: the line is UTF-16" in caplog.text
 
 
@@ -218,20 +239,24 @@ def test_other_variables_are_named(caplog):
 
 
 def test_one_command_is_read_as_a_files_are():
-    assert find_key(tunery.parse_problem(f"`MIOPEN_TF32_OVERRIDE=1 {A} | tee log`")) == TF32_A
+    problem = tunery.parse_problem(f"`MIOPEN_TF32_OVERRIDE=1 {A} | tee log`")
+    assert find_key(problem) == TF32_A
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
 @pytest.mark.parametrize("name", ["a.log", "a.log.gz"])
 def test_a_byte_order_mark_is_honoured(encoding, name):
     data = f"\ufeff{LOGGED}\r\n".encode(encoding)
-    assert keys(gzip.compress(data) if name.endswith(".gz") else data, name) == [KEY_A]
+    if name.endswith(".gz"):
+        data = gzip.compress(data)
+    assert keys(data, name) == [KEY_A]
 
 
 def test_databases_graphs_and_captures_may_be_utf16_too():
     graph = next(iter(tunery.problems.describe.problem_lines(tunery.read_problems(conv()), "graph")))
     texts = [f"{KEY_A}=A:1,0,miopenConvolutionFwdAlgoGEMM", graph, f'{{"calls": 2, "miopen": "conv {FLAGS}"}}']
-    assert [keys(text.encode("utf-16")) for text in texts] == [[KEY_A]] * 3
+    for text in texts:
+        assert keys(text.encode("utf-16")) == [KEY_A], text
 
 
 @pytest.mark.parametrize("width", range(56, 161, 3))
