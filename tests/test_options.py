@@ -227,7 +227,7 @@ def test_an_unknown_keyword_gets_a_suggestion(keyword, hint):
     ("module", "unwanted"),
     [
         ("tunery", {"numpy", "tunery.options"}),
-        ("tunery_flows.cli", {"duckdb", "pyarrow", "ray", "prefect", "pydantic"}),
+        ("tunery_flows.cli", {"numpy", "duckdb", "pyarrow", "ray", "prefect", "pydantic"}),
     ],
 )
 def test_starting_loads_nothing_heavy(module, unwanted):

@@ -14,7 +14,6 @@ from typer import Argument, Option
 import tunery
 from tunery.errors import log
 from tunery.options.places import DEFAULT_CAPTURE
-from tunery.problems.describe import describe
 from tunery.support.files import sha256
 from tunery_flows.cli.flags import with_option_flags
 from tunery_flows.cli.output import print_json
@@ -45,6 +44,8 @@ def _lookup_counts(entries: Sequence["tunery.Captured"]) -> str:
 
 def _report_lookups(entries: Sequence["tunery.Captured"]) -> None:
     """Say which of the problems the release answered for."""
+    from tunery.problems.describe import describe
+
     for library in sorted({entry.library for entry in entries}):
         of_library = [entry for entry in entries if entry.library == library]
         log.info("%s under the release: %s", library, _lookup_counts(of_library))

@@ -1,6 +1,7 @@
 """The commands that read and write the libraries' files."""
 
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,33 +9,59 @@ import typer
 from typer import Argument, Option
 
 import tunery
-from tunery.consumers.miopen.merging import MergePolicy
 from tunery.errors import log
-from tunery.inputs.listing import ProblemFormat, distinct, problem_lines
-from tunery.problems.describe import describe
 from tunery_flows.cli.output import TextFormat, print_json, print_table
-from tunery_flows.cli.parameters import FORMAT_FLAG, STORE, Batch, Inputs, StorePath, Strict, TextFormatFlag
+from tunery_flows.cli.parameters import STORE, Batch, Inputs, StorePath, Strict, TextFormatFlag
 
 app = typer.Typer()
 Files = Annotated[list[str], Argument(metavar="FILE...")]
 
 
+def _checked_choice(word: str, choices: type[StrEnum]) -> str:
+    """For an enum whose module imports NumPy. As a parameter's type, it would slow the start of every command."""
+    words = [choice.value for choice in choices]
+    if word not in words:
+        raise typer.BadParameter(f"expected one of {', '.join(words)}, got {word!r}")
+    return word
+
+
+def _problem_format(word: str) -> str:
+    from tunery.inputs.listing import ProblemFormat
+
+    return _checked_choice(word, ProblemFormat)
+
+
+def _merge_policy(word: str) -> str:
+    return _checked_choice(word, tunery.MergePolicy)
+
+
 @app.command()
 def problems(
     inputs: Inputs,
-    output_format: Annotated[ProblemFormat, FORMAT_FLAG] = ProblemFormat.TABLE,
+    output_format: Annotated[
+        str,
+        Option(
+            "--format",
+            metavar="FORMAT",
+            parser=_problem_format,
+            help="table, json, driver, find-key, perf-key or graph.",
+        ),
+    ] = "table",
     batch: Batch = None,
     strict: Strict = False,
 ) -> None:
     """List the distinct problems of logs, driver lines, databases, graphs and data sets."""
+    from tunery.inputs.listing import ProblemFormat, distinct, problem_lines
+    from tunery.problems.describe import describe
+
     workload = tunery.read_problems(*inputs, batch=batch, strict=strict)
-    if output_format is ProblemFormat.TABLE:
-        rows = [
-            (entry.problem.id, entry.problem.op, describe(entry.problem), entry.calls) for entry in distinct(workload)
-        ]
+    if output_format == ProblemFormat.TABLE:
+        rows = []
+        for entry in distinct(workload):
+            rows.append((entry.problem.id, entry.problem.op, describe(entry.problem), entry.calls))
         print_table(("problem", "op", "shape", "calls"), rows)
     else:
-        for line in problem_lines(workload, output_format):
+        for line in problem_lines(workload, ProblemFormat(output_format)):
             print(line)
 
 
@@ -62,12 +89,15 @@ def merge(
     files: Files,
     out: Annotated[Path, Option(metavar="FILE", help="A perf-db named *.db or *.udb is written as SQLite.")],
     policy: Annotated[
-        MergePolicy,
+        str,
         Option(
+            "--policy",
+            metavar="POLICY",
+            parser=_merge_policy,
             help="What is kept when files disagree about one key and solver. fastest: the lower time or, in a perf-db, "
-            "the first file's entry. first, last: that file's entry. replace: the last file's whole record."
+            "the first file's entry. first, last: that file's entry. replace: the last file's whole record.",
         ),
-    ] = MergePolicy.FASTEST,
+    ] = "fastest",
     strict: Strict = False,
 ) -> None:
     """Merge find-dbs, or perf-dbs, into one file."""

@@ -10,7 +10,6 @@ import typer
 import tunery
 from tunery.errors import log
 from tunery.options.places import DEFAULT_REPORT
-from tunery.problems.describe import describe
 from tunery_flows.cli.output import RowFormat, print_rows, print_table
 from tunery_flows.cli.parameters import STORE, RowFormatFlag, StorePath
 
@@ -59,6 +58,8 @@ def _candidate_cells(candidate: "tunery.ShownCandidate") -> dict[str, object]:
 
 
 def _print_race(race: "tunery.ShownRace") -> None:
+    from tunery.problems.describe import describe
+
     print(f"{race.problem.id} {race.problem.op} {describe(race.problem)}")
     device = f"{race.device} (synthetic times)" if race.synthetic else race.device
     origin = "imported" if race.source == "imported" else f"build {race.build}, timed by {race.method}"

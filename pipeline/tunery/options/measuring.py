@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from tunery.runtime import Device
 from tunery.support.declarations import Option, check_options, documented
 from tunery.support.value_types import (
     COUNT,
@@ -20,6 +19,9 @@ from tunery.support.value_types import (
     ListOf,
     Text,
 )
+
+if TYPE_CHECKING:  # the runtime imports NumPy
+    from tunery.runtime import Device
 
 
 @documented
@@ -140,7 +142,7 @@ class MeasureSettings:
     def __post_init__(self) -> None:
         check_options(self)
 
-    def allows(self, device: Device) -> bool:
+    def allows(self, device: "Device") -> bool:
         """Whether `devices` lets this device be used."""
         if not self.devices:
             return True
