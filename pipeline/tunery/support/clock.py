@@ -4,5 +4,5 @@ from datetime import UTC, datetime
 
 
 def now() -> datetime:
-    """All times in a store are UTC."""
+    """The time in UTC. It carries no time zone, like all times in a store."""
     return datetime.now(UTC).replace(tzinfo=None)

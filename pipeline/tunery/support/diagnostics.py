@@ -5,41 +5,47 @@ from dataclasses import dataclass, field
 
 from tunery.errors import InputError, log, some_of
 
-# A wrong file has a fault on every line; the first ones say all there is to say.
+# A file of the wrong kind has a fault on every line, and the first ones are enough to show that.
 MAX_REPORTED_LINES = 200
 
 
 @dataclass
 class Diagnostics:
-    """Collects what readers pass over, so that one bad line never ends a read."""
+    """Collects what readers skip, so that one bad line never ends a read. Call `finish` after the last file."""
 
     strict: bool = False
+    """Whether `finish` raises InputError if any line was damaged."""
     damaged_lines: int = 0
     other_operations: Counter[str] = field(default_factory=Counter)
+    """How often each operation was seen that Tunery does not tune."""
     unused_variables: dict[str, str] = field(default_factory=dict)
-    """Those that are set for a command and play no part in its problem, with where each was first seen."""
+    """Environment variables that are set for a command but play no part in its problem, with where each first was."""
     commands_not_run: list[str] = field(default_factory=list)
-    """Where those stand that a shell would not run."""
-    _warnings: int = 0
+    """The places of commands that a shell would not run, because they are commented out or only printed."""
+    _warning_count: int = 0
 
     def damaged(self, where: str | None, cause: object) -> None:
-        """`where` is file:line, or None if the cause begins with it."""
+        """Report a line that cannot be used. `where` is FILE:LINE, or None if the cause already begins with that."""
         self.damaged_lines += 1
-        if self.damaged_lines <= MAX_REPORTED_LINES:
-            log.warning("%s", f"{where}: {cause}" if where else cause)
+        if self.damaged_lines > MAX_REPORTED_LINES:
+            return
+        if where:
+            log.warning("%s: %s", where, cause)
+        else:
+            log.warning("%s", cause)
 
     def warn(self, where: str, cause: object) -> None:
-        """Of something that is sound, but may not be read as it was meant. Strict reading allows it."""
-        self._warnings += 1
-        if self._warnings <= MAX_REPORTED_LINES:
+        """Report input that is valid, but may not be read as it was meant. Strict reading allows it."""
+        self._warning_count += 1
+        if self._warning_count <= MAX_REPORTED_LINES:
             log.warning("%s: %s", where, cause)
 
     def finish(self) -> None:
         """Give the closing messages and, if strict, refuse damaged input."""
         if self.damaged_lines > MAX_REPORTED_LINES:
             log.warning("%d more damaged lines are not shown", self.damaged_lines - MAX_REPORTED_LINES)
-        if self._warnings > MAX_REPORTED_LINES:
-            log.warning("%d more warnings are not shown", self._warnings - MAX_REPORTED_LINES)
+        if self._warning_count > MAX_REPORTED_LINES:
+            log.warning("%d more warnings are not shown", self._warning_count - MAX_REPORTED_LINES)
         if self.commands_not_run:
             log.info("Passed over commands that are commented out or only printed: %s", some_of(self.commands_not_run))
         if self.unused_variables:

@@ -13,7 +13,7 @@ _LOCK_WAIT_S = 600
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Writers take turns. Readers need no lock."""
+    """Hold the folder's lock for the block. Readers need no lock. Raises TuneryError if the wait is too long."""
     lock = FileLock(folder / ".lock", timeout=_LOCK_WAIT_S)
     try:
         with lock:

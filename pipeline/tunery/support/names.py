@@ -4,4 +4,7 @@ import re
 
 
 def slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9_]+", "-", re.sub(r"\((r|tm)\)", "", text.lower())).strip("-")
+    """Lower-case words joined by hyphens, without trademark signs: `Big(R) Chip 9` becomes `big-chip-9`."""
+    without_trademarks = re.sub(r"\((r|tm)\)", "", text.lower())
+    hyphenated = re.sub(r"[^a-z0-9_]+", "-", without_trademarks)
+    return hyphenated.strip("-")

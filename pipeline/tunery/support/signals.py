@@ -1,4 +1,4 @@
-"""Ending on SIGTERM as on Ctrl-C: through every `finally`."""
+"""Making SIGTERM end a program as Ctrl-C does, with every `finally` block run."""
 
 import signal
 import sys
@@ -8,19 +8,28 @@ from contextlib import contextmanager
 
 
 def exit_once(number: int, _: object) -> None:
-    """A signal handler. Schedulers and `timeout` send a signal twice, and the second must not break the cleaning up."""
+    """A signal handler that raises SystemExit, with the status that a shell gives for the signal.
+
+    Repeats of the signal are ignored. Schedulers and `timeout` send it twice, and the second must not interrupt the
+    cleaning up.
+    """
     signal.signal(number, lambda *_: None)
     sys.exit(128 + number)
 
 
 @contextmanager
 def exit_on_sigterm() -> Iterator[None]:
-    """Ray's own handler aborts and Prefect's is not seen inside Ray's calls, so neither would clean up."""
+    """Within the block, SIGTERM raises SystemExit. Outside the main thread, where no handler can be set, it does not.
+
+    The libraries' handlers would not clean up: Ray's aborts the process, and Prefect's is not seen inside Ray's calls.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     previous = signal.signal(signal.SIGTERM, exit_once)
+    if previous is None:  # it was set by native code, and Python cannot put it back
+        previous = signal.SIG_DFL
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, previous)
