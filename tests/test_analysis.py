@@ -14,18 +14,27 @@ from tunery.formats.miopen.keys import find_key
 from tunery.runtime import Device
 
 MI300X = Device("mi300x", "AMD Instinct MI300X", "amd", "gfx942", 304, "gfx942130")
-P1, P2, P3, P4 = PROBLEMS = [conv(n=n) for n in (1, 2, 3, 4)]
-K1, K2, K3, K4 = map(find_key, PROBLEMS)
+# Four problems, and their keys.
+P1, P2, P3, P4 = (conv(n=n) for n in (1, 2, 3, 4))
+K1, K2, K3, K4 = (find_key(problem) for problem in (P1, P2, P3, P4))
 CALLS = {P1: 10, P2: 5, P3: 4, P4: 1}
-TWO_KEYS = [conv(image=(1, 1), filter=1, pad=0, layout=layout) for layout in ("NCHW", "NHWC")]
+# With one pixel, both layouts are the same problem, but their keys differ.
+NCHW = conv(image=(1, 1), filter=1, pad=0, layout="NCHW")
+NHWC = conv(image=(1, 1), filter=1, pad=0, layout="NHWC")
 
 
 def rates(n, time_ms):
     """GFLOP/s and GB/s of conv(n=n): 4 to 4 channels, 8x8 pixels, 3x3 taps, four bytes an element."""
-    return 2 * n * 16 * 64 * 9 / time_ms / 1e6, 4 * (2 * n * 4 * 64 + 16 * 9) / time_ms / 1e6
+    weights = 4 * 4 * 9
+    image_elements = n * 4 * 64
+    flops = 2 * weights * n * 64
+    moved_bytes = 4 * (2 * image_elements + weights)
+    return flops / time_ms / 1e6, moved_bytes / time_ms / 1e6
 
 
-COOKBOOK = dict(re.findall(r"### (.*?)\n\n```sql\n(.*?)```", (ROOT / "docs/sql.md").read_text(), re.DOTALL))
+SQL_PAGE = (ROOT / "docs/sql.md").read_text()
+# Each question's heading, and the query below it.
+COOKBOOK = dict(re.findall(r"### (.*?)\n\n```sql\n(.*?)```", SQL_PAGE, re.DOTALL))
 ANSWERS = {
     "What do the defaults cost each workload?": [
         ("model", "mi210", "miopen", 55, 35, 20, 55 / 35),
@@ -56,9 +65,9 @@ ANSWERS = {
 
 
 @pytest.fixture(scope="module")
-def kitchen(tmp_path_factory):
-    """Three runs on two devices, and a release from before the last."""
-    folder = tmp_path_factory.mktemp("kitchen")
+def project(tmp_path_factory):
+    """A folder with a store of three runs on two devices, and a release from before the last run."""
+    folder = tmp_path_factory.mktemp("project")
     store = folder / "tunery-store"
     record({P1: {"A": 1.0, "B": 0.5}}, store=store, device=MI300X)
     record({P1: {"A": 4.0}, P2: {"B": 1.5}, P4: {"A": "crash"}}, store=store)
@@ -74,27 +83,31 @@ def kitchen(tmp_path_factory):
 
 
 def import_find_db(records, name="gfx90a68.HIP.fdb.txt"):
-    entries = {key: (f"{s}:{ms},0,miopenConvolutionFwdAlgoDirect" for s, ms in own.items()) for key, own in records}
-    Path(name).write_text("".join(f"{key}={';'.join(own)}\n" for key, own in entries.items()))
+    """`records` are pairs of a key and {solver: time}."""
+    lines = []
+    for key, times in records:
+        entries = [f"{solver}:{time_ms},0,miopenConvolutionFwdAlgoDirect" for solver, time_ms in times.items()]
+        lines.append(f"{key}={';'.join(entries)}\n")
+    Path(name).write_text("".join(lines))
     tunery.import_files(name)
 
 
 def test_every_recipe_has_an_answer():
     assert list(COOKBOOK) == list(ANSWERS)
-    assert len(COOKBOOK) == (ROOT / "docs/sql.md").read_text().count("```sql")
+    assert len(COOKBOOK) == SQL_PAGE.count("```sql")
 
 
 @pytest.mark.parametrize("question", ANSWERS)
-def test_cookbook(question, kitchen, monkeypatch):
-    monkeypatch.chdir(kitchen)
+def test_cookbook(question, project, monkeypatch):
+    monkeypatch.chdir(project)
     rows = query(COOKBOOK[question])
     if "last two runs" in question:  # rows without a speedup come in any order
         rows[2:] = sorted(rows[2:])
     assert rows == [approx(row) for row in ANSWERS[question]]
 
 
-def test_a_stock_duckdb_gives_the_same_answers(kitchen, monkeypatch):
-    monkeypatch.chdir(kitchen / "tunery-store")
+def test_a_stock_duckdb_gives_the_same_answers(project, monkeypatch):
+    monkeypatch.chdir(project / "tunery-store")
     with duckdb.connect() as db:
         db.execute(Path("views.sql").read_text())
         for question in ("What would removing a solver cost?", "How much does the release cover?"):
@@ -102,9 +115,9 @@ def test_a_stock_duckdb_gives_the_same_answers(kitchen, monkeypatch):
             assert rows == [approx(row) for row in ANSWERS[question]]
 
 
-def test_a_failed_default_is_counted_and_left_out_of_the_gain(kitchen):
+def test_a_failed_default_is_counted_and_left_out_of_the_gain(project):
     sql = "SELECT problems, solved, compared, failed_defaults, total_ms FROM losses WHERE device = 'mi210'"
-    assert query(sql, kitchen / "tunery-store") == [(4, 3, 2, 2, 55)] * 2
+    assert query(sql, project / "tunery-store") == [(4, 3, 2, 2, 55)] * 2
 
 
 def test_imports_have_wins_and_worth_but_no_gain():
@@ -120,16 +133,15 @@ def test_imports_have_wins_and_worth_but_no_gain():
 
 
 def test_one_problem_under_two_keys_spends_its_calls_once():
-    nchw, nhwc = TWO_KEYS
-    assert nchw == nhwc
-    assert find_key(nchw) != find_key(nhwc)
-    record([(nchw, {"A": 4.0, "B": 2.0}), (nhwc, {"A": 8.0, "C": 1.0})], calls={nchw: 10})
+    assert NCHW == NHWC
+    assert find_key(NCHW) != find_key(NHWC)
+    record([(NCHW, {"A": 4.0, "B": 2.0}), (NHWC, {"A": 8.0, "C": 1.0})], calls={NCHW: 10})
     assert query("SELECT best_solver, gain, calls FROM gains ORDER BY ALL") == [("B", 2, 10), ("C", 8, 10)]
     assert query("SELECT problems, default_ms, best_ms FROM losses") == [(2, 60, 15)] * 2
     assert query("SELECT DISTINCT solver, extra_ms FROM solver_worth ORDER BY ALL") == [("B", 10), ("C", 35)]
     assert query("SELECT solver, time_ms FROM throughput ORDER BY ALL") == [("B", 2), ("C", 1)]
 
-    record([(nhwc, {"A": 0.5})], calls={nchw: 10}, device=MI300X)
+    record([(NHWC, {"A": 0.5})], calls={NCHW: 10}, device=MI300X)
     assert query("SELECT device, covered, call_share FROM coverage ORDER BY ALL") == [
         ("mi210", 2, 1),
         ("mi300x", 1, 0.5),
@@ -138,9 +150,8 @@ def test_one_problem_under_two_keys_spends_its_calls_once():
 
 
 def test_an_import_serves_a_workload_by_key_and_its_products_too():
-    _, nhwc = TWO_KEYS
-    record({P1: {"A": 4.0}, P2: {"A": "crash"}, nhwc: {"A": "crash"}}, calls={P1: 5, P2: 3, nhwc: 2})
-    import_find_db([(K1, {"B": 1}), (K2, {"B": 2}), (K3, {"B": 7}), (find_key(TWO_KEYS[0]), {"B": 9})])
+    record({P1: {"A": 4.0}, P2: {"A": "crash"}, NHWC: {"A": "crash"}}, calls={P1: 5, P2: 3, NHWC: 2})
+    import_find_db([(K1, {"B": 1}), (K2, {"B": 2}), (K3, {"B": 7}), (find_key(NCHW), {"B": 9})])
     expected = [("gfx90a68", 2, 0, 0.8), ("mi210", 2, 1, 0.8)]
     assert query("SELECT device, covered, measured, call_share FROM coverage ORDER BY ALL") == expected
     sql = "SELECT workload, problems, total_ms FROM losses WHERE device = 'gfx90a68' ORDER BY ALL"

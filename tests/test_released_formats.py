@@ -18,16 +18,16 @@ def fixtures(tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path, dirs_exist_ok=True)
 
 
-def winners(release):
-    return [tunery.open_release(release).select(problem)[0].solver for problem in (MEASURED, IMPORTED)]
+def winners(folder):
+    release = tunery.open_release(folder)
+    return [release.select(problem)[0].solver for problem in (MEASURED, IMPORTED)]
 
 
 def test_the_store_opens_whole_and_publishes():
-    assert query("SELECT source, count(*) FROM results GROUP BY ALL ORDER BY ALL", "store") == [
-        ("imported", 2),
-        ("measured", 7),
-    ]
-    assert winners(tunery.publish(store="store")) == ["CpuIm2colGemm", "GemmFwd1x1_0_1"]
+    counts = query("SELECT source, count(*) FROM results GROUP BY ALL ORDER BY ALL", "store")
+    assert counts == [("imported", 2), ("measured", 7)]
+    release = tunery.publish(store="store")
+    assert winners(release) == ["CpuIm2colGemm", "GemmFwd1x1_0_1"]
 
 
 def test_the_release_is_sound():
@@ -35,10 +35,19 @@ def test_the_release_is_sound():
     assert winners("release") == ["CpuIm2colGemm", "GemmFwd1x1_0_1"]
 
 
-@pytest.mark.parametrize("file", ["store/catalog.json", "release/manifest.json"])
-def test_a_newer_format_is_refused(file):
-    path = Path(file)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 1000}))
-    with pytest.raises(tunery.TuneryError, match=f"{path.parent} format 1000"):
-        query("FROM results", "store")
+def claim_a_newer_format(path):
+    document = json.loads(path.read_text())
+    document["format"] = 1000
+    path.write_text(json.dumps(document))
+
+
+def test_a_store_of_a_newer_format_is_refused():
+    claim_a_newer_format(Path("store/catalog.json"))
+    with pytest.raises(tunery.TuneryError, match="store format 1000"):
+        tunery.open_store("store")
+
+
+def test_a_release_of_a_newer_format_is_refused():
+    claim_a_newer_format(Path("release/manifest.json"))
+    with pytest.raises(tunery.TuneryError, match="release format 1000"):
         tunery.open_release("release")

@@ -13,14 +13,21 @@ CATALOG = "catalog.json"
 
 @dataclass
 class Catalog:
+    """The contents of a store's `catalog.json`. A Parquet file is part of the store only if it is listed here."""
+
     format: int = FORMAT
+    """The version of the store's format."""
     tables: dict[str, list[str]] = field(default_factory=dict)
-    """Each table's files, relative to the store."""
+    """Each table's files, relative to the store. A store of an older version may lack a table altogether."""
     retired: dict[str, float] = field(default_factory=dict)
-    """Replaced files, as version 0.1 listed them. The next change moves them to `retired/`."""
+    """Replaced files, as version 0.1 listed them. The next change moves this list to a note in `retired/`."""
 
     @classmethod
     def read(cls, store: Path) -> "Catalog":
+        """Read the catalog of the store in this folder.
+
+        Raises InputError if it is missing or damaged, and TuneryError if its format is newer than this Tunery's.
+        """
         path = store / CATALOG
         try:
             document = json.loads(path.read_bytes())
@@ -35,4 +42,5 @@ class Catalog:
             raise InputError(f"{path} is damaged: {error!r}") from None
 
     def write(self, store: Path) -> None:
+        """Replace the store's catalog in one step. The caller must hold the store's lock."""
         write_lines(store / CATALOG, [json.dumps(asdict(self), indent=0)])

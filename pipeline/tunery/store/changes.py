@@ -1,4 +1,4 @@
-"""One change to a store's list of files, made under its lock: readers see all of it or none."""
+"""One change to a store's list of files, made under its lock. Readers see all of it or none."""
 
 import json
 import time
@@ -15,62 +15,103 @@ from tunery.store.parts import LARGE_BYTES, damage, read_part, write_part
 from tunery.support.files import write_lines
 from tunery.support.locks import locked
 
-# Files are merged in generations: this many of one make one of the next.
+# Small files are merged in generations: this many of one generation make one file of the next.
 _MERGE_COUNT = 32
-# Readers may still have a replaced file on their list.
+# A replaced file is kept this long, because a reader that opened the store earlier may still need it.
 _RETIRED_FOR_S = 3600.0
 
 
 class Change:
+    """A draft of a store's next catalog. `changing` makes one, and commits it when its block ends.
+
+    Files are named relative to the store.
+    """
+
     def __init__(self, store: Path, written: list[str]) -> None:
-        self.store, self.catalog, self._written = store, Catalog.read(store), written
+        """`written` is a list from `unlisted_removed`, to which each new file is added."""
+        self.store = store
+        self.catalog = Catalog.read(store)
         self.retired: list[str] = []
+        self._written = written
 
     def files(self, table: str) -> list[str]:
-        return self.catalog.tables.setdefault(table, [])
+        """The files that the table has now. The list is a copy."""
+        return list(self.catalog.tables.get(table, []))
 
     def add(self, table: str, pieces: Iterable[pa.Table | pa.RecordBatch], generation: int = 0) -> None:
-        self._written.append(write_part(self.store, table, pieces, generation))
-        self.files(table).append(self._written[-1])
+        """Write rows to a new file, and list it."""
+        file = write_part(self.store, table, pieces, generation)
+        self._written.append(file)
+        self.list_file(table, file)
+
+    def list_file(self, table: str, file: str) -> None:
+        """Make a file that is already written a part of the table."""
+        self.catalog.tables.setdefault(table, []).append(file)
+
+    def _unlist(self, table: str, files: Sequence[str]) -> None:
+        self.catalog.tables[table] = [file for file in self.files(table) if file not in files]
 
     def retire(self, table: str, files: Sequence[str]) -> None:
-        self.files(table)[:] = [file for file in self.files(table) if file not in files]
-        self.retired += files
+        """Take files out of the table. They are deleted later, when no reader can still need them."""
+        self._unlist(table, files)
+        self.retired.extend(files)
 
-    def sound(self, table: str, files: Sequence[str], thorough: bool = True) -> list[str]:
-        """Those of the files that can be read. The others are moved to `damaged/`."""
-        for file in list(files):
-            if cause := damage(self.store / file, thorough):
-                aside = self.store / "damaged" / file.replace("/", "-")
-                log.warning("%s is damaged (%s), and is set aside in %s", self.store / file, cause, aside.parent)
-                aside.parent.mkdir(exist_ok=True)
-                if (self.store / file).exists():
-                    (self.store / file).replace(aside)
-                self.files(table).remove(file)
-        listed = set(self.files(table))
-        return [file for file in files if file in listed]
+    def keep_readable(self, table: str, files: Sequence[str], *, thorough: bool) -> list[str]:
+        """Return those of the files that can be read. The others are taken out of the table and moved to `damaged/`."""
+        readable = []
+        for file in files:
+            cause = damage(self.store / file, thorough)
+            if cause:
+                self._set_aside(file, cause)
+                self._unlist(table, [file])
+            else:
+                readable.append(file)
+        return readable
+
+    def _set_aside(self, file: str, cause: str) -> None:
+        path = self.store / file
+        folder = self.store / "damaged"
+        log.warning("%s is damaged (%s), and is set aside in %s", path, cause, folder)
+        folder.mkdir(exist_ok=True)
+        if path.exists():
+            path.replace(folder / file.replace("/", "-"))
 
     def compact(self, table: str) -> None:
         """Merge small files, because a query over thousands of them is ten times slower."""
         generation = 0
-        while small := mergeable(self.store, self.files(table), generation):
-            generation, small = generation + 1, self.sound(table, small)
-            self.add(table, (read_part(self.store / file) for file in small), generation)
-            self.retire(table, small)
+        while small_files := mergeable(self.store, self.files(table), generation):
+            readable = self.keep_readable(table, small_files, thorough=True)
+            generation += 1
+            self.add(table, (read_part(self.store / file) for file in readable), generation)
+            self.retire(table, readable)
+
+
+def _is_large(path: Path) -> bool:
+    return path.exists() and path.stat().st_size >= LARGE_BYTES
 
 
 def mergeable(store: Path, files: Sequence[str], generation: int) -> list[str]:
-    """A generation's small files, once there are enough."""
-    own = [file for file in files if f"/{generation}-" in file]
-    if len(own) >= _MERGE_COUNT:
-        own = [file for file in own if not (store / file).exists() or (store / file).stat().st_size < LARGE_BYTES]
-    return own if len(own) >= _MERGE_COUNT else []
+    """The small files of one generation, if there are enough of them to merge. Otherwise none."""
+    of_generation = [file for file in files if f"/{generation}-" in file]
+    if len(of_generation) < _MERGE_COUNT:  # the usual case, which is settled without asking the disk
+        return []
+    small_files = [file for file in of_generation if not _is_large(store / file)]
+    if len(small_files) < _MERGE_COUNT:
+        return []
+    return small_files
+
+
+def _note_retired(store: Path, files: Sequence[str]) -> None:
+    """List replaced files in a note, `retired/TIME-ID.json`. In the catalog they would slow every write down."""
+    note = store / "retired" / f"{time.time():.0f}-{uuid4().hex}.json"
+    write_lines(note, [json.dumps(files)])
 
 
 def sweep(store: Path) -> None:
-    """Delete the files that were replaced long enough ago."""
+    """Delete the files that were replaced long enough ago, and their notes."""
     for note in store.glob("retired/*.json"):
-        if time.time() - int(note.name.partition("-")[0]) > _RETIRED_FOR_S:
+        retired_at = int(note.name.partition("-")[0])
+        if time.time() - retired_at > _RETIRED_FOR_S:
             for file in json.loads(note.read_bytes()):
                 (store / file).unlink(missing_ok=True)
             note.unlink()
@@ -78,23 +119,28 @@ def sweep(store: Path) -> None:
 
 @contextmanager
 def unlisted_removed(store: Path) -> Iterator[list[str]]:
-    """Gives a list for new files. If the block fails, those that did not reach the catalog are deleted."""
+    """Gives a list in which to note new files. If the block fails, those that did not reach the catalog are deleted."""
     written: list[str] = []
     try:
         yield written
     except BaseException:
-        for file in set(written).difference(*Catalog.read(store).tables.values()):
+        unlisted = set(written)
+        for listed in Catalog.read(store).tables.values():
+            unlisted.difference_update(listed)
+        for file in unlisted:
             (store / file).unlink(missing_ok=True)
         raise
 
 
 @contextmanager
 def changing(store: Path) -> Iterator[Change]:
+    """Locks the store and gives a Change, which is committed if the block succeeds."""
     with locked(store), unlisted_removed(store) as written:
         change = Change(store, written)
         yield change
-        retired, change.catalog.retired = [*change.retired, *change.catalog.retired], {}
+        retired = [*change.retired, *change.catalog.retired]
+        change.catalog.retired = {}
         change.catalog.write(store)
-        if retired:  # beside the catalog, which would otherwise grow with the rate of writing
-            write_lines(store / "retired" / f"{time.time():.0f}-{uuid4().hex}.json", [json.dumps(retired)])
+        if retired:
+            _note_retired(store, retired)
             sweep(store)

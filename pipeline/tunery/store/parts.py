@@ -1,4 +1,9 @@
-"""One Parquet file of a store. Its name, GENERATION-ID-CHECKSUM-MTIME, says what it held when it was written."""
+"""Writing, reading and checking one of a store's Parquet files, which is called a part.
+
+A part is named TABLE/GENERATION-ID-CHECKSUM-MTIME.parquet. The generation counts how often its rows have been merged
+into a larger file. The checksum and the modification time are those that it had when it was written, so damage can be
+found from the name alone. Parts that version 0.1 wrote have neither.
+"""
 
 import zlib
 from collections.abc import Iterable
@@ -12,39 +17,54 @@ import pyarrow.parquet as pq
 from tunery.store.schema import TABLES
 from tunery.support.files import replacing
 
-# A larger file is never merged again, and has this in place of a generation.
-LARGE_BYTES, _LARGE = 4 << 20, "x"
+# A file of this size is never merged again. Its name has a letter in place of a generation.
+LARGE_BYTES = 4 << 20
+_LARGE_GENERATION = "x"
+# The number of rows in one of Parquet's row groups.
 ROW_GROUP = 1 << 17
+_CHECKSUM_BLOCK_BYTES = 1 << 20
 
 
 def _checksum(path: Path) -> str:
-    total = 0
+    crc = 0
     with path.open("rb") as file:
-        for block in iter(partial(file.read, 1 << 20), b""):
-            total = zlib.crc32(block, total)
-    return f"{total:08x}"
+        for block in iter(partial(file.read, _CHECKSUM_BLOCK_BYTES), b""):
+            crc = zlib.crc32(block, crc)
+    return f"{crc:08x}"
 
 
-def write_part(store: Path, table: str, pieces: Iterable[pa.Table | pa.RecordBatch], generation: int = 0) -> str:
-    """Holds one row group in memory at most. Returns the file's name within the store."""
-    plain, schema = store / table / uuid4().hex[:20], TABLES[table]
+def _modification_time(path: Path) -> str:
+    return f"{path.stat().st_mtime_ns:x}"
+
+
+def _write_parquet(path: Path, schema: pa.Schema, pieces: Iterable[pa.Table | pa.RecordBatch]) -> None:
     with (
-        replacing(plain) as staged,
+        replacing(path) as staged,
         staged.open("wb") as stream,
         pq.ParquetWriter(stream, schema, compression="zstd") as writer,
     ):
-        group = schema.empty_table()
+        pending = schema.empty_table()
         for piece in pieces:
-            group = pa.concat_tables([group, pa.table(piece).cast(schema)])
-            if group.num_rows >= ROW_GROUP:
-                writer.write_table(group, ROW_GROUP)
-                group = schema.empty_table()
-        if group.num_rows:
-            writer.write_table(group)
-    stat = plain.stat()
-    age = _LARGE if stat.st_size >= LARGE_BYTES else generation
-    name = f"{table}/{age}-{plain.name}-{_checksum(plain)}-{stat.st_mtime_ns:x}.parquet"
-    plain.rename(store / name)
+            pending = pa.concat_tables([pending, pa.table(piece).cast(schema)])
+            if pending.num_rows >= ROW_GROUP:
+                writer.write_table(pending, ROW_GROUP)
+                pending = schema.empty_table()
+        if pending.num_rows:
+            writer.write_table(pending)
+
+
+def write_part(store: Path, table: str, pieces: Iterable[pa.Table | pa.RecordBatch], generation: int = 0) -> str:
+    """Write rows to a new file of a table, and return its name within the store. It is not yet in the catalog.
+
+    The pieces are written as they come, so only about one row group is in memory at a time.
+    """
+    part_id = uuid4().hex[:20]
+    unnamed = store / table / part_id
+    _write_parquet(unnamed, TABLES[table], pieces)
+    is_large = unnamed.stat().st_size >= LARGE_BYTES
+    prefix = _LARGE_GENERATION if is_large else str(generation)
+    name = f"{table}/{prefix}-{part_id}-{_checksum(unnamed)}-{_modification_time(unnamed)}.parquet"
+    unnamed.rename(store / name)
     return name
 
 
@@ -54,24 +74,31 @@ def read_part(path: Path) -> pa.Table:
 
 
 def damage(path: Path, thorough: bool = False) -> str | None:
-    """What is wrong with a file. Unless thorough, one that has not been touched since it was written is trusted."""
+    """What is wrong with a file, or None if nothing is.
+
+    A file whose modification time has not changed is trusted, unless `thorough` asks for all of it to be read.
+    """
     try:
         match path.stem.split("-"):
-            case [_, _, checksum, written]:
-                if (thorough or f"{path.stat().st_mtime_ns:x}" != written) and _checksum(path) != checksum:
+            case [_, _, checksum, written_at]:
+                needs_reading = thorough or _modification_time(path) != written_at
+                if needs_reading and _checksum(path) != checksum:
                     return "its checksum has changed"
             case _:
-                _read_unsummed(path, thorough)
+                _try_reading(path, thorough)
     except FileNotFoundError:
         return "it is missing"
     except (OSError, pa.ArrowException) as error:
-        if getattr(error, "errno", None):  # the machine's fault, which says nothing of the file
+        # An error with a number comes from the operating system, and says nothing about the file's contents.
+        if isinstance(error, OSError) and error.errno:
             raise
         return str(error).strip()
     return None
 
 
-def _read_unsummed(path: Path, whole: bool) -> None:
+def _try_reading(path: Path, thorough: bool) -> None:
+    """Check a file whose name has no checksum. Arrow raises if its footer is damaged or, if thorough, its rows."""
     with path.open("rb") as stream, pq.ParquetFile(stream) as file:
-        for _ in file.iter_batches(use_threads=False) if whole else ():
-            pass
+        if thorough:
+            for _ in file.iter_batches(use_threads=False):
+                pass

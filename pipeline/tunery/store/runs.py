@@ -1,8 +1,12 @@
-"""The record of runs. A live run holds a lock, by which others can tell it from one that was killed."""
+"""The record of runs. A live run holds a lock, by which others can tell it from one that was killed.
+
+The table `runs` is only ever added to: a run gets a new row each time that its status changes.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -15,18 +19,22 @@ from tunery.store.store import Store, records
 from tunery.support.clock import now
 from tunery.support.locks import locked
 
-_LOCKS = ".running"
+
+def _lock_folder(store: Store) -> Path:
+    """Holds a lock file for each run that has not recorded its end, named by the run's id."""
+    return store.path / ".running"
 
 
 def is_alive(store: Store, run_id: str) -> bool:
-    path = store.path / _LOCKS / run_id
+    """Whether the run's process still holds its lock."""
+    lock_file = _lock_folder(store) / run_id
+    if not lock_file.exists():
+        return False
     try:
-        if path.exists():
-            with FileLock(path, timeout=0):
-                return False
+        with FileLock(lock_file, timeout=0):
+            return False
     except Timeout:
         return True
-    return False
 
 
 def history(store: Store, run_id: str) -> list[dict[str, Any]]:
@@ -35,44 +43,62 @@ def history(store: Store, run_id: str) -> list[dict[str, Any]]:
         return records(db, "FROM stored_runs WHERE run_id = ? ORDER BY recorded_at", [run_id])
 
 
-def with_status(row: Mapping[str, Any], status: str) -> pa.Table:
+def with_status(row: Mapping[str, object], status: str) -> pa.Table:
+    """A new row for `runs`, which gives the run of `row` this status from now on."""
     return table_of("runs", [{**row, "status": status, "recorded_at": now()}])
 
 
-def _bury_killed(store: Store) -> None:
-    for path in (store.path / _LOCKS).glob("[0-9]*"):
-        if not is_alive(store, path.name):
-            for row in history(store, path.name)[-1:]:
-                if row["status"] == "running":
-                    store.append(runs=with_status(row, "killed"))
-            path.unlink(missing_ok=True)
+def _record_killed_runs(store: Store) -> None:
+    """A run that has left a lock file, but holds no lock, died without recording its end."""
+    for lock_file in _lock_folder(store).glob("[0-9]*"):
+        run_id = lock_file.name
+        if is_alive(store, run_id):
+            continue
+        rows = history(store, run_id)
+        if rows and rows[-1]["status"] == "running":
+            store.append(runs=with_status(rows[-1], "killed"))
+        lock_file.unlink(missing_ok=True)
+
+
+def _as_valid_text(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which Parquet cannot store."""
+    return name.encode(errors="replace").decode()
 
 
 @contextmanager
 def recorded_run(store: Store, kind: str, inputs: Sequence[str], settings: Mapping[str, Any]) -> Iterator[str]:
-    """Gives a new run's id, and records how the block ends."""
+    """Gives a new run's id. Records that it is running, and then whether it finished, failed or was interrupted."""
     started_at = now()
     run_id = f"{started_at:%Y%m%d-%H%M%S}-{uuid4().hex[:6]}"
-    names = [name.encode(errors="replace").decode() for name in inputs]
-    row = {"run_id": run_id, "kind": kind, "started_at": started_at, "inputs": names}
-    row |= {"settings": json.dumps(settings, default=str), "tunery_version": __version__}
+    row = {
+        "run_id": run_id,
+        "kind": kind,
+        "started_at": started_at,
+        "inputs": [_as_valid_text(name) for name in inputs],
+        "settings": json.dumps(settings, default=str),
+        "tunery_version": __version__,
+    }
+    lock_file = _lock_folder(store) / run_id
+
+    def record_end(status: str) -> None:
+        store.append(runs=with_status(row, status))
+        lock_file.unlink(missing_ok=True)
 
     store.tidy()
-    path = store.path / _LOCKS / run_id
-    alive = FileLock(path)
-    with locked(path.parent):
-        _bury_killed(store)
-        alive.acquire()
+    run_lock = FileLock(lock_file)
+    # Under the folder's lock, no other run can find our file before we have locked it, and take us for killed.
+    with locked(_lock_folder(store)):
+        _record_killed_runs(store)
+        run_lock.acquire()
     try:
         store.append(runs=with_status(row, "running"))
         try:
             yield run_id
         except BaseException as error:
-            with suppress(OSError):  # a full disk may be why the run ends; the next one then records it as killed
-                store.append(runs=with_status(row, "failed" if isinstance(error, Exception) else "interrupted"))
-                path.unlink(missing_ok=True)
+            # A full disk may be why the run ends. Its lock file then stays, and the next run records it as killed.
+            with suppress(OSError):
+                record_end("failed" if isinstance(error, Exception) else "interrupted")
             raise
-        store.append(runs=with_status(row, "finished"))
-        path.unlink(missing_ok=True)
+        record_end("finished")
     finally:
-        alive.release()
+        run_lock.release()

@@ -21,55 +21,112 @@ from tunery.store.schema import TABLES
 from tunery.support.files import StrPath, replacing, write_lines
 from tunery.support.locks import locked
 
-_MISTAKES = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException
+# These mean that the query is wrong. Any other error of DuckDB's may come from a damaged file.
+_SQL_MISTAKES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 _VIEWS = "\n".join(
     resources.files("tunery.store").joinpath(name).read_text(encoding="utf-8") for name in ("views.sql", "analysis.sql")
 )
 
 Add = Callable[[str, pa.Table], None]
+"""What a transaction gives: a function of a table's name and the rows to add to it."""
 
 
 def new_connection() -> duckdb.DuckDBPyConnection:
-    """DuckDB would download extensions unasked."""
+    """An empty database in memory, which downloads no extensions and draws no progress bar, as DuckDB's would."""
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     db.execute("SET enable_progress_bar = false")
     return db
 
 
 def literal_path(path: Path) -> str:
-    """DuckDB takes a file's name for a pattern."""
+    """A path with its wildcards escaped, because DuckDB takes a file's name for a pattern."""
     return glob.escape(str(path.absolute()))
 
 
+def records(db: duckdb.DuckDBPyConnection, query: str, parameters: object = None) -> list[dict[str, Any]]:
+    """Run a query, and return each row as a dict of its columns."""
+    cursor = db.execute(query, parameters)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def _create_views(db: duckdb.DuckDBPyConnection, paths_by_table: dict[str, list[str]]) -> None:
+    """Define `stored_TABLE` for each table over the given files, and the views that rest on those."""
+    db.execute("SET VARIABLE catalog = ?", [paths_by_table])
+    # The script begins by reading that variable from the current folder, which is only for a stock DuckDB.
+    script = _VIEWS[_VIEWS.index("CREATE VIEW") :]
+    for table, paths in paths_by_table.items():
+        # A table has no files if all are damaged, or if the store is older than the table. DuckDB cannot read a list
+        # of no files, so an empty table in memory stands in for the view.
+        if not paths:
+            db.from_arrow(TABLES[table].empty_table()).create(f"stored_{table}")
+            script = re.sub(rf"CREATE VIEW stored_{table}\s[^;]*;", "", script)
+    db.execute(script)
+
+
 class Store:
+    """A folder that keeps every run and every measurement, and answers SQL queries about them.
+
+    Any number of processes may read and write one store at once. Each query sees the store as it is when the query
+    starts. Opening and querying write nothing, so they work on a read-only store. There is nothing to close.
+
+    Args:
+        path: The store's folder.
+        create: Make an empty store there if there is none.
+
+    Attributes:
+        path: The store's folder.
+
+    Raises:
+        InputError: The folder is not a store, or its catalog is damaged or lost.
+        TuneryError: The store has a newer format than this Tunery reads.
+    """
+
     def __init__(self, path: StrPath = DEFAULT_STORE, *, create: bool = False) -> None:
         self.path = Path(path)
         if create and not (self.path / CATALOG).exists():
             self._create()
-        Catalog.read(self.path)
+        Catalog.read(self.path)  # raises if this is no store that we can read
 
     def _create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path):
-            if (self.path / CATALOG).exists():
+            if (self.path / CATALOG).exists():  # another process was quicker
                 return
+            # Version 0.1 gave each table an `empty.parquet` before it wrote the catalog.
             if any(path.name != "empty.parquet" for path in self.path.glob("results/*.parquet")):
                 raise InputError(f"{self.path} holds results, but its {CATALOG} is missing")
             Catalog().write(self.path)
         self.tidy()
 
     def tidy(self) -> None:
-        """What a writer does first: set damaged files aside, and bring the tables and `views.sql` up to date."""
+        """Prepare the store for writing. Tunery's commands do this themselves.
+
+        Damaged files are moved to `damaged/`, files that were replaced over an hour ago are deleted, tables that an
+        older version lacked are added, and the store's copy of `views.sql` is brought up to date.
+
+        Raises:
+            TuneryError: The store stays locked by another process.
+        """
         with changing(self.path) as change:
             for table in TABLES:
-                if not change.sound(table, change.files(table), thorough=False):
+                readable = change.keep_readable(table, change.files(table), thorough=False)
+                if not readable:
                     change.add(table, [])  # a stock DuckDB needs at least one file
             sweep(self.path)
             write_lines(self.path / "views.sql", _VIEWS.splitlines())
 
     @contextmanager
     def transaction(self) -> Iterator[Add]:
-        """Gives a function that adds rows to a table. Readers see all that the block adds, or none of it."""
+        """Add rows to several tables in a `with` block. Readers see all that the block adds, or none of it.
+
+        Yields:
+            A function `add(name, rows)`, which takes a table's name and an Arrow table with that table's columns.
+            If the block raises, nothing is added.
+
+        Raises:
+            TuneryError: The store stays locked by another process.
+        """
         with unlisted_removed(self.path) as written:
 
             def add(name: str, table: pa.Table) -> None:
@@ -77,53 +134,92 @@ class Store:
                     written.append(write_part(self.path, name, [table]))
 
             yield add
+            # The files were written without the lock, which is held only for listing them.
             with changing(self.path) as change:
                 for file in written:
-                    change.files(file.partition("/")[0]).append(file)
-        self._compact([table for table, files in change.catalog.tables.items() if mergeable(self.path, files, 0)])
+                    table_name = file.partition("/")[0]
+                    change.list_file(table_name, file)
+        self._merge_small_files(change.catalog)
 
     def append(self, **tables: pa.Table) -> None:
+        """Add rows to several tables in one transaction.
+
+        Args:
+            tables: For each table's name, an Arrow table with that table's columns.
+
+        Raises:
+            TuneryError: The store stays locked by another process.
+        """
         with self.transaction() as add:
             for name, table in tables.items():
                 add(name, table)
 
-    def _compact(self, tables: Sequence[str]) -> None:
+    def _merge_small_files(self, catalog: Catalog) -> None:
         try:
-            for table in tables:
-                with changing(self.path) as change:
-                    change.compact(table)
-        except OSError as error:  # the caller's rows are stored, and must not be written again
+            for table in TABLES:
+                if mergeable(self.path, catalog.tables.get(table, []), generation=0):
+                    with changing(self.path) as change:
+                        change.compact(table)
+        except OSError as error:
+            # The caller's rows are stored. An error here would make it write them again.
             log.warning("The small files of %s are not merged for now: %s", self.path, error)
 
-    def _readable(self, files: Sequence[str], thorough: bool) -> Iterator[str]:
+    def _readable_paths(self, files: Sequence[str], thorough: bool) -> list[str]:
+        paths = []
         for file in files:
-            if cause := damage(self.path / file, thorough):
-                log.warning("%s is damaged, and its rows are left out: %s", self.path / file, cause)
+            path = self.path / file
+            cause = damage(path, thorough)
+            if cause:
+                log.warning("%s is damaged, and its rows are left out: %s", path, cause)
             else:
-                yield literal_path(self.path / file)
+                paths.append(literal_path(path))
+        return paths
 
     def connect(self, *, thorough: bool = False, catalog: Catalog | None = None) -> duckdb.DuckDBPyConnection:
-        """A DuckDB connection with the views, over the store as it is now. `thorough` reads every checksum first."""
-        tables = (catalog or Catalog.read(self.path)).tables
-        files = {table: list(self._readable(tables.get(table, ()), thorough)) for table in TABLES}
+        """Open a DuckDB connection that has the store's views.
+
+        It shows the store as it is now, and not what is written later. A damaged file is named in a warning, and its
+        rows are left out.
+
+        Args:
+            thorough: Check every file against its checksum first. Otherwise only those are checked whose modification
+                time has changed.
+            catalog: The list of files to read in place of the store's own, for a writer in the middle of a change.
+
+        Returns:
+            A connection to a database in memory, which the caller closes. Tables made in it do not reach the store.
+
+        Raises:
+            InputError: The store's catalog is damaged or lost.
+        """
+        if catalog is None:
+            catalog = Catalog.read(self.path)
+        paths_by_table = {table: self._readable_paths(catalog.tables.get(table, []), thorough) for table in TABLES}
         db = new_connection()
-        db.execute("SET VARIABLE catalog = ?", [files])
-        views = _VIEWS[_VIEWS.index("CREATE VIEW") :]
-        for table in (table for table in TABLES if not files[table]):  # DuckDB cannot read a list of no files
-            db.from_arrow(TABLES[table].empty_table()).create(f"stored_{table}")
-            views = re.sub(rf"CREATE VIEW stored_{table} [^;]*;", "", views)
-        db.execute(views)
+        _create_views(db, paths_by_table)
         return db
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
-        """Run one SELECT over the views."""
+        """Run one query over the store's views.
+
+        Args:
+            sql: One SELECT, DESCRIBE, SHOW or SUMMARIZE statement, in DuckDB's dialect.
+            parameters: The values of the statement's `?` placeholders, in order.
+
+        Returns:
+            The rows, as an Arrow table.
+
+        Raises:
+            InputError: The text is not one such statement, or DuckDB cannot run it.
+        """
         try:
-            try:
-                return self._select(sql, parameters, thorough=False)
-            except duckdb.Error as error:
-                if isinstance(error, _MISTAKES):
-                    raise
-                return self._select(sql, parameters, thorough=True)  # a file may have rotted untouched
+            return self._select(sql, parameters, thorough=False)
+        except _SQL_MISTAKES as error:
+            raise InputError(str(error)) from None
+        except duckdb.Error:
+            pass  # a file may have been damaged without a change of its modification time, so all are checked
+        try:
+            return self._select(sql, parameters, thorough=True)
         except duckdb.Error as error:
             raise InputError(str(error)) from None
 
@@ -135,27 +231,61 @@ class Store:
             return db.sql(sql, params=parameters).to_arrow_table()
 
     def blob_path(self, digest: str) -> Path:
-        """Where a file of a worker's installation is kept."""
+        """Say where the store keeps a blob, which is a copy of a file from a worker's installation of a library.
+
+        Args:
+            digest: The blob's SHA-256 checksum, in hexadecimal.
+
+        Returns:
+            Its path, whether or not the store has it.
+        """
         return self.path / "files" / digest
 
     def add_blob(self, data: bytes) -> str:
+        """Keep a copy of a file, unless the store already has one.
+
+        Args:
+            data: The file's contents.
+
+        Returns:
+            Their SHA-256 checksum in hexadecimal, by which `blob_path` finds them.
+        """
         digest = hashlib.sha256(data).hexdigest()
-        if not self.blob_path(digest).exists():
-            with replacing(self.blob_path(digest)) as staged:
+        path = self.blob_path(digest)
+        if not path.exists():
+            with replacing(path) as staged:
                 staged.write_bytes(data)
         return digest
 
 
 def open_store(path: StrPath = DEFAULT_STORE) -> Store:
+    """Open a store that exists. Nothing is written to it.
+
+    Args:
+        path: The store's folder.
+
+    Returns:
+        The store, whose `query` and `connect` give its views.
+
+    Raises:
+        InputError: The folder is not a store, or its catalog is damaged.
+        TuneryError: The store has a newer format than this Tunery reads.
+    """
     return Store(path)
 
 
 def sql(query: str, *, store: StrPath = DEFAULT_STORE) -> pa.Table:
-    """Run one SELECT over a store's views."""
+    """Run one query over a store's views, such as `best` or `runs`.
+
+    Args:
+        query: One SELECT, DESCRIBE, SHOW or SUMMARIZE statement, in DuckDB's dialect.
+        store: The store's folder.
+
+    Returns:
+        The rows, as an Arrow table. Its `to_pylist()` gives a dict for each.
+
+    Raises:
+        InputError: The folder is not a store, the text is not one such statement, or DuckDB cannot run it.
+        TuneryError: The store has a newer format than this Tunery reads.
+    """
     return Store(store).query(query)
-
-
-def records(db: duckdb.DuckDBPyConnection, query: str, parameters: object = None) -> list[dict[str, Any]]:
-    cursor = db.execute(query, parameters)
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
