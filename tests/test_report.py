@@ -20,35 +20,45 @@ from tunery.store.store import Store
 
 FURY = "ConvWinoFuryRxS<2-3>"
 MARKUP = "</script><!--<b>&lt;$x%{y}<img src=x>"
+PARAMS = f"BLOCK_M=128;a<b;{MARKUP}"
 P1, P2, P3 = (conv(n=n) for n in (1, 2, 3))
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
         pytest.skip("Chromium is not on PATH; .ci/install-browser installs it")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture
-def opened(browser):
-    """Opens the store's report. The page may ask for nothing but itself, and may log no error."""
-    page, requests, errors = browser.new_page(offline=True), [], []
+def open_report(browser):
+    """A function that writes and opens the store's report. The page may ask only for itself, and may log no error."""
+    requests = []
+    errors = []
+
+    def note_error(message):
+        if message.type == "error":
+            errors.append(message.text)
+
+    page = browser.new_page(offline=True)
     page.set_default_timeout(120_000)
     page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("console", note_error)
     page.on("pageerror", lambda error: errors.append(error))
     path = Path("report.html").resolve()
 
-    def open_report():
+    def write_and_open():
         page.goto(write_report(out=path).as_uri())
         page.wait_for_selector("body[aria-busy=false], h1:has-text('cannot')")
         return page
 
-    yield open_report
+    yield write_and_open
     page.close()
-    assert (requests, errors) == ([path.as_uri()], [])
+    assert requests == [path.as_uri()]
+    assert errors == []
 
 
 def cells(page, table):
@@ -56,28 +66,35 @@ def cells(page, table):
     return page.locator(f"{table} table").first.evaluate(script)
 
 
-def column(page, index):
-    return [row[index] for row in cells(page, "#problems")]
+def column(page, title):
+    """The texts in one column of the table of problems."""
+    index = page.locator("#problems th").all_text_contents().index(title)
+    return page.locator(f"#problems tr[aria-expanded] > td:nth-child({index + 1})").all_text_contents()
 
 
 def bars(page, chart):
     """Each bar's label and the text beside it, as drawn."""
-    texts = (page.locator(f"#{chart} {part}").all_text_contents() for part in (".ytick text", ".bartext"))
-    return dict(zip(*texts, strict=True))
+    labels = page.locator(f"#{chart} .ytick text").all_text_contents()
+    texts = page.locator(f"#{chart} .bartext").all_text_contents()
+    return dict(zip(labels, texts, strict=True))
+
+
+def top_bar(page, chart):
+    return next(iter(bars(page, chart).items()))
 
 
 def tiles(page):
     return page.locator(".tile strong").all_text_contents()
 
 
-def test_figures_charts_and_the_table(opened):
+def test_figures_charts_and_the_table(open_report):
     races = {
         P1: [outcome("A", 4.0), outcome(f"{FURY}(7,7)", [1.0, 1.5, 2.0, 2.5, 3.0], workspace=2048)],
         P2: {"A": 3.0, FURY: 6.0, "C": "wrong_result"},
         P3: {"A": "crash"},
     }
     record(races, calls={P1: 10, P2: 10})
-    page = opened()
+    page = open_report()
     assert tiles(page) == ["1.40x", "2", "2", "2"]
     assert page.inner_text("#warnings").count("The default failed on 1 problem,") == 1
     assert bars(page, "wins") == {"A": "1", FURY: "1"}
@@ -89,18 +106,21 @@ def test_figures_charts_and_the_table(opened):
     assert max(roof) == max(cloud)
     assert cells(page, "#failures") == [["crash", "A", "1", "made up"], ["wrong_result", "C", "1", "made up"]]
 
-    assert column(page, 2) == ["A", FURY, "none"]
-    for expected in (["2.00x", "1.00x", ""], ["1.00x", "2.00x", ""]):
-        page.click("#problems th >> text=Gain")
-        assert column(page, 6) == expected
+    assert column(page, "Winner") == ["A", FURY, "none"]
+    page.click("#problems th >> text=Gain")
+    assert column(page, "Gain") == ["2.00x", "1.00x", ""]
+    page.click("#problems th >> text=Gain")
+    assert column(page, "Gain") == ["1.00x", "2.00x", ""]
     page.locator("#problems tbody tr").nth(1).click()
     assert cells(page, ".details") == [
         ["1", FURY, "7,7", "ok", "2 ms", "50.0%", "1.0e-7", "2 KiB", ""],
         ["2", "A", "", "ok", "4 ms", "0.0%", "1.0e-7", "0 B", "default"],
     ]
+    assert page.locator(".details p").first.inner_text() == f"Key: {find_key(P1)}"
+
     for text, problem in {"WRONG fp32": P2, "rxs<2": P1, find_key(P3): P3, P2.id: P2}.items():
         page.fill("#search", text)
-        assert cells(page, "#problems")[0][1] == describe(problem)
+        assert column(page, "Shape")[0] == describe(problem)
         assert page.locator("#problems tr[aria-expanded]").count() == 1
     page.fill("#search", "(no such")
     assert page.inner_text("#problems") == "No problem matches."
@@ -109,29 +129,33 @@ def test_figures_charts_and_the_table(opened):
     page.wait_for_function("name => search.value === name", arg=FURY)
 
 
-def test_users_text_stays_text(opened):
+def test_users_text_stays_text(open_report):
     scripted(Workload(MARKUP, [(P1, 1)]))
-    race = [outcome("A", 2.0), replace(outcome("B", 1.0), candidate=Candidate("E", MARKUP, MARKUP))]
-    record({P1: race}, device=replace(MI210, product=MARKUP), provider=MARKUP)
-    page = opened()
+    winner = replace(outcome("B", 1.0), candidate=Candidate("E", MARKUP, PARAMS))
+    record({P1: [outcome("A", 2.0), winner]}, device=replace(MI210, product=MARKUP), provider=MARKUP)
+    page = open_report()
     assert MARKUP in page.locator("#workload option").all_text_contents()
     assert bars(page, "wins") == {MARKUP: "1"}
     assert list(bars(page, "worth")) == [MARKUP]
-    assert cells(page, "#problems")[0][2] == cells(page, "#solvers")[0][0] == cells(page, ".details")[0][1] == MARKUP
+    assert column(page, "Winner")[0] == MARKUP
+    assert cells(page, "#solvers")[0][0] == MARKUP
+    [_rank, solver, params, *_] = cells(page, ".details")[0]
+    assert solver == MARKUP
+    assert params == PARAMS
     page.locator("#gains .point").hover(force=True)
     assert f"{MARKUP}, 1 ms" in page.text_content("#gains .hovertext")
     assert page.inner_text("h1") == f"{MARKUP} on {MARKUP}"
     assert page.locator("body b, body img").count() == 0
 
 
-def test_choosing_and_marks(opened):
+def test_choosing_and_marks(open_report):
     Path("gfx90a68.HIP.fdb.txt").write_text(f"{find_key(P1)}=Imported:1,0,miopenConvolutionFwdAlgoDirect\n")
     tunery.import_files("gfx90a68.HIP.fdb.txt")
     record({P1: [outcome("A", 1.0, checked=False)]}, device=replace(MI210, name="null", synthetic=True))
     record({P1: {"A": "crash"}}, provider="broken")
     product = tunery.matmul(m=8, n=8, k=8)
     scripted(Workload("one", [(P1, 3)]), Workload("two", [(P2, 1), (product, 5)]))
-    page = opened()
+    page = open_report()
     assert tiles(page)[:2] == ["2.00x", "3"]
     assert not page.inner_text("#warnings")
     page.select_option("#workload", label="two")
@@ -143,20 +167,21 @@ def test_choosing_and_marks(opened):
     marks = {}
     for index in (1, 2, 3):
         page.select_option("#target", index=index)
-        marks[page.inner_text("#origin").partition(",")[0]] = page.locator("#warnings strong").all_text_contents()
+        device = page.inner_text("#origin").partition(",")[0]
+        marks[device] = page.locator("#warnings strong").all_text_contents()
     assert marks["gfx90a68"] == ["Imported and unchecked."]
     assert marks["null"] == ["Synthetic times.", "Unchecked."]
     assert marks["mi210"][0] == "Failing defaults."
-    assert cells(page, "#problems")[0][2] == "A (unchecked)"
+    assert column(page, "Winner")[0] == "A (unchecked)"
 
 
-def test_which_solvers_matter_in_a_database_of_amds(opened, shared):
+def test_which_solvers_matter_in_a_database_of_amds(open_report, shared):
     """The expected figures were counted from the file's text, with neither Tunery nor DuckDB."""
     tunery.import_files(shared / "miopen/gfx90a68.HIP.fdb.txt.bz2")
-    page = opened()
+    page = open_report()
     assert tiles(page) == ["Unknown", "193,590", "56", "1,179"]
-    assert next(iter(bars(page, "wins").items())) == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "27,633")
-    assert next(iter(bars(page, "worth").items())) == ("GemmBwdRest", "+306.4%")
+    assert top_bar(page, "wins") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "27,633")
+    assert top_bar(page, "worth") == ("GemmBwdRest", "+306.4%")
     assert page.locator("*").count() < 10_000
     page.fill("#search", "MultipassWrW<3-6>")
     page.click("#problems >> text=Next")
@@ -165,10 +190,12 @@ def test_which_solvers_matter_in_a_database_of_amds(opened, shared):
 
 def test_shapes_read_as_everywhere_else(shared):
     cases = json.loads((shared / "miopen/key-cases.json").read_text())["cases"]
-    keys = [entry["find_db_key"] for case in cases for entry in case["keys"]]
-    keys += ["8-6-6-3x3-4-8-8-2-0x0-1x1-1x1-0-NHWC-NCHW-NCHW-FP16-B_g2_ciFP8"]
-    keys += [find_key(conv(image=(4, 6, 8), pad=(0, 1, 1), stride=2, dilation=(1, 1, 2), layout="NDHWC"))]
-    record([(parse_find_key(key).problem(), {"A": 1.0}) for key in dict.fromkeys(keys) if key])
+    keys = []
+    for case in cases:
+        keys += [entry["find_db_key"] for entry in case["keys"] if entry["find_db_key"]]
+    keys.append("8-6-6-3x3-4-8-8-2-0x0-1x1-1x1-0-NHWC-NCHW-NCHW-FP16-B_g2_ciFP8")
+    keys.append(find_key(conv(image=(4, 6, 8), pad=(0, 1, 1), stride=2, dilation=(1, 1, 2), layout="NDHWC")))
+    record([(parse_find_key(key).problem(), {"A": 1.0}) for key in dict.fromkeys(keys)])
     shapes = {row["find_key"]: row["shape"] for row in read_contents(Store()).races.to_pylist()}
     assert len(shapes) > 20
     assert shapes == {key: describe(parse_find_key(key).problem()) for key in shapes}

@@ -1,212 +1,370 @@
-// A chart is a caption, traces and a layout. A point's `customdata` is what a click on it searches for.
+// The charts. Each is a function from a Selection to a caption, and to Plotly's traces and layout.
+// A point's `customdata` is the text that a click on it searches for.
 
-const [BLUE, GREY, ORANGE] = ["#2563c9", "#c3cad5", "#e08a1e"];
+const BLUE = "#2563c9";
+const GREY = "#c3cad5";
+const ORANGE = "#e08a1e";
 const PALETTE = [BLUE, ORANGE, "#1a9a77", "#b8489a", "#6b5bd2", "#7a8594"];
+
 const MAX_BARS = 12;
 const MAX_LABEL_CHARS = 58;
-// SVG stays quick up to a few thousand points, and unlike WebGL it works on every machine.
+// On an axis that counts to less than this, Plotly would put ticks at fractions.
+const FEW_TICKS = 8;
+// The charts are SVG, which unlike WebGL works on every machine, but stays quick only up to a few thousand points.
 const MAX_CURVE_POINTS = 400;
 const MAX_CLOUD_POINTS = 2500;
+// A larger cloud is thinned to one point in each cell of a logarithmic grid.
 const CELLS_PER_DECADE = 8;
-// Libraries' databases hold a few impossible times, which must not set a ceiling.
+// Libraries' databases hold a few impossible times, which must not set a ceiling of the roofline.
 const CEILING_QUANTILE = 0.999;
 
-// Plotly reads tags and entities in any text.
-const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const lines = (...texts) => texts.filter(Boolean).map(literal).join("<br>");
-const shortened = (text) => (text.length > MAX_LABEL_CHARS ? `${text.slice(0, MAX_LABEL_CHARS - 1)}…` : text);
-const firstOf = (all, noun) => (all.length > MAX_BARS ? ` The first ${MAX_BARS} of ${plural(all.length, noun)}.` : "");
+// Plotly reads tags and entities in any text, so every text of a user's goes through this.
+function escapeMarkup(text) {
+  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
 
-// A series has a name, a colour and a function from an item to its value. Later ones are drawn over earlier ones.
-function bars(all, { label, search, text, series, xaxis }) {
-  const items = all.slice(0, MAX_BARS);
-  const y = range(items.length);
-  const traces = series.map(({ name, color, value }, index) => ({
-    type: "bar", orientation: "h", name, y, x: items.map(value), marker: { color }, customdata: items.map(search),
-    text: items.map((item) => (index ? "" : literal(text(item)))), textposition: "outside", cliponaxis: false,
-    constraintext: "none", hovertext: items.map((item) => lines(label(item), text(item))),
+function hoverText(...lines) {
+  return lines.filter(Boolean).map(escapeMarkup).join("<br>");
+}
+
+function shortened(text) {
+  if (text.length <= MAX_LABEL_CHARS) {
+    return text;
+  }
+  return `${text.slice(0, MAX_LABEL_CHARS - 1)}…`;
+}
+
+// A sentence to add to a caption if there are more items than bars.
+function omissionNote(items, noun) {
+  if (items.length <= MAX_BARS) {
+    return "";
+  }
+  return ` The first ${MAX_BARS} of ${plural(items.length, noun)}.`;
+}
+
+// Horizontal bars for the first items. `labelOf`, `searchOf` and `textOf` give an item's label on the axis, what a
+// click searches for, and the text beside its bar. Each of `series` has a `name`, a `color` and a function `getValue`.
+// Later series are drawn over earlier ones.
+function bars(allItems, { labelOf, searchOf, textOf, series, xaxis }) {
+  const items = allItems.slice(0, MAX_BARS);
+  const positions = range(items.length);
+  const traces = series.map(({ name, color, getValue }, index) => ({
+    type: "bar",
+    orientation: "h",
+    name,
+    x: items.map(getValue),
+    y: positions,
+    marker: { color },
+    customdata: items.map(searchOf),
+    text: items.map((item) => (index === 0 ? escapeMarkup(textOf(item)) : "")),
+    textposition: "outside",
+    cliponaxis: false,
+    constraintext: "none",
+    hovertext: items.map((item) => hoverText(labelOf(item), textOf(item))),
   }));
-  const ticktext = items.map((item) => literal(shortened(label(item))));
-  const yaxis = { tickvals: y, ticktext, range: [Math.max(items.length, 3) - 0.5, -0.5], ticklabelstandoff: 6 };
-  const [bargap, margin] = [items.length < 6 ? 0.55 : 0.3, { r: 64 }];
-  const layout = { barmode: "overlay", bargap, margin, xaxis, yaxis: { ...yaxis, showgrid: false } };
-  return { traces: items.length ? traces : [], layout };
+  // With room for at least three bars, a single one does not fill the chart.
+  const slots = Math.max(items.length, 3);
+  const layout = {
+    barmode: "overlay",
+    bargap: items.length < 6 ? 0.55 : 0.3,
+    margin: { r: 64 },
+    xaxis,
+    yaxis: {
+      tickvals: positions,
+      ticktext: items.map((item) => escapeMarkup(shortened(labelOf(item)))),
+      range: [slots - 0.5, -0.5], // from the top down
+      ticklabelstandoff: 6,
+      showgrid: false,
+    },
+  };
+  return { traces: items.length > 0 ? traces : [], layout };
+}
+
+// They come with the most wins first.
+function winningSolvers(summary) {
+  return summary.solvers.filter((solver) => solver.wins > 0);
+}
+
+function solverBars(solvers, { color, getValue, textOf, xaxis }) {
+  const nameOf = (solver) => solver.solver;
+  return bars(solvers, { labelOf: nameOf, searchOf: nameOf, textOf, series: [{ color, getValue }], xaxis });
 }
 
 function winsChart({ summary }) {
-  const winners = summary.solvers.filter((solver) => solver.wins);
-  const series = [{ color: BLUE, value: (solver) => solver.wins }];
-  const text = (solver) => count(solver.wins);
-  const label = (solver) => solver.solver;
-  const xaxis = { title: { text: "Problems won" }, ...(winners[0]?.wins < 8 && { dtick: 1 }) };
-  return {
-    caption: `The problems on which each solver ranks first.${firstOf(winners, "winning solver")}`,
-    ...bars(winners, { label, search: label, text, series, xaxis }),
-  };
+  const winners = winningSolvers(summary);
+  const xaxis = { title: { text: "Problems won" } };
+  if (winners.length > 0 && winners[0].wins < FEW_TICKS) {
+    xaxis.dtick = 1;
+  }
+  const { traces, layout } = solverBars(winners, {
+    color: BLUE,
+    getValue: (solver) => solver.wins,
+    textOf: (solver) => formatCount(solver.wins),
+    xaxis,
+  });
+  const caption = `The problems on which each solver ranks first.${omissionNote(winners, "winning solver")}`;
+  return { caption, traces, layout };
 }
 
 function worthChart({ summary }) {
-  const winners = sortedBy(summary.solvers.filter((solver) => solver.wins), (solver) => solver.extra_share, true);
-  const text = (solver) => `+${percent(solver.extra_share)}${solver.only_solver ? "*" : ""}`;
-  const series = [{ color: ORANGE, value: (solver) => solver.extra_share }];
-  const label = (solver) => solver.solver;
-  const xaxis = { title: { text: "Time added without it" }, tickformat: ".0%", rangemode: "nonnegative" };
-  const alone = winners.slice(0, MAX_BARS).some((solver) => solver.only_solver);
-  return {
-    caption: "How much the total time would grow if the solver's wins went to the next fastest solver."
-      + (alone ? " * Some problems would also lose their only solver: see Solvers below." : ""),
-    ...bars(winners, { label, search: label, text, series, xaxis }),
-  };
+  const winners = largestFirst(winningSolvers(summary), (solver) => solver.extra_share);
+  const { traces, layout } = solverBars(winners, {
+    color: ORANGE,
+    getValue: (solver) => solver.extra_share,
+    textOf: (solver) => `+${formatPercent(solver.extra_share)}${solver.only_solver ? "*" : ""}`,
+    xaxis: { title: { text: "Time added without it" }, tickformat: ".0%", rangemode: "nonnegative" },
+  });
+  let caption = "How much the total time would grow if the solver's wins went to the next fastest solver.";
+  if (winners.slice(0, MAX_BARS).some((solver) => solver.only_solver)) {
+    caption += " * Some problems would also lose their only solver: see Solvers below.";
+  }
+  return { caption, traces, layout };
 }
 
-// Bars for groups of rows. A row without a default counts with its winner's time on both sides.
+// Bars of the time that groups of problems take. A group has `rows`, a `label` and a text to `search` for.
 function timeBars(selection, groups) {
-  const { total_ms, compared } = selection.summary;
-  const spent = (group) => sum(group.rows, selection.spentMs);
-  const before = (group) => sum(group.rows, (row) => selection.defaultSpentMs(row) || selection.spentMs(row));
-  const [unit, unitMs] = total_ms > 1e4 ? ["s", 1e3] : ["ms", 1];
-  const series = [
-    ...(compared ? [{ name: "Default", color: GREY, value: (group) => before(group) / unitMs }] : []),
-    { name: "Winner", color: BLUE, value: (group) => spent(group) / unitMs },
-  ];
-  return bars(sortedBy(groups, spent, true), {
-    label: (group) => group.label, search: (group) => group.search, text: (group) => percent(spent(group) / total_ms),
-    series, xaxis: { title: { text: `Calls × time, in ${unit}` } },
+  const { summary, spentMs, defaultSpentMs } = selection;
+  // A problem without a default counts with its winner's time on both sides.
+  const untunedMs = (row) => defaultSpentMs(row) || spentMs(row);
+  const winnersMs = (group) => sum(group.rows, spentMs);
+  const defaultsMs = (group) => sum(group.rows, untunedMs);
+  const unit = summary.total_ms > 1e4 ? { name: "s", ms: 1e3 } : { name: "ms", ms: 1 };
+
+  const series = [];
+  if (summary.compared > 0) {
+    series.push({ name: "Default", color: GREY, getValue: (group) => defaultsMs(group) / unit.ms });
+  }
+  series.push({ name: "Winner", color: BLUE, getValue: (group) => winnersMs(group) / unit.ms });
+  return bars(largestFirst(groups, winnersMs), {
+    labelOf: (group) => group.label,
+    searchOf: (group) => group.search,
+    textOf: (group) => formatPercent(winnersMs(group) / summary.total_ms),
+    series,
+    xaxis: { title: { text: `Calls × time, in ${unit.name}` } },
   });
 }
 
 function heaviestChart(selection) {
-  const { races, solved, spentMs, name } = selection;
-  const rows = sortedBy(solved, spentMs, true).slice(0, MAX_BARS);
-  return {
-    caption: `The heaviest problems, with their share of the tuned time.${firstOf(solved, "problem")}`,
-    ...timeBars(selection, rows.map((row) => ({ label: name(row), search: races.problem_id.at(row), rows: [row] }))),
-  };
+  const { races, solvedRows, spentMs, name } = selection;
+  const heaviest = largestFirst(solvedRows, spentMs).slice(0, MAX_BARS);
+  const groups = heaviest.map((row) => ({ rows: [row], label: name(row), search: races.problem_id.at(row) }));
+  const caption = `The heaviest problems, with their share of the tuned time.${omissionNote(solvedRows, "problem")}`;
+  return { caption, ...timeBars(selection, groups) };
 }
 
 function operationsChart(selection) {
   const { op, dtype } = selection.races;
-  const kind = (row) => op.codes[row] * dtype.labels.length + dtype.codes[row];
-  const kinds = [...groupedBy(selection.solved, kind).values()];
-  const groups = kinds.map((rows) => ({ rows, label: `${op.at(rows[0])} ${dtype.at(rows[0])}` }));
-  return {
-    caption: `The same time, by operation and data type.${firstOf(groups, "kind")}`,
-    ...timeBars(selection, groups.map((group) => ({ ...group, search: group.label }))),
-  };
+  // One number for each pair of an operation and a data type, which is quicker to group by than a text.
+  const kindOf = (row) => op.codes[row] * dtype.labels.length + dtype.codes[row];
+  const groups = groupedBy(selection.solvedRows, kindOf).map((rows) => {
+    const label = `${op.at(rows[0])} ${dtype.at(rows[0])}`;
+    return { rows, label, search: label };
+  });
+  const caption = `The same time, by operation and data type.${omissionNote(groups, "kind")}`;
+  return { caption, ...timeBars(selection, groups) };
 }
 
-function logAxis(text, values) {
-  const [low, high] = extent(values);
-  const ticks = { dtick: high / low < 1e3 ? "D2" : 1, exponentformat: "SI extended", minorloglabels: "complete" };
-  return { type: "log", title: { text, standoff: 12 }, ...ticks };
-}
-
-function points(selection, rows, value) {
+// What scatter traces of problems have in common. `detailOf` gives the last line of a row's hover text.
+function problemPoints(selection, rows, detailOf) {
   const { best_solver, best_ms, problem_id } = selection.races;
-  const winner = (row) => `${best_solver.at(row)}, ${duration(best_ms[row])}`;
+  const winnerOf = (row) => `${best_solver.at(row)}, ${formatMs(best_ms[row])}`;
   return {
-    type: "scatter", mode: "markers", customdata: rows.map((row) => problem_id.at(row)),
-    hovertext: rows.map((row) => lines(selection.name(row), winner(row), value(row))),
+    type: "scatter",
+    mode: "markers",
+    customdata: rows.map((row) => problem_id.at(row)),
+    hovertext: rows.map((row) => hoverText(selection.name(row), winnerOf(row), detailOf(row))),
   };
+}
+
+// At most `limit` indices into a list, evenly spread from its first item to its last.
+function evenlySpread(length, limit) {
+  if (length <= limit) {
+    return range(length);
+  }
+  return range(limit).map((step) => Math.round((step * (length - 1)) / (limit - 1)));
+}
+
+function medianOfSorted(items, getValue) {
+  const lower = items[Math.floor((items.length - 1) / 2)];
+  const upper = items[Math.floor(items.length / 2)];
+  return (getValue(lower) + getValue(upper)) / 2;
 }
 
 function gainsChart(selection) {
-  const { compared } = selection.summary;
-  const ratio = compared ? selection.gain : selection.lead;
-  const ranked = sortedBy(selection.solved.filter((row) => known(ratio(row))), ratio, true);
-  const shown = Math.min(ranked.length, MAX_CURVE_POINTS);
-  const places = range(shown).map((i) => Math.round((i * (ranked.length - 1)) / Math.max(1, shown - 1)));
-  const rows = places.map((place) => ranked[place]);
-  const trace = {
-    ...points(selection, rows, (row) => times(ratio(row))), x: places.map((place) => place + 1), y: rows.map(ratio),
-    mode: "lines+markers", line: { color: GREY }, marker: { color: BLUE, size: shown > 100 ? 4 : 8 },
-  };
-  const what = compared
+  const hasDefaults = selection.summary.compared > 0;
+  const ratioOf = hasDefaults ? selection.gain : selection.lead;
+  const rowsWithRatio = selection.solvedRows.filter((row) => isKnown(ratioOf(row)));
+  const ranked = largestFirst(rowsWithRatio, ratioOf);
+  const drawnIndices = evenlySpread(ranked.length, MAX_CURVE_POINTS);
+  const drawn = drawnIndices.map((index) => ranked[index]);
+
+  let caption = hasDefaults
     ? "The default's time over the winner's, from the same race."
     : "No default was timed, so this is the winner's lead over the next solver.";
-  const middle = [ranked[(ranked.length - 1) >> 1], ranked[ranked.length >> 1]];
-  const median = ranked.length ? ` The median is ${times(sum(middle, ratio) / 2)}.` : "";
-  const thinned = shown < ranked.length ? ` Of ${count(ranked.length)} ranks, ${shown} are drawn.` : "";
-  const wide = ratio(ranked[0]) > 20;
+  if (ranked.length > 0) {
+    caption += ` The median is ${formatRatio(medianOfSorted(ranked, ratioOf))}.`;
+  }
+  if (drawn.length < ranked.length) {
+    caption += ` Of ${formatCount(ranked.length)} ranks, ${drawn.length} are drawn.`;
+  }
+
+  const curve = {
+    ...problemPoints(selection, drawn, (row) => formatRatio(ratioOf(row))),
+    mode: "lines+markers",
+    x: drawnIndices.map((index) => index + 1),
+    y: drawn.map(ratioOf),
+    line: { color: GREY },
+    marker: { color: BLUE, size: drawn.length > 100 ? 4 : 8 },
+  };
+  const xaxis = { title: { text: "Problems, largest first" } };
+  if (drawn.length < FEW_TICKS) {
+    xaxis.dtick = 1;
+  }
+  const yaxis = { title: { text: hasDefaults ? "Gain" : "Lead", standoff: 12 }, ticksuffix: "x" };
+  // On a linear axis, one very large ratio would flatten all the others.
+  if (ranked.length > 0 && ratioOf(ranked[0]) > 20) {
+    Object.assign(yaxis, { type: "log", dtick: 1, tickformat: ",~r" });
+  }
+  const breakEven = { type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: GREY, dash: "dot" } };
+  return { caption, traces: drawn.length > 0 ? [curve] : [], layout: { xaxis, yaxis, shapes: [breakEven] } };
+}
+
+function logAxis(title, values) {
+  const [low, high] = extent(values);
   return {
-    caption: what + median + thinned,
-    traces: shown ? [trace] : [],
-    layout: {
-      xaxis: { title: { text: "Problems, largest first" }, ...(shown < 8 && { dtick: 1 }) },
-      yaxis: {
-        title: { text: compared ? "Gain" : "Lead", standoff: 12 }, ticksuffix: "x",
-        ...(wide && { type: "log", dtick: 1, tickformat: ",~r" }),
-      },
-      shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: GREY, dash: "dot" } }],
-    },
+    type: "log",
+    title: { text: title, standoff: 12 },
+    dtick: high / low < 1e3 ? "D2" : 1, // ticks at 1, 2 and 5, or only at powers of ten
+    exponentformat: "SI extended",
+    minorloglabels: "complete",
   };
 }
 
-function ceiling(rows, value) {
-  return new Float64Array(rows.map(value)).sort()[Math.ceil(CEILING_QUANTILE * rows.length) - 1];
+// The highest rate that the rows reach, outliers aside.
+function ceiling(rows, rateOf) {
+  const rates = new Float64Array(rows.map(rateOf)).sort();
+  return rates[Math.ceil(CEILING_QUANTILE * rates.length) - 1];
 }
 
+// One row for each cell of a logarithmic grid that has any.
+function onePerCell(rows, xOf, yOf) {
+  const cellOf = (value) => Math.round(CELLS_PER_DECADE * Math.log10(value));
+  const rowByCell = new Map();
+  for (const row of rows) {
+    // No axis is 1000 cells long, so this number names one cell.
+    rowByCell.set(1000 * cellOf(xOf(row)) + cellOf(yOf(row)), row);
+  }
+  return [...rowByCell.values()];
+}
+
+function rooflineCaption({ synthetic, rowCount, bandwidth, thinned }) {
+  const subject = synthetic ? "made-up times" : "winners";
+  let caption = `The dashed ceilings are not the device's peaks, but the most that these ${subject} reach`;
+  if (rowCount > 0) {
+    caption += ` (${formatByteRate(bandwidth)})`;
+  }
+  const hasOutliers = rowCount >= 1 / (1 - CEILING_QUANTILE);
+  caption += hasOutliers ? ", leaving out the top 0.1%." : ".";
+  if (thinned) {
+    caption += " One point stands for its close neighbours.";
+  }
+  return caption;
+}
+
+// Each data type has a cloud of points and a roof. A roof rises with the memory's bandwidth, which all types share,
+// up to its ridge. From there it is level at the type's highest FLOP rate.
 function rooflineChart(selection) {
-  const { races, flopsPerS, bytesPerS, summary } = selection;
-  const intensity = (row) => races.flops[row] / races.bytes[row];
-  const rows = selection.solved.filter((row) => races.flops[row] > 0 && races.bytes[row] > 0);
-  const bandwidth = ceiling(rows, bytesPerS);
-  const byType = [...groupedBy(rows, (row) => races.dtype.at(row))].sort((a, b) => b[1].length - a[1].length);
-  const thin = rows.length > MAX_CLOUD_POINTS;
-  const step = (value) => Math.round(CELLS_PER_DECADE * Math.log10(value));
-  const cell = (row) => 1000 * step(intensity(row)) + step(flopsPerS(row));
-  const [left, right] = extent(rows.map(intensity));
+  const { races, flopsPerSecond, bytesPerSecond, summary } = selection;
+  const intensityOf = (row) => races.flops[row] / races.bytes[row];
+  const ratesOf = (row) => `${formatFlopRate(flopsPerSecond(row))}, ${formatByteRate(bytesPerSecond(row))}`;
+  const rows = selection.solvedRows.filter((row) => races.flops[row] > 0 && races.bytes[row] > 0);
+  const bandwidth = ceiling(rows, bytesPerSecond);
+  const [lowestIntensity, highestIntensity] = extent(rows.map(intensityOf));
+  const thinned = rows.length > MAX_CLOUD_POINTS;
+  const rowsByType = groupedBy(rows, (row) => races.dtype.codes[row]);
 
-  const layers = byType.map(([dtype, own], index) => {
+  const clouds = [];
+  const roofs = [];
+  for (const [index, typeRows] of largestFirst(rowsByType, (group) => group.length).entries()) {
     const color = PALETTE[index % PALETTE.length];
-    const shown = thin ? [...new Map(own.map((row) => [cell(row), row])).values()] : own;
-    const top = ceiling(own, flopsPerS);
-    const ridge = top / bandwidth;
-    const x = [Math.min(left, ridge) / 2, ridge, 2 * Math.max(right, ridge)];
-    const cloud = {
-      ...points(selection, shown, (row) => `${flopRate(flopsPerS(row))}, ${byteRate(bytesPerS(row))}`),
-      name: literal(`${dtype}: ${flopRate(top)}`), legendgroup: String(index), x: shown.map(intensity),
-      y: shown.map(flopsPerS), marker: { color, size: thin ? 4 : 8, opacity: thin ? 0.45 : 0.8 },
-    };
-    const roof = {
-      type: "scatter", mode: "lines", x, y: [x[0] * bandwidth, top, top], legendgroup: String(index),
-      showlegend: false, hoverinfo: "skip", line: { color, dash: "dash", width: 1.5 },
-    };
-    return [cloud, roof];
-  });
-  const axis = (name, text) => logAxis(text, layers.flat().flatMap((trace) => trace[name]));
-  const legend = { x: 1, xanchor: "right", y: 0, yanchor: "bottom", bgcolor: "#ffffffb0", tracegroupgap: 0 };
-  const what = summary.synthetic ? "made-up times" : "winners";
-  return {
-    caption: `The dashed ceilings are not the device's peaks, but the most that these ${what} reach`
-      + (rows.length ? ` (${byteRate(bandwidth)})` : "")
-      + (rows.length >= 1 / (1 - CEILING_QUANTILE) ? ", leaving out the top 0.1%." : ".")
-      + (thin ? " One point stands for its close neighbours." : ""),
-    traces: [...layers.map(([cloud]) => cloud), ...layers.map(([, roof]) => roof)],
-    layout: {
-      xaxis: axis("x", "FLOP per byte"), yaxis: axis("y", "FLOP/s"),
-      showlegend: true, legend: { ...legend, itemsizing: "constant" },
+    const legendgroup = String(index);
+    const drawn = thinned ? onePerCell(typeRows, intensityOf, flopsPerSecond) : typeRows;
+    const topRate = ceiling(typeRows, flopsPerSecond);
+    clouds.push({
+      ...problemPoints(selection, drawn, ratesOf),
+      name: escapeMarkup(`${races.dtype.at(typeRows[0])}: ${formatFlopRate(topRate)}`),
+      legendgroup,
+      x: drawn.map(intensityOf),
+      y: drawn.map(flopsPerSecond),
+      marker: thinned ? { color, size: 4, opacity: 0.45 } : { color, size: 8, opacity: 0.8 },
+    });
+
+    const ridge = topRate / bandwidth;
+    const left = Math.min(lowestIntensity, ridge) / 2;
+    const right = Math.max(highestIntensity, ridge) * 2;
+    roofs.push({
+      type: "scatter",
+      mode: "lines",
+      x: [left, ridge, right],
+      y: [left * bandwidth, topRate, topRate],
+      legendgroup,
+      showlegend: false,
+      hoverinfo: "skip",
+      line: { color, dash: "dash", width: 1.5 },
+    });
+  }
+
+  const traces = [...clouds, ...roofs];
+  const allX = traces.flatMap((trace) => trace.x);
+  const allY = traces.flatMap((trace) => trace.y);
+  const layout = {
+    xaxis: logAxis("FLOP per byte", allX),
+    yaxis: logAxis("FLOP/s", allY),
+    showlegend: true,
+    legend: {
+      x: 1,
+      xanchor: "right",
+      y: 0,
+      yanchor: "bottom",
+      bgcolor: "#ffffffb0",
+      tracegroupgap: 0,
+      itemsizing: "constant",
     },
   };
+  const caption = rooflineCaption({ synthetic: summary.synthetic, rowCount: rows.length, bandwidth, thinned });
+  return { caption, traces, layout };
 }
 
+// By the id of the element that each is drawn in.
 const CHARTS = {
-  wins: winsChart, worth: worthChart, gains: gainsChart, roofline: rooflineChart, heaviest: heaviestChart,
+  wins: winsChart,
+  worth: worthChart,
+  gains: gainsChart,
+  roofline: rooflineChart,
+  heaviest: heaviestChart,
   operations: operationsChart,
 };
 
-async function drawChart(node, { caption, traces, layout }, onPick) {
+// Draws a chart in the style that all share. `onClick` is given the search text of the point that was clicked.
+async function drawChart(node, { caption, traces, layout }, onClick) {
   node.previousElementSibling.textContent = caption;
-  const axis = { automargin: true, gridcolor: "#edf0f4", zeroline: false, visible: traces.length > 0 };
-  const nothing = { text: "Nothing to draw", xref: "paper", yref: "paper", showarrow: false };
-  await Plotly.newPlot(node, traces.map((trace) => ({ hoverinfo: "text", ...trace })), {
-    height: 330, font: { family: getComputedStyle(node).fontFamily, size: 12, color: "#39434f" }, hovermode: "closest",
+  const isEmpty = traces.length === 0;
+  const axisStyle = { automargin: true, gridcolor: "#edf0f4", zeroline: false, visible: !isEmpty };
+  const styledLayout = {
+    height: 330,
+    font: { family: getComputedStyle(node).fontFamily, size: 12, color: "#39434f" },
+    hovermode: "closest",
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     ...layout,
-    ...(!traces.length && { annotations: [nothing], shapes: [] }),
     margin: { l: 8, r: 8, t: 8, b: 8, ...layout.margin },
-    xaxis: { ...axis, ...layout.xaxis },
-    yaxis: { ...axis, ...layout.yaxis },
-  }, { displayModeBar: false, responsive: true });
-  node.on("plotly_click", (event) => onPick(event.points[0].customdata));
+    xaxis: { ...axisStyle, ...layout.xaxis },
+    yaxis: { ...axisStyle, ...layout.yaxis },
+  };
+  if (isEmpty) {
+    styledLayout.annotations = [{ text: "Nothing to draw", xref: "paper", yref: "paper", showarrow: false }];
+    styledLayout.shapes = [];
+  }
+  const styledTraces = traces.map((trace) => ({ hoverinfo: "text", ...trace }));
+  await Plotly.newPlot(node, styledTraces, styledLayout, { displayModeBar: false, responsive: true });
+  node.on("plotly_click", (event) => onClick(event.points[0].customdata));
 }

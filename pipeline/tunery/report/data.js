@@ -1,106 +1,146 @@
-// Unpacking the columns that packing.py wrote, and numbers as people read them.
+// The report's data: unpacking the columns that packing.py wrote, and choosing, sorting and grouping their rows.
+//
+// A table is an object of columns, and a row is an index into them. There can be hundreds of thousands of rows, so no
+// object is ever made for one. A missing number is NaN in a column, and null in a summary.
 
-function decoded(base64) {
-  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64);
+function decodeBase64(base64) {
+  if (Uint8Array.fromBase64) {
+    return Uint8Array.fromBase64(base64);
+  }
+  // Older browsers lack that method.
   const text = atob(base64);
-  return new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
+  return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
 }
 
-function inflated(base64) {
-  return new Response(new Response(decoded(base64)).body.pipeThrough(new DecompressionStream("deflate")));
+// Returns a Response, from which the bytes can be taken as a buffer or as JSON.
+function inflate(base64) {
+  const compressed = new Response(decodeBase64(base64)).body;
+  return new Response(compressed.pipeThrough(new DecompressionStream("deflate")));
 }
 
+// A column of text. `labels` are its distinct texts in sorted order, and `codes` has each row's index into them.
 class TextColumn {
   constructor(codes, labels) {
-    Object.assign(this, { codes, labels });
+    this.codes = codes;
+    this.labels = labels;
+    this.lowerCaseLabels = null; // made by the first search
   }
 
   at(row) {
     return this.labels[this.codes[row]];
   }
 
-  // A test of rows for a lower-case word, which reads each distinct text once.
+  // Returns a function that says whether a row contains a lower-case word. Each distinct text is searched only once.
   containing(word) {
-    this.lowered ??= this.labels.map((label) => label.toLowerCase());
-    const hits = this.lowered.map((label) => label.includes(word));
-    return (row) => hits[this.codes[row]];
+    this.lowerCaseLabels ??= this.labels.map((label) => label.toLowerCase());
+    const labelMatches = this.lowerCaseLabels.map((label) => label.includes(word));
+    return (row) => labelMatches[this.codes[row]];
   }
 }
 
-async function unpackedColumn({ array, values, labels }) {
-  const numbers = new globalThis[array](await inflated(values).arrayBuffer());
-  return labels ? new TextColumn(numbers, await inflated(labels).json()) : numbers;
+async function unpackColumn({ array, values, labels }) {
+  const TypedArray = globalThis[array];
+  const numbers = new TypedArray(await inflate(values).arrayBuffer());
+  if (!labels) {
+    return numbers;
+  }
+  return new TextColumn(numbers, await inflate(labels).json());
 }
 
-async function unpacked(table) {
-  const columns = Object.entries(table).map(async ([name, column]) => [name, await unpackedColumn(column)]);
-  return Object.fromEntries(await Promise.all(columns));
+async function unpackTable(table) {
+  const entries = Object.entries(table).map(async ([name, column]) => [name, await unpackColumn(column)]);
+  return Object.fromEntries(await Promise.all(entries));
 }
 
-const range = (length, start = 0) => new Array(length).fill(start).map((first, i) => first + i);
-const sum = (rows, value) => rows.reduce((total, row) => total + value(row), 0);
-const extent = (values) => [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0]));
-const known = (value) => value !== null && !Number.isNaN(value);
+function isKnown(value) {
+  return value !== null && !Number.isNaN(value);
+}
 
-// Rows without a value come last in either direction.
-function sortedBy(rows, value, descending) {
-  const keys = new Float64Array(rows.length).map((_, i) => {
-    const key = value(rows[i]);
-    return known(key) ? (descending ? -key : key) : Number.MAX_VALUE;
+// `length` consecutive integers.
+function range(length, start = 0) {
+  return new Array(length).fill(0).map((_, index) => start + index);
+}
+
+function sum(items, getValue) {
+  return items.reduce((total, item) => total + getValue(item), 0);
+}
+
+// The smallest and the largest value. `Math.min(...values)` would overflow the stack on a long list.
+function extent(values) {
+  const smallest = values.reduce((a, b) => Math.min(a, b), values[0]);
+  const largest = values.reduce((a, b) => Math.max(a, b), values[0]);
+  return [smallest, largest];
+}
+
+// A sorted copy. Items without a value come last in either direction.
+function sortedBy(items, getValue, { descending }) {
+  const keys = new Float64Array(items.length).map((_, index) => {
+    const value = getValue(items[index]);
+    if (!isKnown(value)) {
+      return Number.MAX_VALUE;
+    }
+    return descending ? -value : value;
   });
-  return range(rows.length).sort((a, b) => keys[a] - keys[b]).map((i) => rows[i]);
+  const order = range(items.length).sort((a, b) => keys[a] - keys[b]);
+  return order.map((index) => items[index]);
 }
 
-function groupedBy(rows, key) {
+function largestFirst(items, getValue) {
+  return sortedBy(items, getValue, { descending: true });
+}
+
+// A list of groups, each a list of the items that share a key. They come in the order of their first items.
+function groupedBy(items, keyOf) {
   const groups = new Map();
-  for (const row of rows) {
-    const name = key(row);
-    (groups.get(name) ?? groups.set(name, []).get(name)).push(row);
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) {
+      group.push(item);
+    } else {
+      groups.set(key, [item]);
+    }
   }
-  return groups;
+  return [...groups.values()];
 }
 
-const orBlank = (format) => (value) => (known(value) ? format(value) : "");
-const count = orBlank(new Intl.NumberFormat("en", { maximumFractionDigits: 2 }).format);
-const digits = orBlank(new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format);
-const times = orBlank((ratio) => `${ratio < 100 ? ratio.toFixed(2) : digits(ratio)}x`);
-const percent = orBlank((share) => (share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`));
-const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+// The column `find_key` holds the key under which a library looks the problem up, whichever library that is.
+const SEARCHED_COLUMNS = ["shape", "op", "best_solver", "faults", "find_key", "problem_id"];
 
-const inUnits = (units) => orBlank((value) => {
-  const [size, name] = units.findLast(([size]) => value >= size) ?? units[0];
-  return `${digits(value / size)} ${name}`;
-});
-const duration = inUnits([[1e-3, "µs"], [1, "ms"], [1e3, "s"]]);
-const byteSize = inUnits(["B", "KiB", "MiB", "GiB"].map((name, i) => [1024 ** i, name]));
-const perSecond = (unit) => inUnits(["", "k", "M", "G", "T", "P"].map((prefix, i) => [1000 ** i, prefix + unit]));
-const flopRate = perSecond("FLOP/s");
-const byteRate = perSecond("B/s");
-
-// The problems of one device, provider, build, method and workload. A row is an index into `races`.
+// What the page shows at one time: the problems of one device, provider, build, method and workload.
+// Its rows are indices into `races`, which all selections share. `members` lists the races of one selection after
+// another, and this one's begin at `firstMember`.
 class Selection {
-  constructor(summary, races, members, start) {
-    Object.assign(this, { summary, races });
-    this.rows = Array.from(members.race.subarray(start, start + summary.problems));
+  constructor(summary, races, members, firstMember) {
+    this.summary = summary;
+    this.races = races;
+    this.rows = Array.from(members.race.subarray(firstMember, firstMember + summary.problems));
+    this.solvedRows = this.rows.filter((row) => isKnown(races.best_ms[row]));
     this.calls = new Float64Array(races.best_ms.length);
-    this.rows.forEach((row, i) => (this.calls[row] = members.calls[start + i]));
-    this.solved = this.rows.filter((row) => known(races.best_ms[row]));
+    this.rows.forEach((row, index) => {
+      this.calls[row] = members.calls[firstMember + index];
+    });
   }
 
+  // Functions of a row. They are fields and not methods, so that they can be passed around without `this`.
   spentMs = (row) => this.calls[row] * this.races.best_ms[row];
   defaultSpentMs = (row) => this.calls[row] * this.races.default_ms[row];
+  // How many times faster the winner is than the default.
   gain = (row) => this.races.default_ms[row] / this.races.best_ms[row];
+  // How many times faster the winner is than the next solver.
   lead = (row) => this.races.fallback_ms[row] / this.races.best_ms[row];
-  flopsPerS = (row) => (1e3 * this.races.flops[row]) / this.races.best_ms[row];
-  bytesPerS = (row) => (1e3 * this.races.bytes[row]) / this.races.best_ms[row];
+  flopsPerSecond = (row) => (1e3 * this.races.flops[row]) / this.races.best_ms[row];
+  bytesPerSecond = (row) => (1e3 * this.races.bytes[row]) / this.races.best_ms[row];
   name = (row) => `${this.races.op.at(row)} ${this.races.shape.at(row)}`;
 
-  // The rows that have every word somewhere.
+  // The rows that have each word of the text in some searched column.
   matching(text) {
-    const names = ["shape", "op", "best_solver", "faults", "find_key", "problem_id"];
-    return text.toLowerCase().split(/\s+/).filter(Boolean).reduce((rows, word) => {
-      const tests = names.map((name) => this.races[name].containing(word));
-      return rows.filter((row) => tests.some((test) => test(row)));
-    }, this.rows);
+    const words = text.toLowerCase().split(/\s+/).filter(Boolean);
+    let rows = this.rows;
+    for (const word of words) {
+      const tests = SEARCHED_COLUMNS.map((name) => this.races[name].containing(word));
+      rows = rows.filter((row) => tests.some((test) => test(row)));
+    }
+    return rows;
   }
 }

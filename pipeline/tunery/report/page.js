@@ -1,88 +1,165 @@
-// The page: choosing a selection, its headline, and wiring the charts and tables together.
+// The page: its two menus, its headline figures, and wiring the charts and tables together.
+//
+// A summary is one of the `selections` that contents.py reads. A target is a device, provider, build and method. It has
+// one summary for all of its problems, which comes first, and one for each workload.
 
-const byId = (id) => document.getElementById(id);
-const targetOf = (summary) => JSON.stringify([summary.device, summary.provider, summary.build, summary.method]);
-const originOf = (summary) =>
-  summary.source === "imported" ? "imported" : `build ${summary.build}, ${summary.method}`;
-
-function warningsOf({ summary, races, solved }) {
-  const unchecked = sum(solved, (row) => races.unchecked[row]);
-  const imported = summary.source === "imported";
-  return [
-    [summary.synthetic, "Synthetic times.", "No kernel ran, so nothing here says how fast a device is."],
-    [imported, "Imported and unchecked.", "These times come from a file. Tunery measured none and checked no output."],
-    [!imported && unchecked, "Unchecked.", `The output of ${plural(unchecked, "winner")} was not checked.`],
-    [summary.failed_defaults, "Failing defaults.",
-      `The default failed on ${plural(summary.failed_defaults, "problem")}, which the gain leaves out.`],
-    [summary.covered < summary.wanted, "Part of the workload.",
-      `This device and provider cover ${count(summary.covered)} of its ${plural(summary.wanted, "problem")}.`],
-  ].filter(([applies]) => applies).map(([, title, text]) => element("p", {}, element("strong", {}, title), ` ${text}`));
+function byId(id) {
+  return document.getElementById(id);
 }
 
-function tilesOf({ summary, calls, rows }) {
-  const { solvers, problems, solved, compared } = summary;
-  const failures = summary.failures.filter((row) => row.status !== "skipped");
-  const statuses = [...new Set(failures.map((row) => row.status))].join(", ");
-  const change = `${duration(summary.default_ms)} to ${duration(summary.best_ms)}, on ${plural(compared, "problem")}`;
-  const weights = rows.every((row) => calls[row] === 1) ? "at one call each" : "over all calls";
-  const total = `of ${count(problems)}; ${duration(summary.total_ms ?? 0)} ${weights}`;
-  const gain = compared
-    ? [`${summary.synthetic ? "Synthetic gain" : "Gain"} over the defaults`, times(summary.gain), change]
-    : ["Gain over the defaults", "Unknown", "No default was timed"];
-  return [
-    gain,
-    ["Problems with a winner", count(solved), total],
-    ["Solvers that win", count(solvers.filter((row) => row.wins).length),
-      `of ${count(solvers.length)}, with ${plural(sum(solvers, (row) => row.candidates), "candidate")}`],
-    ["Failed candidates", count(sum(failures, (row) => row.candidates)), statuses || "None"],
-  ].map(([title, figure, note]) => element("div", { className: "tile" },
-    element("p", {}, title), element("strong", {}, figure), element("p", {}, note)));
+function targetKeyOf(summary) {
+  return JSON.stringify([summary.device, summary.provider, summary.build, summary.method]);
 }
 
-async function render(selection, candidates) {
+function originOf(summary) {
+  if (summary.source === "imported") {
+    return "imported";
+  }
+  return `build ${summary.build}, ${summary.method}`;
+}
+
+function warning(title, text) {
+  return element("p", {}, element("strong", {}, title), ` ${text}`);
+}
+
+// What a reader must know before trusting the figures.
+function warningsOf({ summary, races, solvedRows }) {
+  const warnings = [];
+  if (summary.synthetic) {
+    warnings.push(warning("Synthetic times.", "No kernel ran, so nothing here says how fast a device is."));
+  }
+  const unchecked = sum(solvedRows, (row) => races.unchecked[row]);
+  if (summary.source === "imported") {
+    const text = "These times come from a file. Tunery measured none and checked no output.";
+    warnings.push(warning("Imported and unchecked.", text));
+  } else if (unchecked > 0) {
+    warnings.push(warning("Unchecked.", `The output of ${plural(unchecked, "winner")} was not checked.`));
+  }
+  if (summary.failed_defaults > 0) {
+    const text = `The default failed on ${plural(summary.failed_defaults, "problem")}, which the gain leaves out.`;
+    warnings.push(warning("Failing defaults.", text));
+  }
+  if (summary.covered < summary.wanted) {
+    const share = `${formatCount(summary.covered)} of its ${plural(summary.wanted, "problem")}`;
+    warnings.push(warning("Part of the workload.", `This device and provider cover ${share}.`));
+  }
+  return warnings;
+}
+
+// One headline figure.
+function tile(title, figure, note) {
+  const parts = [element("p", {}, title), element("strong", {}, figure), element("p", {}, note)];
+  return element("div", { className: "tile" }, ...parts);
+}
+
+function gainTile({ summary }) {
+  if (!summary.compared) {
+    return tile("Gain over the defaults", "Unknown", "No default was timed");
+  }
+  const title = summary.synthetic ? "Synthetic gain over the defaults" : "Gain over the defaults";
+  const change = `${formatMs(summary.default_ms)} to ${formatMs(summary.best_ms)}`;
+  return tile(title, formatRatio(summary.gain), `${change}, on ${plural(summary.compared, "problem")}`);
+}
+
+function problemsTile({ summary, rows, calls }) {
+  const weighting = rows.every((row) => calls[row] === 1) ? "at one call each" : "over all calls";
+  const note = `of ${formatCount(summary.problems)}; ${formatMs(summary.total_ms ?? 0)} ${weighting}`;
+  return tile("Problems with a winner", formatCount(summary.solved), note);
+}
+
+function solversTile({ summary }) {
+  const candidates = sum(summary.solvers, (solver) => solver.candidates);
+  const note = `of ${formatCount(summary.solvers.length)}, with ${plural(candidates, "candidate")}`;
+  return tile("Solvers that win", formatCount(winningSolvers(summary).length), note);
+}
+
+function failuresTile({ summary }) {
+  const failures = summary.failures.filter((failure) => isFailure(failure.status));
+  const candidates = sum(failures, (failure) => failure.candidates);
+  const statuses = new Set(failures.map((failure) => failure.status));
+  const note = statuses.size > 0 ? [...statuses].join(", ") : "None";
+  return tile("Failed candidates", formatCount(candidates), note);
+}
+
+const TILES = [gainTile, problemsTile, solversTile, failuresTile];
+
+async function showSelection(selection, candidates) {
   const { summary } = selection;
-  byId("title").textContent = `${summary.provider} on ${summary.product}`;
-  document.title = `Tunery report: ${byId("title").textContent}`;
+  const title = `${summary.provider} on ${summary.product}`;
+  document.title = `Tunery report: ${title}`;
+  byId("title").textContent = title;
   byId("origin").textContent = `${summary.device}, ${originOf(summary)}, ${summary.date}`;
   byId("warnings").replaceChildren(...warningsOf(selection));
-  byId("tiles").replaceChildren(...tilesOf(selection));
+  byId("tiles").replaceChildren(...TILES.map((tileOf) => tileOf(selection)));
   showSolvers(byId("solvers"), summary.solvers);
   showFailures(byId("failures"), summary.failures);
 
-  const search = byId("search");
+  const searchBox = byId("search");
   const problems = problemsTable(byId("problems"), selection, candidates);
-  search.oninput = () => problems.show(selection.matching(search.value));
-  search.oninput();
-  const find = (text) => {
-    search.value = text;
-    search.oninput();
-    search.closest("section").scrollIntoView({ behavior: "smooth" });
+  const showMatches = () => problems.show(selection.matching(searchBox.value));
+  searchBox.oninput = showMatches;
+  showMatches();
+
+  const searchFor = (text) => {
+    searchBox.value = text;
+    showMatches();
+    searchBox.closest("section").scrollIntoView({ behavior: "smooth" });
   };
-  await Promise.all(Object.entries(CHARTS).map(([id, chart]) => drawChart(byId(id), chart(selection), find)));
+  const drawings = Object.entries(CHARTS).map(([id, chartOf]) => drawChart(byId(id), chartOf(selection), searchFor));
+  await Promise.all(drawings);
+}
+
+// Which of a target's summaries to show when it is chosen. `previous` is the summary that was shown until now, if any.
+function initialSummary(target, previous) {
+  if (previous) {
+    const sameWorkload = target.find((summary) => summary.workload === previous.workload);
+    if (sameWorkload) {
+      return sameWorkload;
+    }
+  }
+  // A sole workload is what was tuned, and unlike "All problems" it weighs each problem by its calls.
+  const [allProblems, ...workloads] = target;
+  if (workloads.length === 1 && allProblems.source === "measured") {
+    return workloads[0];
+  }
+  return allProblems;
+}
+
+function targetOption([summary]) {
+  return new Option(`${summary.device} · ${summary.provider} · ${originOf(summary)}`);
 }
 
 async function main() {
-  const { selections, tables } = JSON.parse(byId("data").textContent);
-  const parts = [tables.members, tables.races, tables.candidates];
-  const [members, races, candidates] = await Promise.all(parts.map(unpacked));
-  const targets = [...groupedBy(range(selections.length), (index) => targetOf(selections[index])).values()];
-  const [target, workload] = [byId("target"), byId("workload")];
+  const { selections: summaries, tables } = JSON.parse(byId("data").textContent);
+  const [members, races, candidates] = await Promise.all([
+    unpackTable(tables.members),
+    unpackTable(tables.races),
+    unpackTable(tables.candidates),
+  ]);
+  const targets = groupedBy(summaries, targetKeyOf);
+  const targetMenu = byId("target");
+  // The value of each of its options is an index into `summaries`.
+  const workloadMenu = byId("workload");
 
-  workload.onchange = () => {
-    const start = sum(selections.slice(0, workload.value), (summary) => summary.problems);
-    return render(new Selection(selections[workload.value], races, members, start), candidates);
-  };
-  target.onchange = () => {
-    const own = targets[target.selectedIndex];
-    const kept = own.find((index) => selections[index].workload === selections[workload.value]?.workload);
-    const sole = own.length === 2 && selections[own[0]].source === "measured" ? own[1] : undefined;
-    workload.replaceChildren(...own.map((index) => new Option(selections[index].workload ?? "All problems", index)));
-    workload.value = kept ?? sole ?? own[0];
-    return workload.onchange();
-  };
-  const label = (summary) => `${summary.device} · ${summary.provider} · ${originOf(summary)}`;
-  target.replaceChildren(...targets.map(([index]) => new Option(label(selections[index]))));
-  await target.onchange();
+  function showChosenWorkload() {
+    const index = Number(workloadMenu.value);
+    const firstMember = sum(summaries.slice(0, index), (summary) => summary.problems);
+    return showSelection(new Selection(summaries[index], races, members, firstMember), candidates);
+  }
+
+  function showChosenTarget() {
+    const target = targets[targetMenu.selectedIndex];
+    const initial = initialSummary(target, summaries[workloadMenu.value]);
+    const options = target.map((summary) => new Option(summary.workload ?? "All problems", summaries.indexOf(summary)));
+    workloadMenu.replaceChildren(...options);
+    workloadMenu.value = summaries.indexOf(initial);
+    return showChosenWorkload();
+  }
+
+  workloadMenu.onchange = showChosenWorkload;
+  targetMenu.onchange = showChosenTarget;
+  targetMenu.replaceChildren(...targets.map(targetOption));
+  await showChosenTarget();
   document.body.ariaBusy = "false";
 }
 

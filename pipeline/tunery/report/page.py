@@ -1,4 +1,4 @@
-"""Putting the page together."""
+"""Putting the report together as one HTML file, with its data, styles and scripts inside it."""
 
 import json
 from importlib import resources
@@ -10,33 +10,59 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 from tunery import __version__
 from tunery.errors import InputError
 from tunery.options.places import DEFAULT_STORE
-from tunery.report.contents import read_contents
+from tunery.report.contents import Contents, read_contents
 from tunery.report.packing import packed
 from tunery.store.store import Store
 from tunery.support.files import StrPath, write_lines
 
 DEFAULT_REPORT = "tunery-report.html"
-_SCRIPTS = ("data.js", "charts.js", "tables.js", "page.js")
+# They are joined into one script, so each may use what those before it define.
+_SCRIPTS = ("data.js", "formatting.js", "charts.js", "tables.js", "page.js")
 
 
 def _asset(name: str) -> str:
     return resources.files("tunery.report").joinpath(name).read_text(encoding="utf-8")
 
 
+def _embedded_data(contents: Contents) -> str:
+    """The JSON that `page.js` reads."""
+    tables = {
+        "members": packed(contents.members),
+        "races": packed(contents.races),
+        "candidates": packed(contents.candidates),
+    }
+    document = json.dumps({"selections": contents.selections, "tables": tables})
+    # With no "<" in it, no text of a user's can end the script element or open a comment.
+    return document.replace("<", r"\u003c")
+
+
 def write_report(*, store: StrPath = DEFAULT_STORE, out: StrPath = DEFAULT_REPORT) -> Path:
-    """Write one page that needs no other file and no network, and return its path."""
+    """Write a report of a store's results as one HTML page, which needs no other file and no network.
+
+    For each device, provider and workload, it shows the gain over the defaults, which solvers win, where the time
+    goes, and every race with its candidates.
+
+    Args:
+        store: The store's folder. It is only read.
+        out: The file to write or replace. Its folder is made if it does not exist.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        InputError: `store` is not a store or holds no race, or `out` is a folder.
+        TuneryError: The store has a newer format than this Tunery reads.
+    """
     path = Path(out)
     if path.is_dir():
         raise InputError(f"{out} is a folder; give the page's name, such as {path / DEFAULT_REPORT}")
     contents = read_contents(Store(store))
-    tables = {name: packed(getattr(contents, name)) for name in ("members", "races", "candidates")}
     page = Template(_asset("page.html")).substitute(
         version=__version__,
         style=_asset("page.css"),
-        # With no "<" in it, no text can end the script element or open a comment.
-        data=json.dumps({"selections": contents.selections, "tables": tables}).replace("<", r"\u003c"),
+        data=_embedded_data(contents),
         plotly=get_plotlyjs(),
-        script="\n".join(map(_asset, _SCRIPTS)),
+        script="\n".join(_asset(name) for name in _SCRIPTS),
     )
     write_lines(path, [page])
     return path

@@ -1,150 +1,248 @@
-// The tables. Only one page of rows is ever in the document, and all text goes in as text nodes.
+// The tables. Only one page of rows is ever in the document. All text goes in as text nodes, and never as markup.
 
 const PAGE_ROWS = 15;
 
 function element(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
+  const node = document.createElement(tag);
+  Object.assign(node, properties);
   node.append(...children);
   return node;
 }
 
-const numberColumn = (title, value, format) => ({ title, value, text: (row) => format(value(row)), numeric: true });
-const packedColumn = (title, column) => ({ title, value: (row) => column.codes[row], text: (row) => column.at(row) });
+// A column has a `title`, and functions of a row: `textOf` gives what is shown, `sortKeyOf` the number to sort by,
+// and the optional `isBad` whether to show it in red. A `numeric` column is aligned to the right.
 
-function textColumn(title, rows, text) {
-  const order = rows.map(text).sort();
-  return { title, text, value: (row) => order.indexOf(text(row)) };
+function numberColumn(title, getValue, format) {
+  return { title, numeric: true, sortKeyOf: getValue, textOf: (row) => format(getValue(row)) };
 }
 
+// For a TextColumn, whose codes are already in the order of its texts.
+function packedTextColumn(title, column) {
+  return { title, sortKeyOf: (row) => column.codes[row], textOf: (row) => column.at(row) };
+}
+
+// For the text of a short list of objects.
+function textColumn(title, rows, textOf) {
+  const sortedTexts = rows.map(textOf).sort();
+  return { title, sortKeyOf: (row) => sortedTexts.indexOf(textOf(row)), textOf };
+}
+
+// A table that sorts when a heading is clicked, and has pages. Its options are all optional:
+//   sortBy     the title of the column to sort by at first, largest first
+//   emptyText  what is shown if there are no rows
+//   detailsOf  a function from a row to the nodes that a click on it opens
 class Table {
-  // `details` gives what a row opens into. `sort` is the title of the column to start with, largest first.
-  constructor(node, columns, { details, sort, empty }) {
-    Object.assign(this, { node, columns, details, empty, descending: true });
-    this.sort = columns.find((column) => column.title === sort);
+  constructor(node, columns, { sortBy, emptyText, detailsOf } = {}) {
+    this.node = node;
+    this.columns = columns;
+    this.emptyText = emptyText;
+    this.detailsOf = detailsOf;
+    this.sortColumn = columns.find((column) => column.title === sortBy);
+    this.descending = true;
+    this.rows = [];
   }
 
   show(rows) {
-    this.rows = this.sort ? sortedBy(rows, this.sort.value, this.descending) : rows;
-    this.turnTo(0);
+    if (this.sortColumn) {
+      this.rows = sortedBy(rows, this.sortColumn.sortKeyOf, { descending: this.descending });
+    } else {
+      this.rows = rows;
+    }
+    this.showPage(0);
   }
 
-  turnTo(start) {
-    const focused = [...this.node.querySelectorAll("button")].indexOf(document.activeElement);
-    if (!this.rows.length) return this.node.replaceChildren(element("p", { className: "empty" }, this.empty));
-    const head = element("thead", {}, element("tr", {}, ...this.columns.map((column) => this.heading(column))));
-    const body = element("tbody", {}, ...this.rows.slice(start, start + PAGE_ROWS).map((row) => this.line(row)));
+  showPage(start) {
+    if (this.rows.length === 0) {
+      this.node.replaceChildren(element("p", { className: "empty" }, this.emptyText));
+      return;
+    }
+    // Every button is about to be replaced, so the keyboard's focus is carried over by its position.
+    const focusedIndex = this.buttons().indexOf(document.activeElement);
+    const headings = this.columns.map((column) => this.heading(column));
+    const lines = this.rows.slice(start, start + PAGE_ROWS).map((row) => this.line(row));
+    const head = element("thead", {}, element("tr", {}, ...headings));
+    const body = element("tbody", {}, ...lines);
     this.node.replaceChildren(element("div", { className: "scroll" }, element("table", {}, head, body)));
-    if (this.rows.length > PAGE_ROWS) this.node.append(this.pager(start));
-    if (this.details && this.rows.length === 1) body.firstChild.click();
-    this.node.querySelectorAll("button")[focused]?.focus();
+    if (this.rows.length > PAGE_ROWS) {
+      this.node.append(this.pager(start));
+    }
+    if (this.detailsOf && this.rows.length === 1) {
+      this.toggleDetails(lines[0], this.rows[0]);
+    }
+    this.buttons()[focusedIndex]?.focus();
+  }
+
+  buttons() {
+    return [...this.node.querySelectorAll("button")];
+  }
+
+  // A second click reverses the order. At the first, numbers start with the largest, and texts with A.
+  sortBy(column) {
+    if (column === this.sortColumn) {
+      this.descending = !this.descending;
+    } else {
+      this.sortColumn = column;
+      this.descending = Boolean(column.numeric);
+    }
+    this.show(this.rows);
   }
 
   heading(column) {
-    const onclick = () => {
-      this.descending = column === this.sort ? !this.descending : Boolean(column.numeric);
-      this.sort = column;
-      this.show(this.rows);
-    };
-    const ariaSort = column === this.sort ? (this.descending ? "descending" : "ascending") : null;
-    const button = element("button", { onclick }, column.title);
-    return element("th", { className: column.numeric ? "number" : "", ariaSort }, button);
+    const button = element("button", { onclick: () => this.sortBy(column) }, column.title);
+    const heading = element("th", {}, button);
+    heading.classList.toggle("number", Boolean(column.numeric));
+    if (column === this.sortColumn) {
+      heading.ariaSort = this.descending ? "descending" : "ascending";
+    }
+    return heading;
+  }
+
+  cell(column, row) {
+    const cell = element("td", {}, column.textOf(row));
+    cell.classList.toggle("number", Boolean(column.numeric));
+    cell.classList.toggle("bad", Boolean(column.isBad?.(row)));
+    return cell;
   }
 
   line(row) {
-    const cells = this.columns.map((column) => {
-      const className = `${column.numeric ? "number" : ""} ${column.bad?.(row) ? "bad" : ""}`;
-      return element("td", { className }, column.text(row));
-    });
+    const cells = this.columns.map((column) => this.cell(column, row));
     const line = element("tr", {}, ...cells);
-    if (!this.details) return line;
-    const onclick = () => {
-      const open = line.ariaExpanded === "true";
-      line.ariaExpanded = String(!open);
-      if (open) return line.nextSibling.remove();
-      const cell = element("td", { colSpan: cells.length }, ...this.details(row));
-      line.after(element("tr", { className: "details" }, cell));
-    };
-    const onkeydown = (event) => {
-      if (event.key === "Enter") onclick();
-    };
-    return Object.assign(line, { tabIndex: 0, ariaExpanded: "false", onclick, onkeydown });
+    if (this.detailsOf) {
+      line.tabIndex = 0;
+      line.ariaExpanded = "false";
+      line.onclick = () => this.toggleDetails(line, row);
+      line.onkeydown = (event) => {
+        if (event.key === "Enter") {
+          this.toggleDetails(line, row);
+        }
+      };
+    }
+    return line;
+  }
+
+  toggleDetails(line, row) {
+    if (line.ariaExpanded === "true") {
+      line.ariaExpanded = "false";
+      line.nextSibling.remove();
+      return;
+    }
+    line.ariaExpanded = "true";
+    const cell = element("td", { colSpan: this.columns.length }, ...this.detailsOf(row));
+    line.after(element("tr", { className: "details" }, cell));
   }
 
   pager(start) {
-    const end = Math.min(start + PAGE_ROWS, this.rows.length);
-    const button = (text, to, disabled) => element("button", { disabled, onclick: () => this.turnTo(to) }, text);
-    return element("div", { className: "pager" },
-      element("span", {}, `${count(start + 1)}-${count(end)} of ${count(this.rows.length)}`),
-      button("Previous", start - PAGE_ROWS, start === 0), button("Next", end, end === this.rows.length));
+    const total = this.rows.length;
+    const end = Math.min(start + PAGE_ROWS, total);
+    const position = `${formatCount(start + 1)}-${formatCount(end)} of ${formatCount(total)}`;
+    return element(
+      "div",
+      { className: "pager" },
+      element("span", {}, position),
+      element("button", { disabled: start === 0, onclick: () => this.showPage(start - PAGE_ROWS) }, "Previous"),
+      element("button", { disabled: end === total, onclick: () => this.showPage(end) }, "Next"),
+    );
   }
 }
 
-function raceDetails({ races }, candidates, race) {
+function isFailure(status) {
+  return status !== "ok" && status !== "skipped";
+}
+
+function candidateColumns(candidates) {
   const { rank, solver, params, status, time_ms, spread, error, workspace_bytes, notes, message } = candidates;
-  const columns = [
-    numberColumn("Rank", (row) => rank[row], count),
-    packedColumn("Solver", solver),
-    packedColumn("Parameters", params),
-    { ...packedColumn("Status", status), bad: (row) => !["ok", "skipped"].includes(status.at(row)) },
-    numberColumn("Time", (row) => time_ms[row], duration),
-    numberColumn("Spread", (row) => spread[row], percent),
-    numberColumn("Error", (row) => error[row], orBlank((value) => value.toExponential(1))),
-    numberColumn("Workspace", (row) => workspace_bytes[row], byteSize),
-    { ...packedColumn("Notes", notes), text: (row) => [notes.at(row), message.at(row)].filter(Boolean).join(", ") },
-  ];
-  const first = sum(races.row_count.subarray(0, race), (rows) => rows);
-  const node = element("div");
-  new Table(node, columns, {}).show(range(races.row_count[race], first));
-  const fact = (label, text) => (text ? element("p", {}, label, element("code", {}, text)) : "");
+  const notesOf = (row) => [notes.at(row), message.at(row)].filter(Boolean).join(", ");
   return [
-    fact("Find key: ", races.find_key.at(race)),
-    fact("For a command that races it again: ", `tunery show ${races.problem_id.at(race)}`),
-    node,
+    numberColumn("Rank", (row) => rank[row], formatCount),
+    packedTextColumn("Solver", solver),
+    packedTextColumn("Parameters", params),
+    { ...packedTextColumn("Status", status), isBad: (row) => isFailure(status.at(row)) },
+    numberColumn("Time", (row) => time_ms[row], formatMs),
+    numberColumn("Spread", (row) => spread[row], formatPercent),
+    numberColumn("Error", (row) => error[row], formatExponential),
+    numberColumn("Workspace", (row) => workspace_bytes[row], formatBytes),
+    { ...packedTextColumn("Notes", notes), textOf: notesOf },
   ];
 }
 
+function labelledCode(label, code) {
+  return element("p", {}, label, element("code", {}, code));
+}
+
+// What a problem's line opens into: its key, a command, and a table of its candidates.
+function raceDetails(races, candidates, race) {
+  const nodes = [];
+  const key = races.find_key.at(race);
+  if (key) {
+    nodes.push(labelledCode("Key: ", key));
+  }
+  nodes.push(labelledCode("For a command that races it again: ", `tunery show ${races.problem_id.at(race)}`));
+
+  // `candidates` has the rows of one race after another.
+  const firstCandidate = sum(races.row_count.subarray(0, race), (count) => count);
+  const table = new Table(element("div"), candidateColumns(candidates));
+  table.show(range(races.row_count[race], firstCandidate));
+  nodes.push(table.node);
+  return nodes;
+}
+
+// The winner is compared with the default or, if no default was timed, with the next solver.
+function comparisonColumns({ races, summary, gain, lead }) {
+  if (summary.compared > 0) {
+    return [numberColumn("Default", (row) => races.default_ms[row], formatMs), numberColumn("Gain", gain, formatRatio)];
+  }
+  return [numberColumn("Lead", lead, formatRatio)];
+}
+
+// The table is empty until it is given rows to `show`.
 function problemsTable(node, selection, candidates) {
   const { races, summary, calls, spentMs } = selection;
-  const mark = (row) => (races.unchecked[row] && summary.source === "measured" ? " (unchecked)" : "");
-  const againstDefault = [
-    numberColumn("Default", (row) => races.default_ms[row], duration),
-    numberColumn("Gain", selection.gain, times),
-  ];
+  const winnerOf = (row) => {
+    const winner = races.best_solver.at(row) || "none";
+    // Imported winners are all unchecked, and a warning says so once.
+    const needsMark = races.unchecked[row] && summary.source === "measured";
+    return needsMark ? `${winner} (unchecked)` : winner;
+  };
+  const failuresOf = (row) => races.failures[row];
   const columns = [
-    packedColumn("Operation", races.op),
-    packedColumn("Shape", races.shape),
-    { ...packedColumn("Winner", races.best_solver), text: (row) => (races.best_solver.at(row) || "none") + mark(row) },
-    numberColumn("Calls", (row) => calls[row], count),
-    numberColumn("Time", (row) => races.best_ms[row], duration),
-    ...(summary.compared ? againstDefault : [numberColumn("Lead", selection.lead, times)]),
-    numberColumn("Share", (row) => spentMs(row) / summary.total_ms, percent),
-    numberColumn("Rate", selection.flopsPerS, flopRate),
-    { ...numberColumn("Failures", (row) => races.failures[row], count), bad: (row) => races.failures[row] },
+    packedTextColumn("Operation", races.op),
+    packedTextColumn("Shape", races.shape),
+    { ...packedTextColumn("Winner", races.best_solver), textOf: winnerOf },
+    numberColumn("Calls", (row) => calls[row], formatCount),
+    numberColumn("Time", (row) => races.best_ms[row], formatMs),
+    ...comparisonColumns(selection),
+    numberColumn("Share", (row) => spentMs(row) / summary.total_ms, formatPercent),
+    numberColumn("Rate", selection.flopsPerSecond, formatFlopRate),
+    { ...numberColumn("Failures", failuresOf, formatCount), isBad: (row) => failuresOf(row) > 0 },
   ];
-  const details = (race) => raceDetails(selection, candidates, race);
-  return new Table(node, columns, { details, sort: "Share", empty: "No problem matches." });
+  return new Table(node, columns, {
+    sortBy: "Share",
+    emptyText: "No problem matches.",
+    detailsOf: (race) => raceDetails(races, candidates, race),
+  });
 }
 
 function showSolvers(node, solvers) {
   const columns = [
     textColumn("Solver", solvers, (row) => row.solver),
-    numberColumn("Problems entered", (row) => row.problems, count),
-    numberColumn("Wins", (row) => row.wins, count),
-    numberColumn("Win rate", (row) => row.wins / row.problems, percent),
-    numberColumn("Time added without it", (row) => row.extra_share, percent),
-    numberColumn("Mean lead where it wins", (row) => row.slowdown, times),
-    numberColumn("Only solver of", (row) => row.only_solver ?? 0, count),
-    { ...numberColumn("Failures", (row) => row.failures, count), bad: (row) => row.failures },
+    numberColumn("Problems entered", (row) => row.problems, formatCount),
+    numberColumn("Wins", (row) => row.wins, formatCount),
+    numberColumn("Win rate", (row) => row.wins / row.problems, formatPercent),
+    numberColumn("Time added without it", (row) => row.extra_share, formatPercent),
+    numberColumn("Mean lead where it wins", (row) => row.slowdown, formatRatio),
+    numberColumn("Only solver of", (row) => row.only_solver ?? 0, formatCount),
+    { ...numberColumn("Failures", (row) => row.failures, formatCount), isBad: (row) => row.failures > 0 },
   ];
-  new Table(node, columns, { sort: "Wins", empty: "No solver ran." }).show(solvers);
+  new Table(node, columns, { sortBy: "Wins", emptyText: "No solver ran." }).show(solvers);
 }
 
 function showFailures(node, failures) {
   const columns = [
-    { ...textColumn("Status", failures, (row) => row.status), bad: (row) => row.status !== "skipped" },
+    { ...textColumn("Status", failures, (row) => row.status), isBad: (row) => isFailure(row.status) },
     textColumn("Solver", failures, (row) => row.solver || "(the whole problem)"),
-    numberColumn("Candidates", (row) => row.candidates, count),
+    numberColumn("Candidates", (row) => row.candidates, formatCount),
+    // Only an imported entry fails without a message.
     textColumn("Example", failures, (row) => row.message ?? "The file's time or workspace is impossible"),
   ];
-  new Table(node, columns, { empty: "No candidate failed." }).show(failures);
+  new Table(node, columns, { emptyText: "No candidate failed." }).show(failures);
 }
