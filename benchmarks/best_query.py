@@ -13,7 +13,12 @@ from pathlib import Path
 from tunery.store.schema import table_of_columns
 from tunery.store.store import Store, new_connection
 
-WRITES, ROWS, CANDIDATES, PROBLEMS = 1000, 10_000, 25, 100_000
+WRITES = 1000
+ROWS = 10_000  # in each write
+CANDIDATES = 25  # in each race
+PROBLEMS = 100_000
+ROUNDS = 5
+# The rows of one write, whose first row is number $1. Each problem is raced twice on each of two devices.
 BATCH = f"""
     SELECT 'run' || race // 50000 AS run_id, 'device' || race // {PROBLEMS} % 2 AS device,
         md5((race % {PROBLEMS})::TEXT)[:16] AS problem_id, race % {PROBLEMS} || '-56-56-3x3-64-NCHW-FP32-F' AS find_key,
@@ -30,31 +35,54 @@ DIRECT = """
     FROM read_parquet(?) WHERE place = 1 AND status = 'ok' GROUP BY device, provider, problem_id, find_key"""
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder, new_connection() as db:
-        store, compact = Store(Path(folder, "store"), create=True), str(Path(folder, "compact.parquet"))
+def fill(store):
+    with new_connection() as db:
         for write in range(WRITES):
             batch = db.sql(BATCH, params=[write * ROWS]).to_arrow_table()
+            # A table with all of the store's columns, in which the batch's then replace the empty ones.
             table = table_of_columns("results", {"place": range(ROWS)}, CONSTANTS)
             for name in batch.column_names:
                 table = table.set_column(table.column_names.index(name), name, batch[name])
             store.append(results=table)
-        with store.connect() as views:
-            views.table("stored_results").write_parquet(compact, compression="zstd")
 
-        def direct():
-            with new_connection() as plain:
-                return plain.sql(DIRECT, params=[compact]).to_arrow_table()
 
-        ways, seconds, tables = {"best": lambda: store.query(BEST), "direct": direct}, {}, {}
-        for name, way in [*ways.items()] * 5:
-            began = time.perf_counter()
-            tables[name] = way()
-            seconds[name] = min(seconds.get(name, 1e9), time.perf_counter() - began)
-        order = [("device", "ascending"), ("problem_id", "ascending")]
-        assert tables["best"].sort_by(order).equals(tables["direct"].sort_by(order))
-        ratio = seconds["best"] / seconds["direct"]
-        print(f"best {seconds['best']:.2f} s, direct {seconds['direct']:.2f} s: {ratio:.2f}x")
+def query_store(store):
+    return store.query(BEST)
+
+
+def query_file(path):
+    with new_connection() as db:
+        return db.sql(DIRECT, params=[path]).to_arrow_table()
+
+
+def timed(query, source):
+    """The query's rows, and the seconds that it took."""
+    start = time.perf_counter()
+    rows = query(source)
+    return rows, time.perf_counter() - start
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder, "store"), create=True)
+        fill(store)
+        compact_file = str(Path(folder, "compact.parquet"))
+        with store.connect() as db:
+            db.table("stored_results").write_parquet(compact_file, compression="zstd")
+
+        store_times_s = []
+        file_times_s = []
+        for _ in range(ROUNDS):
+            store_rows, seconds = timed(query_store, store)
+            store_times_s.append(seconds)
+            file_rows, seconds = timed(query_file, compact_file)
+            file_times_s.append(seconds)
+
+    order = [("device", "ascending"), ("problem_id", "ascending")]
+    assert store_rows.sort_by(order).equals(file_rows.sort_by(order))
+    store_s = min(store_times_s)
+    file_s = min(file_times_s)
+    print(f"best {store_s:.2f} s, direct {file_s:.2f} s: {store_s / file_s:.2f}x")
 
 
 if __name__ == "__main__":

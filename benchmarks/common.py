@@ -8,25 +8,50 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from tunery.measure.device_buffers import DeviceBuffers
 from tunery.measure.problem_data import write_problem_data
 from tunery.providers import Candidate
 
-# Eight of ResNet-50's layers at batch 32, as channels, image, output channels, filter and stride.
-LAYERS = [(3, 224, 64, 7, 2), (64, 56, 64, 3, 1), (256, 14, 1024, 1, 1), (512, 7, 512, 3, 1)]
-LAYERS += [(256, 56, 64, 1, 1), (128, 28, 128, 3, 1), (512, 28, 1024, 1, 2), (2048, 7, 512, 1, 1)]
+
+class Layer(NamedTuple):
+    """A convolution with a square image and a square filter."""
+
+    channels: int
+    image: int
+    output_channels: int
+    filter_size: int
+    stride: int
+
+    def driver_flags(self):
+        """Its shape at batch 32, as MIOpenDriver spells it."""
+        pad = self.filter_size // 2
+        return (
+            f"-n 32 -c {self.channels} -H {self.image} -W {self.image} -k {self.output_channels} "
+            f"-y {self.filter_size} -x {self.filter_size} -p {pad} -q {pad} -u {self.stride} -v {self.stride}"
+        )
+
+
+# Eight of ResNet-50's layers.
+LAYERS = [
+    Layer(3, 224, 64, 7, 2),
+    Layer(64, 56, 64, 3, 1),
+    Layer(256, 14, 1024, 1, 1),
+    Layer(512, 7, 512, 3, 1),
+    Layer(256, 56, 64, 1, 1),
+    Layer(128, 28, 128, 3, 1),
+    Layer(512, 28, 1024, 1, 2),
+    Layer(2048, 7, 512, 1, 1),
+]
 
 
 def write_layers(path, count):
-    """Driver lines for the first layers, in FP16 NHWC and FP32 NCHW. Each line is three directions."""
-    shapes = [
-        f"-n 32 -c {c} -H {s} -W {s} -k {k} -y {f} -x {f} -p {f // 2} -q {f // 2} -u {u} -v {u}"
-        for c, s, k, f, u in LAYERS
-    ]
-    Path(path).write_text(
-        "".join(f"convfp16 {shape} -I NHWC -f NHWC -O NHWC\nconv {shape}\n" for shape in shapes[:count])
-    )
+    """Write driver lines for the first layers, in FP16 NHWC and in FP32 NCHW. Each line is three directions."""
+    with Path(path).open("w") as file:
+        for layer in LAYERS[:count]:
+            print(f"convfp16 {layer.driver_flags()} -I NHWC -f NHWC -O NHWC", file=file)
+            print(f"conv {layer.driver_flags()}", file=file)
 
 
 def cold_seconds(*arguments):
@@ -39,21 +64,23 @@ def cold_seconds(*arguments):
 
 
 def candidate_of(ranked):
+    """The candidate that an entry of a release's ranking names."""
     return Candidate(ranked.engine, ranked.solver, ranked.params)
 
 
 def retimed(problem, entries, rounds):
     """The median time of each (provider, candidate), from a fixed number of interleaved rounds and no race."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        case = write_problem_data(problem, Path(folder), verify=False)
-        benches = {
-            provider: stack.enter_context(closing(DeviceBuffers(provider, problem, case)))
-            for provider in {p for p, _ in entries}
-        }
-        samples = {entry: [] for entry in entries}
-        for provider, candidate in samples:
-            benches[provider].prepare(candidate, provider.compile(problem, candidate, provider.runtime.device.arch))
+        data = write_problem_data(problem, Path(folder), verify=False)
+        samples_ms = {entry: [] for entry in entries}
+        providers = {provider for provider, _ in entries}
+        buffers = {}
+        for provider in providers:
+            buffers[provider] = stack.enter_context(closing(DeviceBuffers(provider, problem, data)))
+        for provider, candidate in samples_ms:
+            kernel = provider.compile(problem, candidate, provider.runtime.device.arch)
+            buffers[provider].prepare(candidate, kernel)
         for _ in range(rounds):
-            for (provider, candidate), own in samples.items():
-                own.append(benches[provider].sample(candidate))
-    return {entry: median(own) for entry, own in samples.items()}
+            for provider, candidate in samples_ms:
+                samples_ms[provider, candidate].append(buffers[provider].sample(candidate))
+    return {entry: median(samples) for entry, samples in samples_ms.items()}

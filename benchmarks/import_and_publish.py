@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from xopen import xopen
 
@@ -33,25 +34,33 @@ with open(sys.argv[2], "w") as out:
 """
 
 
+class Cost(NamedTuple):
+    """What one process took."""
+
+    seconds: float
+    peak_megabytes: float
+
+
 def enlarged(source, copies):
+    """The lines of a find-db several times over, with other batch sizes in each copy."""
     for copy in range(copies):
         with xopen(source) as lines:
             for line in lines:
                 fields = line.split("-")
-                batch = 7 if "x" in fields[3] else 9
-                fields[batch] = str(int(fields[batch]) + 1_000_003 * copy)
+                is_2d = "x" in fields[3]  # the filter's size, which follows the channels and the image's sizes
+                batch_field = 7 if is_2d else 9
+                fields[batch_field] = str(int(fields[batch_field]) + 1_000_003 * copy)
                 yield "-".join(fields)
 
 
-def cost(*command):
-    """Seconds, and peak memory in MB."""
+def cost(*arguments):
+    """Run Python with these arguments."""
+    command = [sys.executable, *map(str, arguments)]
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return Cost(seconds=time.perf_counter() - start, peak_megabytes=usage.ru_maxrss / 1024)
 
 
 def measure(folder, database):
@@ -64,19 +73,26 @@ def measure(folder, database):
     }
 
 
-def main():
-    for copies in map(int, sys.argv[2:] or ["1"]):
-        with tempfile.TemporaryDirectory() as folder:
-            database = Path(folder, Path(sys.argv[1]).name.removesuffix(".bz2"))
-            with database.open("w") as file:
-                file.writelines(enlarged(sys.argv[1], copies))
-            runs = [measure(Path(folder, "run"), database) for _ in range(3 if copies == 1 else 1)]
-        best = {step: min(run[step] for run in runs) for step in runs[0]}
-        for step, (seconds, megabytes) in best.items():
-            print(
-                f"{copies:2}x {step:8} {seconds:6.1f} s  {seconds / best['plain'][0]:4.1f}x plain  {megabytes:5.0f} MB"
-            )
+def compare(source, copies):
+    rounds = 3 if copies == 1 else 1
+    with tempfile.TemporaryDirectory() as folder:
+        database = Path(folder, Path(source).name.removesuffix(".bz2"))
+        with database.open("w") as file:
+            file.writelines(enlarged(source, copies))
+        runs = [measure(Path(folder, "run"), database) for _ in range(rounds)]
+    plain = min(run["plain"] for run in runs)
+    for step in runs[0]:
+        best = min(run[step] for run in runs)
+        ratio = best.seconds / plain.seconds
+        print(f"{copies:2}x {step:8} {best.seconds:6.1f} s  {ratio:4.1f}x plain  {best.peak_megabytes:5.0f} MB")
+
+
+def main(source, *multiples):
+    if not multiples:
+        multiples = ("1",)
+    for copies in multiples:
+        compare(source, int(copies))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from html import escape
 from pathlib import Path
 
@@ -19,22 +20,24 @@ import tunery
 from tunery.report.page import write_report
 
 ROUNDS = 3
-WORD = "winograd"
-ROWS = "SELECT problem_id, find_key, solver, time_ms FROM best"
+SEARCHED_WORD = "winograd"
+WINNERS = "SELECT problem_id, find_key, solver, time_ms FROM best"
 PLAIN_SORT = """const body = document.querySelector('tbody');
     const rows = [...body.rows].map(row => [+row.cells[3].textContent, row]).sort((a, b) => b[0] - a[0]);
     body.replaceChildren();
     for (const [, row] of rows) body.append(row);"""
 PLAIN_SEARCH = f"""for (const row of [...document.querySelector('tbody').rows])
-    row.hidden = !row.textContent.toLowerCase().includes('{WORD}');"""
+    row.hidden = !row.textContent.toLowerCase().includes('{SEARCHED_WORD}');"""
 OUR_SORT = "[...document.querySelectorAll('#problems th button')].find(b => b.textContent === 'Rate').click();"
-OUR_SEARCH = f"search.value = '{WORD}'; search.oninput();"
+OUR_SEARCH = f"search.value = '{SEARCHED_WORD}'; search.oninput();"
 NEXT_FRAME = "await new Promise(done => requestAnimationFrame(() => setTimeout(done)));"
 
 
 def write_plain(*, store, out):
-    rows = tunery.sql(ROWS, store=store).to_pylist()
-    lines = ("<tr>" + "".join(f"<td>{escape(str(cell))}" for cell in row.values()) for row in rows)
+    lines = []
+    for row in tunery.sql(WINNERS, store=store).to_pylist():
+        cells = "".join(f"<td>{escape(str(value))}" for value in row.values())
+        lines.append(f"<tr>{cells}")
     out.write_text(f"<!doctype html><body aria-busy=false><table><tbody>{''.join(lines)}</table>")
 
 
@@ -44,7 +47,8 @@ def seconds(action):
     return time.perf_counter() - start
 
 
-def measure(browser, store, out, write, sort, search):
+def measure(browser, store, out, *, write, sort_script, search_script):
+    """Write a page, and load, sort and search it. Returns each figure by its label."""
     page = browser.new_page(offline=True)
     page.set_default_timeout(0)
 
@@ -56,26 +60,34 @@ def measure(browser, store, out, write, sort, search):
         page.wait_for_function("() => document.body.ariaBusy === 'false'")
         run("")
 
-    figures = {"write, s": seconds(lambda: write(store=store, out=out)), "size, MB": out.stat().st_size / 1e6}
-    figures |= {"load, s": seconds(load), "sort, s": seconds(lambda: run(sort))}
-    figures |= {"search, s": seconds(lambda: run(search))}
+    figures = {}
+    figures["write, s"] = seconds(lambda: write(store=store, out=out))
+    figures["size, MB"] = out.stat().st_size / 1e6
+    figures["load, s"] = seconds(load)
+    figures["sort, s"] = seconds(lambda: run(sort_script))
+    figures["search, s"] = seconds(lambda: run(search_script))
     page.close()
     return figures
 
 
 def main(file):
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        store, out = Path(folder, "store"), Path(folder, "page.html")
-        print(f"{tunery.import_files(file, store=store).records} problems")
+        store = Path(folder, "store")
+        out = Path(folder, "page.html")
+        summary = tunery.import_files(file, store=store)
+        print(f"{summary.records} problems")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        ours, plain = [], []
+        measure_page = partial(measure, browser, store, out)
+        report_rounds = []
+        plain_rounds = []
         for _ in range(ROUNDS):
-            ours.append(measure(browser, store, out, write_report, OUR_SORT, OUR_SEARCH))
-            plain.append(measure(browser, store, out, write_plain, PLAIN_SORT, PLAIN_SEARCH))
+            report_rounds.append(measure_page(write=write_report, sort_script=OUR_SORT, search_script=OUR_SEARCH))
+            plain_rounds.append(measure_page(write=write_plain, sort_script=PLAIN_SORT, search_script=PLAIN_SEARCH))
     print(f"{'':10}{'report':>9}{'plain':>9}{'plain / report':>16}")
-    for name in ours[0]:
-        a, b = (min(figures[name] for figures in side) for side in (ours, plain))
-        print(f"{name:10}{a:9.2f}{b:9.2f}{b / a:16.2f}")
+    for label in report_rounds[0]:
+        report = min(figures[label] for figures in report_rounds)
+        plain = min(figures[label] for figures in plain_rounds)
+        print(f"{label:10}{report:9.2f}{plain:9.2f}{plain / report:16.2f}")
 
 
 if __name__ == "__main__":

@@ -18,104 +18,141 @@ from typing import Protocol
 
 from tunery.errors import InputError
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_STDOUT = 1
+_STDERR = 2
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FORWARDED_SIGNALS = (*_STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 _READ_BYTES = 1 << 16
+# A stream that has been silent this long counts as quiet.
 _QUIET_S = 0.1
-# A scheduler signals a job's processes one by one.
+# A scheduler signals a job's processes one by one, so the application may get a signal this much later than we do.
 _SIGNAL_SPREAD_S = 0.05
-# Helpers, such as Python's resource tracker, end just after the application.
+# How long the application's helpers, such as Python's resource tracker, are given to end after it.
 _LINGER_S = 1.0
+# After that time, this many reads are still made. They empty the stream however slowly our own output is taken, and
+# their limit keeps a process that was left running from holding us for ever.
+_LAST_READS = 64
 
 
 class Filter(Protocol):
+    """Reads one stream of the application's output, and decides what the user sees of it."""
+
     def feed(self, data: bytes, *, more: bool) -> bytes:
-        """What to pass on. `more` says that further bytes are waiting."""
+        """Take the next bytes, and return those to pass on. `more` says that further bytes are waiting."""
 
     def flush(self, *, final: bool) -> bytes:
-        """What was held back, once the stream has gone quiet or has ended."""
+        """Return what was held back. It is called when the stream has gone quiet and, with `final`, when it ends."""
 
 
 class _Relay(threading.Thread):
-    """Carries one stream of the application to ours. For a terminal it is a terminal too."""
+    """Carries one stream of the application through a filter to one of ours.
 
-    def __init__(self, target: int, filter: Filter) -> None:
+    If ours is a terminal, the application is given a pseudo-terminal, so that it behaves as it would without us.
+    """
+
+    def __init__(self, target: int, output_filter: Filter) -> None:
         super().__init__(daemon=True)
-        self._target, self._filter, self._terminal = target, filter, os.isatty(target)
-        self._source, self.inlet = os.openpty() if self._terminal else os.pipe()
-        self.ended_at: float | None = None
+        self._target = target
+        self._filter = output_filter
+        self._is_terminal = os.isatty(target)
+        # The application writes to `inlet`, and we read from `_outlet`.
+        self._outlet, self.inlet = os.openpty() if self._is_terminal else os.pipe()
+        self.application_ended_at: float | None = None
         self.outlived = False
-        if self._terminal:
-            tty.setraw(self.inlet)  # the real terminal translates line ends
+        """Whether some process still held the stream open well after the application had ended."""
+        if self._is_terminal:
+            tty.setraw(self.inlet)  # the real terminal translates line ends, and that must not be done twice
             self.resize()
 
     def resize(self) -> None:
-        if self._terminal:
+        """Give the pseudo-terminal the size of the real one."""
+        if self._is_terminal:
             with suppress(termios.error):
-                termios.tcsetwinsize(self._source, termios.tcgetwinsize(self._target))
+                termios.tcsetwinsize(self._outlet, termios.tcgetwinsize(self._target))
 
-    def _ready(self, timeout_s: float) -> bool:
+    def _can_read(self, timeout_s: float) -> bool:
         poll = select.poll()
-        poll.register(self._source, select.POLLIN)
+        poll.register(self._outlet, select.POLLIN)
         return bool(poll.poll(1000 * timeout_s))
+
+    def _read(self) -> bytes:
+        """The next bytes, or none at the end of the stream."""
+        try:
+            return os.read(self._outlet, _READ_BYTES)
+        except OSError:  # a pseudo-terminal ends with an error
+            return b""
 
     def _write(self, data: bytes) -> None:
         while data:
             try:
-                data = data[os.write(self._target, data) :]
+                written = os.write(self._target, data)
             except BlockingIOError:
                 select.select([], [self._target], [])
+            else:
+                data = data[written:]
+
+    def _is_overdue(self) -> bool:
+        """Whether the application ended so long ago that the stream should have ended too."""
+        if self.application_ended_at is None:
+            return False
+        return time.monotonic() > self.application_ended_at + _LINGER_S
 
     def _carry(self) -> None:
-        # However slow our reader is, all that the application left in the stream is read before giving up on it.
-        reads_left = 64
+        """Pass the stream on until it ends, or until it is found to have outlived the application."""
+        overdue_reads = 0
         while True:
-            late = self.ended_at is not None and time.monotonic() > self.ended_at + _LINGER_S
-            reads_left -= late
-            if reads_left and self._ready(_QUIET_S):
-                try:
-                    data = os.read(self._source, _READ_BYTES)
-                except OSError:  # a terminal's way to end
-                    return
+            overdue = self._is_overdue()
+            if overdue:
+                overdue_reads += 1
+            if overdue_reads < _LAST_READS and self._can_read(_QUIET_S):
+                data = self._read()
                 if not data:
                     return
-                self._write(self._filter.feed(data, more=self._ready(0)))
-            elif late:
+                self._write(self._filter.feed(data, more=self._can_read(0)))
+            elif overdue:
                 self.outlived = True
                 return
             else:
                 self._write(self._filter.flush(final=False))
 
     def run(self) -> None:
-        # If our reader has gone, closing the stream tells the application so.
+        # A write fails if our own reader has gone. Closing the stream then tells the application so.
         with suppress(OSError):
             self._carry()
             self._write(self._filter.flush(final=True))
-            if self.outlived:  # processes that were left running would die of a broken pipe
-                subprocess.Popen(["cat"], stdin=self._source, stdout=self._target, stderr=subprocess.DEVNULL)
-        os.close(self._source)
+            if self.outlived:
+                # Processes that were left running would die of a broken pipe, so `cat` takes over from us.
+                subprocess.Popen(["cat"], stdin=self._outlet, stdout=self._target, stderr=subprocess.DEVNULL)
+        os.close(self._outlet)
 
 
-class _Witness:
-    """An idle process of our group. A signal that it has too, such as Ctrl-C, has reached the application."""
+class _GroupSignalWitness:
+    """Tells a signal that was sent to our whole process group, such as Ctrl-C, from one that was sent to us alone.
+
+    The first kind has reached the application already, and must not be sent to it a second time. The witness is an idle
+    process in our group that blocks these signals, so those that it was sent can be read from its pending ones.
+    """
 
     def __init__(self) -> None:
-        self._start()
+        self._process = self._start_process()
 
-    def _start(self) -> None:
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # it inherits this, so signals stay pending
+    @staticmethod
+    def _start_process() -> subprocess.Popen[bytes]:
+        # The new process inherits the blocked signals.
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED_SIGNALS)
         try:
-            self._process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+            return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
-    def signals(self) -> set[int]:
-        """Those since the last call."""
+    def take_signals(self) -> set[int]:
+        """The signals that the group has had since the last call."""
         status = Path(f"/proc/{self._process.pid}/status").read_text()
-        pending = int(re.findall(r"ShdPnd:\s*(\w+)", status)[0], 16)
-        if pending:
+        pending_bits = int(re.findall(r"ShdPnd:\s*(\w+)", status)[0], 16)
+        if pending_bits:  # they cannot be cleared from outside, so a new process takes over
             self.close()
-            self._start()
-        return {number for number in _PASSED_ON if pending >> (number - 1) & 1}
+            self._process = self._start_process()
+        return {number for number in _FORWARDED_SIGNALS if pending_bits & (1 << (number - 1))}
 
     def close(self) -> None:
         self._process.kill()
@@ -123,45 +160,81 @@ class _Witness:
 
 
 class Application(ExitStack):
-    """Until the block ends, signals are the application's, so that what it leaves can be saved in peace."""
+    """A user's program, run as our child. Enter it in a `with` block, call `start`, and call `wait` until it has ended.
+
+    From `start` to the end of the block, a signal such as SIGTERM is forwarded to the application and does not end us.
+    So what the application leaves behind can be saved without interruption. `make_filter` is called once for each
+    stream of output.
+    """
 
     def __init__(self, make_filter: Callable[[], Filter]) -> None:
         super().__init__()
         self._make_filter = make_filter
-        self._signals: list[int] = []
         self._relays: list[_Relay] = []
-        self._stopped = False
-        self.pid = 0
+        self._signals_to_forward: list[int] = []
+        self._told_to_stop = False
+        self._witness: _GroupSignalWitness | None = None
+        self._process: subprocess.Popen[bytes] | None = None
 
-    def _handle(self, number: int, _: FrameType | None) -> None:
+    @property
+    def pid(self) -> int:
+        """The application's process id, or 0 before it has started."""
+        if self._process is None:
+            return 0
+        return self._process.pid
+
+    @property
+    def outlived(self) -> bool:
+        """Whether it left processes behind that still hold its output."""
+        return any(relay.outlived for relay in self._relays)
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGWINCH:
-            for relay in filter(_Relay.is_alive, self._relays):
-                relay.resize()
-        else:
-            self._signals.append(number)
-            self._stopped |= number not in (signal.SIGUSR1, signal.SIGUSR2)
+            for relay in self._relays:
+                if relay.is_alive():
+                    relay.resize()
+            return
+        self._signals_to_forward.append(number)
+        if number in _STOP_SIGNALS:
+            self._told_to_stop = True
 
-    def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in (*_PASSED_ON, signal.SIGWINCH):
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # what nohup ignores stays ignored
-                    self.callback(signal.signal, number, signal.signal(number, self._handle))
-        self._witness = _Witness()
-        self.callback(self._witness.close)
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
-        # Two streams to one place share a relay, which keeps their order.
-        self._relays = [
-            _Relay(target, self._make_filter()) for target in ([2] if os.path.sameopenfile(1, 2) else [1, 2])
-        ]
+    def _take_over_signals(self) -> None:
+        if threading.current_thread() is not threading.main_thread():  # no other thread may set a handler
+            return
+        for number in (*_FORWARDED_SIGNALS, signal.SIGWINCH):
+            # What nohup ignores stays ignored. None stands for a native handler, which Python could not put back.
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                previous_handler = signal.signal(number, self._on_signal)
+                self.callback(signal.signal, number, previous_handler)
+
+    def _start_relays(self) -> tuple[_Relay, _Relay]:
+        """Returns the relays of stdout and of stderr."""
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if os.path.sameopenfile(_STDOUT, _STDERR):
+            # Two streams to one place share a relay, which keeps their output in order.
+            stdout = stderr = _Relay(_STDERR, self._make_filter())
+            self._relays = [stderr]
+        else:
+            stdout = _Relay(_STDOUT, self._make_filter())
+            stderr = _Relay(_STDERR, self._make_filter())
+            self._relays = [stdout, stderr]
         for relay in self._relays:
             relay.start()
+        return stdout, stderr
+
+    def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        """Run the command with these variables added to our environment. Raises InputError if it cannot be run."""
+        self._take_over_signals()
+        self._witness = _GroupSignalWitness()
+        self.callback(self._witness.close)
+        stdout, stderr = self._start_relays()
         try:
             self._process = subprocess.Popen(
                 command,
                 env={**os.environ, **variables},
-                stdout=self._relays[0].inlet,
-                stderr=self._relays[-1].inlet,
+                stdout=stdout.inlet,
+                stderr=stderr.inlet,
                 close_fds=False,  # MPI launchers and shells hand descriptors down
             )
         except OSError as error:
@@ -169,37 +242,45 @@ class Application(ExitStack):
         finally:
             for relay in self._relays:
                 os.close(relay.inlet)
-        self.pid = self._process.pid
         self.callback(self._process.terminate)  # a no-op, unless an error of ours ends the block
 
-    def _pass_signals_on(self) -> None:
+    def _forward_signals(self, process: subprocess.Popen[bytes], witness: _GroupSignalWitness) -> None:
+        """Send the application those of our signals that it has not had itself."""
         time.sleep(_SIGNAL_SPREAD_S)
-        received, self._signals = self._signals, []
-        delivered = self._witness.signals()
+        received = self._signals_to_forward
+        self._signals_to_forward = []
+        sent_to_group = witness.take_signals()
         for number in received:
-            if number not in delivered or os.getpgid(self.pid) != os.getpgrp():
-                self._process.send_signal(number)
-                if self._process.returncode is not None:
+            if number in sent_to_group and os.getpgid(process.pid) == os.getpgrp():
+                continue
+            process.send_signal(number)
+            if process.returncode is not None:
+                return
+
+    def _wait_for_output(self) -> None:
+        ended_at = time.monotonic()
+        for relay in self._relays:
+            relay.application_ended_at = ended_at
+        for relay in self._relays:
+            while relay.is_alive():
+                # Once we are told to stop, we do not wait for ever on a reader that takes nothing.
+                if self._told_to_stop and time.monotonic() > ended_at + 2 * _LINGER_S:
                     return
+                relay.join(_QUIET_S)
 
     def wait(self, timeout_s: float) -> int | None:
-        """The exit status, or minus the signal that ended it, once all its output is through; else None."""
+        """Wait for the application to end, and forward any signals. Returns None if it is still running.
+
+        Otherwise its remaining output is passed on first. The result is then its exit status, or minus the number of
+        the signal that ended it.
+        """
+        if self._process is None or self._witness is None:
+            raise RuntimeError("the application has not been started")
         try:
             status = self._process.wait(timeout_s)
         except subprocess.TimeoutExpired:
-            if self._signals:
-                self._pass_signals_on()
+            if self._signals_to_forward:
+                self._forward_signals(self._process, self._witness)
             return None
-        ended_at = time.monotonic()
-        for relay in self._relays:
-            relay.ended_at = ended_at
-        # Once told to stop, we do not wait for ever on a reader that takes nothing.
-        for relay in self._relays:
-            while relay.is_alive() and not (self._stopped and time.monotonic() > ended_at + 2 * _LINGER_S):
-                relay.join(_QUIET_S)
+        self._wait_for_output()
         return status
-
-    @property
-    def outlived(self) -> bool:
-        """Whether it left processes behind that still hold its output."""
-        return any(relay.outlived for relay in self._relays)
