@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import tunery
 from helpers import conv
-from tunery.formats.hipdnn.schema import ENUMS
+from tunery.formats.hipdnn.values import ENUMS
 from tunery.problems import batchnorm
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.graph import Graph, Node, packed_tensor
@@ -21,36 +21,45 @@ SETTINGS = {
 
 
 def node(op, dtype, inputs, outputs, **attributes):
-    """`inputs` and `outputs` give dims, or (dims, dtype), by role."""
-    specs = {role: spec if isinstance(spec[0], tuple) else (spec, dtype) for role, spec in (inputs | outputs).items()}
-    tensors = {role: packed_tensor(uid, role, own, dims) for uid, (role, (dims, own)) in enumerate(specs.items(), 1)}
-    uids = ({role: tensors[role].uid for role in roles} for roles in (inputs, outputs))
-    return Problem.of(Graph(tuple(tensors.values()), (Node(op, *uids, attributes),)))
+    """A problem of one node. `inputs` and `outputs` give dims, or (dims, dtype), by role."""
+    tensors = {}
+    for uid, (role, spec) in enumerate((inputs | outputs).items(), start=1):
+        dims, tensor_dtype = spec if isinstance(spec[0], tuple) else (spec, dtype)
+        tensors[role] = packed_tensor(uid, role, tensor_dtype, dims)
+    input_uids = {role: tensors[role].uid for role in inputs}
+    output_uids = {role: tensors[role].uid for role in outputs}
+    return Problem.of(Graph(tuple(tensors.values()), (Node(op, input_uids, output_uids, attributes),)))
 
 
 def pointwise(mode, dtype):
-    full, kind = (3, 16, 8), "boolean" if mode.startswith("logical") else dtype
-    inputs = {"in_0": (full, kind)}
+    full = (3, 16, 8)
+    input_dtype = "boolean" if mode.startswith("logical") else dtype
+    output_dtype = "boolean" if mode.startswith("cmp") else input_dtype
+    inputs = {"in_0": (full, input_dtype)}
     if mode in BINARY or mode.startswith("cmp") or mode.endswith("_bwd") or mode == "binary_select":
-        inputs["in_1"] = ((1, 16, 8), kind)
+        inputs["in_1"] = ((1, 16, 8), input_dtype)
     if mode == "binary_select":
         inputs["in_2"] = (full, "boolean")
-    out = {"out_0": (full, "boolean" if mode.startswith("cmp") else kind)}
-    return node("pointwise", dtype, inputs, out, operation=mode, **SETTINGS.get(mode.split("_")[0], {}))
+    settings = SETTINGS.get(mode.split("_")[0], {})
+    return node("pointwise", dtype, inputs, {"out_0": (full, output_dtype)}, operation=mode, **settings)
 
 
 def batch_norms(dtype):
-    return {
-        f"{op} {name}": BatchNorm(
-            op, (6, 40, 5, 7), spatial, dtype, layout, saved, saved and op == batchnorm.TRAINING
-        ).problem()
-        for op in (batchnorm.TRAINING, batchnorm.BACKWARD, batchnorm.INFERENCE, batchnorm.INFERENCE_INVERSE)
-        for name, spatial, layout, saved in [
-            ("saved", True, "NCHW", True),
-            ("nhwc", True, "NHWC", False),
-            ("activations", False, "NCHW", True),
-        ]
-    }
+    problems = {}
+    for op in batchnorm.OPS:
+        plain = BatchNorm(op, (6, 40, 5, 7), dtype=dtype)
+        saved = plain._replace(saved=True, running=op == batchnorm.TRAINING)
+        problems[f"{op} saved"] = saved.problem()
+        problems[f"{op} nhwc"] = plain._replace(layout="NHWC").problem()
+        problems[f"{op} activations"] = saved._replace(spatial=False).problem()
+    return problems
+
+
+def true_convolution(dtype):
+    correlation = conv(dtype=dtype, direction="weights")
+    (plain,) = correlation.nodes
+    flipped = replace(plain, attributes={**plain.attributes, "conv_mode": "CONVOLUTION"})
+    return Problem(correlation.tensors.values(), [flipped])
 
 
 def matmuls(dtype):
@@ -63,13 +72,9 @@ def matmuls(dtype):
 
 
 def operations(dtype):
+    """Problems by name."""
     grouped = {"q": (2, 4, 5, 16), "k": (2, 2, 300, 16), "v": (2, 1, 300, 8), "attn_mask": (1, 4, 5, 300)}
     stats = {"o": (2, 4, 5, 8), "stats": ((2, 4, 5, 1), "fp32")}
-    turned = conv(dtype=dtype, direction="weights")
-    turned = Problem(
-        turned.tensors.values(),
-        [replace(n, attributes={**n.attributes, "conv_mode": "CONVOLUTION"}) for n in turned.nodes],
-    )
     return {
         **matmuls(dtype),
         **batch_norms(dtype),
@@ -85,7 +90,7 @@ def operations(dtype):
         "attention grouped": node(
             "sdpa_fwd", dtype, grouped, stats, causal_mask_bottom_right=True, attn_scale_value=0.5
         ),
-        "true convolution": turned,
+        "true convolution": true_convolution(dtype),
         "conv bias relu": tunery.fused(conv(c=16, k=16, dtype=dtype, layout="NHWC"), "bias", "relu_fwd"),
         "matmul bias gelu": tunery.fused(tunery.matmul(m=32, n=32, k=64, dtype=dtype, linear=True), "bias", "gelu_fwd"),
         "batchnorm relu": tunery.fused(batch_norms(dtype)["batchnorm_inference nhwc"], "relu_fwd"),

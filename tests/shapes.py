@@ -43,5 +43,7 @@ every_direction = pytest.mark.parametrize("direction", ["forward", "data", "weig
 
 
 def shaped(shape, direction, dtype="fp32", channels_last=False):
-    layout = ("NHWC" if len(SHAPES[shape]["image"]) == 2 else "NDHWC") if channels_last else None
+    layout = None
+    if channels_last:
+        layout = "NHWC" if len(SHAPES[shape]["image"]) == 2 else "NDHWC"
     return tunery.convolution(**SHAPES[shape], direction=direction, dtype=dtype, layout=layout)

@@ -1,3 +1,5 @@
+"""The built-in operations: their references, what they refuse, and what they cannot check."""
+
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +11,23 @@ import tunery
 from helpers import check_candidates, conv, faults, manifest, query, record
 from operations import NAMES, node, operations
 from tunery.errors import InputError
+from tunery.formats.hipdnn.values import ENUMS
 from tunery.measure.problem_data import draw_inputs, reference_outputs, scale_of, tolerance, why_uncheckable
+from tunery.problems.batchnorm import BatchNorm
+from tunery.problems.conv import Conv
+from tunery.problems.graph import Graph, packed_tensor
+from tunery.problems.pointwise import INPUT_ROLES
 from tunery.problems.problem import Problem
 from tunery.providers import Setup
 from tunery.runtime import largest_error
-from tunery.store.rows import flops, moved_bytes
 from tunery_kernels.cpu.provider import CpuProvider
 
 PROBLEMS = {dtype: operations(dtype) for dtype in ("fp32", "fp16", "bf16")}
+# A problem of each kind of node.
+ONE_OF_EACH = {problem.op: problem for problem in PROBLEMS["fp32"].values() if len(problem.nodes) == 1}
+ONE_OF_EACH |= {"conv_fprop": conv(), "conv_wgrad": conv(direction="weights"), "conv_dgrad": conv(direction="data")}
+# Their results do not change when random inputs are shifted.
+INDIFFERENT = ("pointwise gen_index", "pointwise cmp_eq", "pointwise cmp_neq")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -26,24 +37,39 @@ def test_the_cpu_solver_agrees_with_the_reference(tmp_path, name, dtype):
 
 
 def differs(problem, wrong):
-    right = reference_outputs(problem, draw_inputs(problem))
-    errors = (
-        largest_error(wrong[uid].ravel(), want.ravel().astype(np.float32), scale_of(want))
-        for uid, want in right.items()
-    )
-    return max(errors) > tolerance(problem)
+    """Whether the check rejects these outputs."""
+    for uid, expected in reference_outputs(problem, draw_inputs(problem)).items():
+        error = largest_error(wrong[uid].ravel(), expected.ravel().astype(np.float32), scale_of(expected))
+        if error > tolerance(problem):
+            return True
+    return False
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in NAMES if name not in ("pointwise gen_index", "pointwise cmp_eq", "pointwise cmp_neq")]
-)
+def changed(problem, *more_tensors, **node_fields):
+    """The problem of one node, validated again with other fields."""
+    (original,) = problem.nodes
+    return Problem.of(Graph((*problem.tensors.values(), *more_tensors), (replace(original, **node_fields),)))
+
+
+def with_attributes(problem, **attributes):
+    return changed(problem, attributes={**problem.nodes[0].attributes, **attributes})
+
+
+def with_extra_input(problem):
+    """It has a size that the norms allow for a role that they do not know."""
+    operands = problem.operands(problem.nodes[0])
+    like = operands.get("inv_rms") or operands.get("mean") or operands.get("scale")
+    extra = packed_tensor(99, "extra", "fp32", like.dims if like else (1,))
+    return changed(problem, extra, inputs={**problem.nodes[0].inputs, "extra": extra.uid})
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in INDIFFERENT])
 def test_even_in_bf16_an_ignored_or_shifted_input_is_rejected(name):
     problem = PROBLEMS["bf16"][name]
     storages = draw_inputs(problem)
     for uid, storage in storages.items():
-        assert differs(problem, reference_outputs(problem, storages | {uid: np.roll(storage, 9)})), problem.tensors[
-            uid
-        ].name
+        shifted = storages | {uid: np.roll(storage, 9)}
+        assert differs(problem, reference_outputs(problem, shifted)), problem.tensors[uid].name
 
 
 def test_a_forgotten_causal_mask_is_rejected():
@@ -52,20 +78,15 @@ def test_a_forgotten_causal_mask_is_rejected():
     assert differs(causal, reference_outputs(plain, draw_inputs(causal)))
 
 
-def test_variances_are_positive():
-    for name in ("batchnorm_inference_variance_ext saved", "batchnorm_training saved", "batchnorm_backward saved"):
-        problem = PROBLEMS["fp16"][name]
-        (variance,) = (
-            values for uid, values in draw_inputs(problem).items() if "variance" in problem.tensors[uid].name
-        )
-        assert variance.min() > 0
+@pytest.mark.parametrize("op", ["batchnorm_inference_variance_ext", "batchnorm_training", "batchnorm_backward"])
+def test_variances_are_positive(op):
+    problem = PROBLEMS["fp16"][f"{op} saved"]
+    (variance,) = (tensor for tensor in problem.inputs if "variance" in tensor.name)
+    assert draw_inputs(problem)[variance.uid].min() > 0
 
 
-def test_flops_and_bytes():
-    product = tunery.matmul(m=3, n=5, k=7, batch=2, dtype="fp16")
-    assert (flops(product), moved_bytes(product)) == (2 * 2 * 3 * 5 * 7, 2 * 2 * (21 + 35 + 15))
-    assert moved_bytes(tunery.fused(product, "relu_fwd")) == moved_bytes(product)
-    assert flops(tunery.attention(batch=1, heads=1, queries=4, features=8, causal=True)) == 2 * 10 * 16
+def test_every_pointwise_mode_of_hipdnn_is_known():
+    assert set(INPUT_ROLES) == set(ENUMS["PointwiseMode"]) - {"unset"}
 
 
 @pytest.mark.parametrize(
@@ -81,23 +102,95 @@ def test_tensors_that_do_not_fit_are_refused(build, cause):
         build()
 
 
+@pytest.mark.parametrize("op", ONE_OF_EACH)
+def test_without_any_one_role_a_node_is_refused_or_still_has_a_reference(op):
+    problem = ONE_OF_EACH[op]
+    (complete,) = problem.nodes
+    for missing in complete.uids:
+        inputs = {role: uid for role, uid in complete.inputs.items() if role != missing}
+        outputs = {role: uid for role, uid in complete.outputs.items() if role != missing}
+        try:
+            reduced = changed(problem, inputs=inputs, outputs=outputs)
+        except InputError:
+            continue
+        assert reference_outputs(reduced, draw_inputs(reduced))
+
+
+def test_a_missing_role_is_named():
+    with pytest.raises(InputError, match="node matmul: it has no input b; it needs a, b"):
+        node("matmul", "fp32", {"a": (2, 2), "weights": (2, 2)}, {"c": (2, 2)})
+
+
+def test_an_input_in_the_place_of_an_output_is_refused():
+    with pytest.raises(InputError, match="it has no input b"):
+        node("matmul", "fp32", {"a": (2, 2), "c": (2, 2)}, {"b": (2, 2)})
+
+
+@pytest.mark.parametrize(
+    "name, attributes, cause",
+    [
+        ("pointwise relu_fwd", {"operation": "relu"}, "did you mean relu_fwd"),
+        ("pointwise relu_fwd", {"operation": 3}, "operation must be a string"),
+        ("pointwise relu_fwd", {"relu_upper_clip": "6"}, "relu_upper_clip must be a number"),
+        ("pointwise gen_index", {"axis": 1.0}, "axis must be a whole number"),
+        ("reduction add", {"mode": "sum"}, "mode must be one of add, avg"),
+        ("true convolution", {"stride": 1}, "stride must be a list of whole numbers"),
+        ("true convolution", {"stride": (1.0, 1.0)}, "stride must be a list of whole numbers"),
+        ("true convolution", {"conv_mode": "convolution"}, "did you mean CONVOLUTION"),
+        ("attention", {"attn_scale_value": "half"}, "attn_scale_value must be a number"),
+        ("attention", {"left_bound": (1,)}, "left_bound must be a whole number"),
+        ("attention", {"causal_mask": "false"}, "causal_mask must be True or False"),
+        ("layernorm", {"normalized_dim_count": True}, "normalized_dim_count must be a whole number"),
+    ],
+)
+def test_a_bad_attribute_is_refused(name, attributes, cause):
+    with pytest.raises(InputError, match=cause):
+        with_attributes(PROBLEMS["fp32"][name], **attributes)
+
+
+@pytest.mark.parametrize("op", ONE_OF_EACH)
+def test_an_attribute_that_the_reference_would_ignore_makes_a_node_uncheckable(op):
+    assert why_uncheckable(ONE_OF_EACH[op]) is None
+    assert why_uncheckable(with_attributes(ONE_OF_EACH[op], beta=1.0)).endswith(" with beta")
+
+
+@pytest.mark.parametrize("op", [op for op in ONE_OF_EACH if op != "pointwise"])  # which refuses it
+def test_a_role_that_the_reference_would_ignore_makes_a_node_uncheckable(op):
+    assert why_uncheckable(with_extra_input(ONE_OF_EACH[op])).endswith(" with extra")
+
+
+def test_with_more_than_its_shape_a_node_is_no_plain_convolution_or_batch_norm():
+    assert Conv.of(with_extra_input(conv())) is None
+    assert Conv.of(with_attributes(conv(), beta=1.0)) is None
+    assert BatchNorm.of(with_extra_input(ONE_OF_EACH["batchnorm_training"])) is None
+
+
+def test_a_mode_from_a_newer_file_is_kept_but_not_checked():
+    newer = with_attributes(PROBLEMS["fp32"]["pointwise abs"], operation="unknown_99")
+    assert why_uncheckable(newer) == "there is no reference for pointwise with the operation unknown_99"
+
+
+def test_a_jump_in_an_intermediate_cannot_be_checked():
+    assert "floor of an intermediate" in why_uncheckable(tunery.fused(conv(), "floor"))
+
+
 def test_what_cannot_be_checked_is_reported_and_not_published():
     pooling = node("resample_fwd", "fp32", {"x": (1, 1, 4, 4)}, {"y": (1, 1, 2, 2)})
     logarithm = tunery.fused(conv(), "log")
-    assert "floor of an intermediate" in why_uncheckable(tunery.fused(conv(), "floor"))
     summary = tunery.tune(pooling, logarithm, conv(), providers=["cpu"], use_ray=False)
-    assert query(
-        "SELECT op, message FROM results JOIN problems USING (problem_id) WHERE status = 'skipped' ORDER BY op"
-    ) == [
+    skipped = query("SELECT op, message FROM results JOIN problems USING (problem_id) WHERE status = 'skipped'")
+    assert sorted(skipped) == [
         ("conv_fprop+pointwise", "cannot be checked: its outputs are not finite on random inputs"),
         ("resample_fwd", "cannot be checked: there is no reference for resample_fwd"),
     ]
-    assert set(manifest(summary.release)["folders"][0]["without_winner"]) == {pooling.id, logarithm.id}
+    (folder,) = manifest(summary.release)["folders"]
+    assert set(folder["without_winner"]) == {pooling.id, logarithm.id}
 
 
 def test_a_fused_graph_and_its_bare_convolution_collide():
     def rules():
-        return json.loads((tunery.publish() / "mi210/miopen/engine_overrides.json").read_text())["engine_overrides"]
+        path = tunery.publish() / "mi210/miopen/engine_overrides.json"
+        return json.loads(path.read_text())["engine_overrides"]
 
     fused = tunery.fused(conv(), "bias", "relu_fwd")
     record({conv(): {"A/a": 3.0, "B/b": 1.0}})
@@ -114,17 +207,5 @@ def test_upstreams_graphs_and_a_fusion_tune_through_to_a_release(shared):
     assert query("SELECT count(*), bool_and(checked) FROM best") == [(len(graphs) + 1, True)]
     assert tunery.verify(Path(release)) == []
     ones = {tensor.name: np.ones(tensor.dims) for tensor in fused.inputs}
-    assert tunery.open_release(release).select(fused).run(**ones)[0, 0, 3, 3] == pytest.approx(16 * 9 + 1)
-
-
-def test_the_transformers_have_their_papers_weights():
-    def weights(name, tokens):
-        products = (
-            (e.calls, e.problem.tensors) for e in tunery.read_problems(name) if e.problem.op.startswith("matmul")
-        )
-        return sum(calls * tensors[2].size for calls, tensors in products if tensors[1].dims[1] == tokens)
-
-    assert weights("bert-base", 8 * 512) == 12 * 12 * 768**2
-    assert weights("decoder-7b", 1) == pytest.approx(6.74e9, rel=0.001)
-    assert len(tunery.read_problems("transformer")) == 18
-    assert sum(e.calls for e in tunery.read_problems("resnet50-fused", "resnet50-batchnorm")) == 3 * 53
+    result = tunery.open_release(release).select(fused).run(**ones)
+    assert result[0, 0, 3, 3] == pytest.approx(16 * 9 + 1)

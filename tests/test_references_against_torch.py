@@ -41,100 +41,127 @@ REDUCTIONS = {
 
 
 def gradient(function, x, dy):
-    return torch.autograd.grad(function(x := x.clone().requires_grad_()), x, dy)[0]
+    variable = x.clone().requires_grad_()
+    (result,) = torch.autograd.grad(function(variable), variable, dy)
+    return result
 
 
-def pointwise(mode, *inputs):
+def pointwise(node, inputs):
+    if node.attributes == {"operation": "relu_fwd"}:  # without the clips that POINTWISE's has
+        return F.relu(inputs["in_0"])
+    mode = node.attributes["operation"]
     name = mode.removesuffix("_fwd").removesuffix("_bwd")
-    function = POINTWISE.get(name) or getattr(torch, name.removeprefix("cmp_"))
-    return gradient(function, inputs[1].expand_as(inputs[0]), inputs[0]) if mode.endswith("_bwd") else function(*inputs)
+    function = POINTWISE[name] if name in POINTWISE else getattr(torch, name.removeprefix("cmp_"))
+    if mode.endswith("_bwd"):
+        dy = inputs["in_0"]
+        return gradient(function, inputs["in_1"].expand_as(dy), dy)
+    return function(*inputs.values())
 
 
-def batch_norm(op, t):
-    shape = t["x"].shape
-    t = {
-        role: a.reshape(shape[0], t["scale"].numel(), -1) if role in ("x", "dy") else a.flatten()
-        for role, a in t.items()
-    }
+def batch_norm(op, inputs):
+    """PyTorch has one mean for each channel. One for each activation is had by taking every activation as a channel."""
+    image_shape = (len(inputs["x"]), inputs["scale"].numel(), -1)
+    given = {role: array.flatten() for role, array in inputs.items()}
+    x = inputs["x"].reshape(image_shape)
     aten = torch.ops.aten
+
     if op == "batchnorm_backward":
-        saved = (
-            (t["mean"], t["inv_variance"])
-            if "mean" in t
-            else aten.native_batch_norm(t["x"], None, None, None, None, True, 0, 1e-5)[1:]
+        if "mean" in given:
+            mean = given["mean"]
+            inverse = given["inv_variance"]
+        else:
+            _, mean, inverse = aten.native_batch_norm(x, None, None, None, None, True, 0, 1e-5)
+        dy = inputs["dy"].reshape(image_shape)
+        wanted = [True, True, True]
+        dx, dscale, dbias = aten.native_batch_norm_backward(
+            dy, x, given["scale"], None, None, mean, inverse, True, 1e-5, wanted
         )
-        results = aten.native_batch_norm_backward(
-            t["dy"], t["x"], t["scale"], None, None, *saved, True, 1e-5, [True] * 3
-        )
-        return dict(zip(("dx", "dscale", "dbias"), results, strict=True))
+        return {"dx": dx, "dscale": dscale, "dbias": dbias}
+
     if op == "batchnorm_training":
-        running = t.get("prev_running_mean"), t.get("prev_running_variance")
-        results = aten.native_batch_norm(t["x"], t["scale"], t["bias"], *running, True, 0.1, 1e-5)
-        return dict(
-            zip(
-                ("y", "mean", "inv_variance", "next_running_mean", "next_running_variance"),
-                (*results, *running),
-                strict=True,
-            )
+        running_mean = given.get("prev_running_mean")  # PyTorch updates these two in place
+        running_variance = given.get("prev_running_variance")
+        y, mean, inverse = aten.native_batch_norm(
+            x, given["scale"], given["bias"], running_mean, running_variance, True, 0.1, 1e-5
         )
-    variance = t["variance"] if "variance" in t else t["inv_variance"] ** -2 - 1e-5
-    return {"y": F.batch_norm(t["x"], t["mean"], variance, t["scale"], t["bias"])}
+        return {
+            "y": y,
+            "mean": mean,
+            "inv_variance": inverse,
+            "next_running_mean": running_mean,
+            "next_running_variance": running_variance,
+        }
+
+    variance = given["variance"] if "variance" in given else given["inv_variance"] ** -2 - 1e-5
+    return {"y": F.batch_norm(x, given["mean"], variance, given["scale"], given["bias"])}
 
 
-def attention(attributes, t):
-    k, v = (t[role].repeat_interleave(t["q"].shape[1] // t[role].shape[1], 1) for role in "kv")
-    if "attn_mask" not in t:
-        return {"o": F.scaled_dot_product_attention(t["q"], k, v, is_causal="causal_mask" in attributes)}
-    mask = t["attn_mask"].masked_fill(~torch.ones(5, 300, dtype=torch.bool).tril(295), -torch.inf)
-    stats = torch.logsumexp(0.5 * t["q"] @ k.mT + mask, -1)
-    return {"o": F.scaled_dot_product_attention(t["q"], k, v, mask, scale=0.5), "stats": stats}
+def attention(node, inputs):
+    q = inputs["q"]
+    k = inputs["k"].repeat_interleave(q.shape[1] // inputs["k"].shape[1], 1)
+    v = inputs["v"].repeat_interleave(q.shape[1] // inputs["v"].shape[1], 1)
+    if "attn_mask" not in inputs:
+        return {"o": F.scaled_dot_product_attention(q, k, v, is_causal="causal_mask" in node.attributes)}
+    is_seen = torch.ones(5, 300, dtype=torch.bool).tril(295)
+    mask = inputs["attn_mask"].masked_fill(~is_seen, -torch.inf)
+    stats = torch.logsumexp(0.5 * q @ k.mT + mask, -1)
+    return {"o": F.scaled_dot_product_attention(q, k, v, mask, scale=0.5), "stats": stats}
 
 
-def convolution(node, operands, t):
-    conv, turned = Conv.at(node, operands), node.attributes["conv_mode"] == "CONVOLUTION"
+def convolution(node, operands, inputs):
+    conv = Conv.at(node, operands)
 
     def forward(x, w):
-        x = F.pad(x, [n for p, f in zip(conv.pad[::-1], conv.filter[::-1], strict=True) for n in (p, p + f)])
-        y = (F.conv2d if x.ndim == 4 else F.conv3d)(
-            x, w.flip(2, 3) if turned else w, None, conv.stride, 0, conv.dilation, conv.groups
-        )
+        # PyTorch refuses a filter that overhangs the image, so the image is padded further and the result cut back.
+        padding = []
+        for pad, taps in zip(reversed(conv.pad), reversed(conv.filter), strict=True):
+            padding += [pad, pad + taps]
+        if node.attributes["conv_mode"] == "CONVOLUTION":
+            w = w.flip(2, 3)
+        convolve = F.conv2d if x.ndim == 4 else F.conv3d
+        y = convolve(F.pad(x, padding), w, stride=conv.stride, dilation=conv.dilation, groups=conv.groups)
         return y[(..., *map(slice, conv.out))]
 
     if node.op == "conv_fprop":
-        return {"y": forward(t["x"], t["w"])}
+        return {"y": forward(inputs["x"], inputs["w"])}
     if node.op == "conv_dgrad":
-        return {"dx": gradient(lambda x: forward(x, t["w"]), torch.zeros(operands["dx"].dims).double(), t["dy"])}
-    return {"dw": gradient(lambda w: forward(t["x"], w), torch.zeros(operands["dw"].dims).double(), t["dy"])}
+        any_x = torch.zeros(operands["dx"].dims).double()
+        return {"dx": gradient(lambda x: forward(x, inputs["w"]), any_x, inputs["dy"])}
+    any_w = torch.zeros(operands["dw"].dims).double()
+    return {"dw": gradient(lambda w: forward(inputs["x"], w), any_w, inputs["dy"])}
 
 
-def with_torch(node, operands, t):
+def with_torch(node, operands, inputs):
     if node.op == "layernorm":
-        results = torch.native_layer_norm(t["x"], (64, 1, 1), t["scale"][0], t["bias"][0], 1e-5)
-        return dict(zip(("y", "mean", "inv_variance"), results, strict=True))
+        y, mean, inverse = torch.native_layer_norm(inputs["x"], (64, 1, 1), inputs["scale"][0], inputs["bias"][0], 1e-5)
+        return {"y": y, "mean": mean, "inv_variance": inverse}
     if node.op == "rmsnorm":
-        inverse = torch.rsqrt(t["x"].square().mean(1) + 1e-5)
-        return {"y": F.rms_norm(t["x"], (64, 1, 1), t["scale"][0], 1e-5), "inv_rms": inverse}
+        inverse = torch.rsqrt(inputs["x"].square().mean(1) + 1e-5)
+        return {"y": F.rms_norm(inputs["x"], (64, 1, 1), inputs["scale"][0], 1e-5), "inv_rms": inverse}
     if node.op == "pointwise":
-        plain_relu = node.attributes == {"operation": "relu_fwd"}
-        return {"out_0": F.relu(t["in_0"]) if plain_relu else pointwise(node.attributes["operation"], *t.values())}
+        return {"out_0": pointwise(node, inputs)}
     if node.op == "reduction":
-        return {"out": REDUCTIONS[node.attributes["mode"]](t["in"].transpose(0, 1).flatten(1))}
+        rows = inputs["in"].transpose(0, 1).flatten(1)
+        return {"out": REDUCTIONS[node.attributes["mode"]](rows)}
     if node.op == "matmul":
-        return {"c": t["a"] @ t["b"]}
+        return {"c": inputs["a"] @ inputs["b"]}
     if node.op == "sdpa_fwd":
-        return attention(node.attributes, t)
-    return batch_norm(node.op, t) if node.op.startswith("batchnorm") else convolution(node, operands, t)
+        return attention(node, inputs)
+    if node.op.startswith("batchnorm"):
+        return batch_norm(node.op, inputs)
+    return convolution(node, operands, inputs)
 
 
 def compare(problem):
     storages = draw_inputs(problem)
-    values = {
-        uid: torch.tensor(strided(array, problem.tensors[uid]).astype(np.float64)) for uid, array in storages.items()
-    }
+    values = {}
+    for uid, storage in storages.items():
+        values[uid] = torch.tensor(strided(storage, problem.tensors[uid]).astype(np.float64))
     for node in problem.nodes:
         inputs = {role: values[uid] for role, uid in node.inputs.items() if uid in values}
         outputs = with_torch(node, problem.operands(node), inputs)
-        values |= {uid: outputs[role].reshape(problem.tensors[uid].dims) for role, uid in node.outputs.items()}
+        for role, uid in node.outputs.items():
+            values[uid] = outputs[role].reshape(problem.tensors[uid].dims)
     for uid, ours in reference_outputs(problem, storages).items():
         np.testing.assert_allclose(ours, values[uid].double().numpy(), rtol=1e-6, atol=1e-6)
 

@@ -1,7 +1,5 @@
 """The provider that runs a TunableKernel."""
 
-import base64
-import pickle
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -12,30 +10,40 @@ from tunery.ops.base import Arrays, in_doubles
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Kernel, Solver
 from tunery.runtime import Launch
-from tunery_kernels.custom.declaration import TunableKernel
+from tunery_kernels.custom.declaration import TunableKernel, from_options, launch_shape
 from tunery_kernels.gpu.compiling import compiled
-from tunery_kernels.gpu.driver import Extent
 from tunery_kernels.gpu.provider import CompilingProvider
 
 
-def _extent(sizes: Sequence[int]) -> Extent:
-    x, y, z = (*map(int, sizes), 1, 1)[:3]
-    return x, y, z
+def _packed(values: Sequence[np.generic]) -> bytes:
+    """As the fields of a C struct, each aligned to its own size."""
+    packed = b""
+    for value in values:
+        padding = -len(packed) % value.itemsize
+        packed += bytes(padding) + value.tobytes()
+    return packed
 
 
 class CustomProvider(CompilingProvider):
+    """Has one solver: the TunableKernel that comes in its options."""
+
     @cached_property
-    def _kernel(self) -> TunableKernel:
+    def _declared(self) -> tuple[TunableKernel, Problem]:
         if "kernel" not in self.setup.options:
             raise Unavailable("it runs your own kernels, through TunableKernel.tune")
-        kernel: TunableKernel = pickle.loads(base64.b64decode(self.setup.options["kernel"]))
+        return from_options(self.setup.options)
+
+    @property
+    def _kernel(self) -> TunableKernel:
+        kernel, _ = self._declared
         return kernel
 
     def all_solvers(self) -> Sequence[Solver]:
         return [Solver(self._kernel.name, 1, "Direct", "CUSTOM_ENGINE", dynamic=False, tunable=True)]
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
-        return problem == self._kernel.problem
+        _, kernels_problem = self._declared
+        return problem == kernels_problem
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
         return next(self._kernel.param_sets())
@@ -45,22 +53,27 @@ class CustomProvider(CompilingProvider):
 
     def reference(self, problem: Problem, inputs: Arrays) -> Arrays:
         result = self._kernel.reference(**in_doubles(inputs))
-        outputs = result if isinstance(result, Mapping) else dict.fromkeys(self._kernel.outputs, result)
-        return in_doubles(outputs)
+        if isinstance(result, Mapping):
+            return in_doubles(result)
+        return in_doubles(dict.fromkeys(self._kernel.outputs, result))
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
-        return compiled(self._kernel.text, vars(self._kernel.point(candidate.params)), arch)
+        macros = vars(self._kernel.point(candidate.params))
+        return compiled(self._kernel.text, macros, arch)
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        kernel, uids = self._kernel, problem.nodes[0].uids
-        function, point = self.runtime.function(code, kernel.name), kernel.point(candidate.params)
-        grid, block = _extent(kernel.grid(point)), _extent(kernel.block(point))
+        kernel = self._kernel
+        function = self.runtime.function(code, kernel.name)
+        shape = launch_shape(kernel, kernel.point(candidate.params))
+        uids = problem.nodes[0].uids
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
-            packed = b""
+            values: list[np.generic] = []
             for argument in kernel.arguments:
-                value = argument if isinstance(argument, np.generic) else np.uint64(addresses[uids[argument]])
-                packed += bytes(-len(packed) % value.itemsize) + value.tobytes()
-            return self.runtime.driver.launcher(function, grid, block, packed, kernel.shared_bytes(point))
+                if isinstance(argument, np.generic):
+                    values.append(argument)
+                else:
+                    values.append(np.uint64(addresses[uids[argument]]))
+            return self.runtime.driver.launcher(function, shape.grid, shape.block, _packed(values), shape.shared_bytes)
 
         return Kernel(bind)

@@ -12,23 +12,28 @@ from filelock import FileLock
 from tunery.support.files import replacing
 from tunery_kernels.gpu import vendors
 
+# The data types that our kernels support, as the sources number them in DTYPE.
 TYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 2}
 
 
 def cache_folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("TUNERY_CACHE") or caches / "tunery") / "kernels"
+    """Where compiled kernels are kept: under TUNERY_CACHE, or else in the user's cache folder."""
+    if chosen := os.environ.get("TUNERY_CACHE"):
+        return Path(chosen) / "kernels"
+    user_caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(user_caches) / "tunery" / "kernels"
 
 
 @cache
 def read_source(package: str, *names: str) -> str:
     """The files joined, after the prelude that they all use."""
-    files = [resources.files("tunery_kernels.gpu") / "prelude.cu", *(resources.files(package) / name for name in names)]
+    files = [resources.files("tunery_kernels.gpu") / "prelude.cu"]
+    files += [resources.files(package) / name for name in names]
     return "\n".join(file.read_text(encoding="utf-8") for file in files)
 
 
 def cached(key: tuple[object, ...], produce: Callable[[], bytes]) -> bytes:
-    """`key` must hold all that the result depends on."""
+    """What `produce` gives, from the cache if it is there. `key` must hold all that the result depends on."""
     digest = hashlib.sha256(repr(key).encode()).hexdigest()
     path = cache_folder() / digest[:2] / digest
     if not path.exists():
@@ -41,6 +46,8 @@ def cached(key: tuple[object, ...], produce: Callable[[], bytes]) -> bytes:
 
 
 def compiled(source: str, defines: Mapping[str, object], arch: str) -> bytes:
+    """The code object for a GPU architecture, with `defines` as macros."""
     compiler = vendors.compiler_for(arch)
     options = [f"-D{name}={value}" for name, value in sorted(defines.items())]
-    return cached((source, options, compiler.version, arch), lambda: compiler.compile(source, options, arch))
+    key = (source, options, compiler.version, arch)
+    return cached(key, lambda: compiler.compile(source, options, arch))

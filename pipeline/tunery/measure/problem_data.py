@@ -1,4 +1,4 @@
-"""A problem's test case: seeded inputs, the expected outputs, and how far from them a result may be."""
+"""A problem's test data: seeded inputs, the expected outputs, and how far from them a result may be."""
 
 import math
 from collections.abc import Callable
@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from tunery.ops import operation
-from tunery.ops.base import Arrays, Operation, Range
 from tunery.problems.dtypes import DTYPES
-from tunery.problems.graph import Tensor
+from tunery.problems.graph import Node, Tensor
+from tunery.problems.operations import Arrays, Operation, Range, operation
 from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.providers import CandidateError, Status
 from tunery.runtime import Array, numpy_type, strided
@@ -26,7 +25,10 @@ _BYTES_PER_ELEMENT = 20
 
 @dataclass(frozen=True)
 class ProblemData:
-    """The arrays are files in `folder`, so that every child process maps them and none recomputes them."""
+    """A problem's inputs and expected outputs.
+
+    The arrays are files in `folder`, so that every child process maps them and none recomputes them.
+    """
 
     folder: Path
     scales: dict[int, float]
@@ -52,12 +54,15 @@ def _rounding_tolerance(dtype: str) -> float | None:
 
 
 def why_uncheckable(problem: Problem) -> str | None:
+    """Why Tunery cannot tell a right result of this problem from a wrong one. None if it can."""
     if reason := why_unmeasurable(problem):
         return reason
     for node in problem.nodes:
         known = operation(node.op)
-        if reason := (known.why_uncheckable(node, problem.operands(node)) if known else node.op):
-            return f"there is no reference for {reason}"
+        if known is None:
+            return f"there is no reference for {node.op}"
+        if unmodelled := known.why_uncheckable(node, problem.operands(node)):
+            return f"there is no reference for {unmodelled}"
     for tensor in problem.tensors.values():
         if tensor.value is None and _rounding_tolerance(tensor.dtype) is None:
             return f"there is no reference for {tensor.dtype} tensors"
@@ -65,53 +70,98 @@ def why_uncheckable(problem: Problem) -> str | None:
 
 
 def tolerance(problem: Problem, math_type: str = "") -> float:
-    """Follows the least precise type in the problem, and the length of its sums."""
-    types = {tensor.dtype for tensor in problem.tensors.values() if tensor.value is None}
-    rounding = max(_rounding_tolerance(name) or 0.0 for name in types | {math_type, "fp32"})
+    """The largest error that a right result may have, in the measure of `largest_error`.
+
+    It follows the length of the problem's sums, and the least precise among the types of its tensors and the type in
+    which the kernel computes, `math_type`. It is never below that of FP32, in which expected outputs are kept.
+    """
+    dtypes = {tensor.dtype for tensor in problem.tensors.values() if tensor.value is None}
+    rounding = max(_rounding_tolerance(dtype) or 0.0 for dtype in dtypes | {math_type, "fp32"})
     terms = sum(_operation(node.op).reduction_length(node, problem.operands(node)) for node in problem.nodes)
     return rounding + _SUM_TOLERANCE * math.sqrt(terms)
 
 
-def draw_inputs(problem: Problem) -> dict[int, Array]:
-    """Flat storage for each input that has a buffer. The same problem always gets the same values."""
+def _input_ranges(problem: Problem) -> dict[int, Range]:
+    """By uid. Where several nodes read a tensor, the first decides."""
     ranges: dict[int, Range] = {}
-    for node in reversed(problem.nodes):  # a tensor's first reader decides
-        if known := operation(node.op):
+    for node in reversed(problem.nodes):
+        known = operation(node.op)
+        if known is not None:
             operands = problem.operands(node)
-            ranges |= {uid: known.input_range(node, operands, role) for role, uid in node.inputs.items()}
+            for role, uid in node.inputs.items():
+                ranges[uid] = known.input_range(node, operands, role)
+    return ranges
+
+
+def _draw(random: np.random.Generator, tensor: Tensor, bounds: Range) -> Array:
+    low, high = bounds
+    storage = random.random(tensor.span, dtype=np.float32)
+    # Bounds that are arrays broadcast to the tensor's dims, and not to its flat storage.
+    has_array_bounds = np.ndim(low) > 0 or np.ndim(high) > 0
+    elements = strided(storage, tensor) if has_array_bounds else storage
+    elements *= high - low
+    elements += low
+    if tensor.dtype == "boolean":
+        storage[:] = storage > 0
+    return storage.astype(numpy_type(tensor.dtype), copy=False)
+
+
+def draw_inputs(problem: Problem) -> dict[int, Array]:
+    """Flat storage, by uid, for each input that has a buffer. The same problem always gets the same values."""
+    ranges = _input_ranges(problem)
     random = np.random.Generator(np.random.SFC64(int(problem.id, 16)))
     storages = {}
     for tensor in problem.inputs:
         if tensor.value is None:
-            low, high = ranges.get(tensor.uid, (-1.0, 1.0))
-            values = random.random(tensor.span, dtype=np.float32)
-            elements = strided(values, tensor) if np.ndim(low) else values
-            elements *= high - low
-            elements += low
-            if tensor.dtype == "boolean":
-                values[:] = values > 0
-            storages[tensor.uid] = values.astype(numpy_type(tensor.dtype), copy=False)
+            storages[tensor.uid] = _draw(random, tensor, ranges.get(tensor.uid, (-1.0, 1.0)))
     return storages
 
 
-def reference_outputs(problem: Problem, storages: dict[int, Array], own: Reference | None = None) -> dict[int, Array]:
-    """Each output by uid, with its tensor's dims. `own` is the reference of a user's kernel."""
-    values = {t.uid: np.full(t.dims, t.value, dtype=np.float64) for t in problem.inputs if t.value is not None}
+def reference_outputs(
+    problem: Problem, storages: dict[int, Array], custom_reference: Reference | None = None
+) -> dict[int, Array]:
+    """Each output by uid, with its tensor's dims. A user's kernel brings its `custom_reference`."""
+    values = {}
+    for tensor in problem.inputs:
+        if tensor.value is not None:
+            values[tensor.uid] = np.full(tensor.dims, tensor.value, dtype=np.float64)
     for uid, storage in storages.items():
         values[uid] = strided(storage.astype(np.float32, copy=False), problem.tensors[uid])
+
     for node in problem.nodes:
+        operands = problem.operands(node)
         inputs = {role: values[uid] for role, uid in node.inputs.items()}
         with np.errstate(all="ignore"):
-            outputs = own(inputs) if own else _operation(node.op).reference(node, problem.operands(node), inputs)
-        values |= {uid: outputs[role].reshape(problem.tensors[uid].dims) for role, uid in node.outputs.items()}
+            if custom_reference is not None:
+                outputs = custom_reference(inputs)
+            else:
+                outputs = _operation(node.op).reference(node, operands, inputs)
+        for role, uid in node.outputs.items():
+            values[uid] = _shaped_output(node, outputs, role, operands[role])
     return {tensor.uid: values[tensor.uid] for tensor in problem.outputs}
 
 
+def _shaped_output(node: Node, outputs: Arrays, role: str, tensor: Tensor) -> Array:
+    """The reference may be a user's or a plug-in's, so its mistakes get a message."""
+    if role not in outputs:
+        raise CandidateError(Status.ERROR, f"the reference of {node.op} gives no {role}")
+    output = np.asarray(outputs[role])
+    if output.size != tensor.size:
+        shapes = f"{list(output.shape)} for {role}, which is {list(tensor.dims)}"
+        raise CandidateError(Status.ERROR, f"the reference of {node.op} gives {shapes}")
+    return output.reshape(tensor.dims)
+
+
 def scale_of(expected: Array) -> float:
-    return float(np.linalg.norm(expected.reshape(-1))) / math.sqrt(expected.size) or 1.0
+    """The root mean square, against which errors near zero are measured. It is 1 if all elements are zero."""
+    root_mean_square = float(np.linalg.norm(expected.reshape(-1))) / math.sqrt(expected.size)
+    return 1.0 if root_mean_square == 0 else root_mean_square
 
 
-def write_problem_data(problem: Problem, folder: Path, verify: bool, own: Reference | None = None) -> ProblemData:
+def write_problem_data(
+    problem: Problem, folder: Path, verify: bool, custom_reference: Reference | None = None
+) -> ProblemData:
+    """Write the inputs into `folder`, and with `verify` the expected outputs too."""
     needed = _BYTES_PER_ELEMENT * sum(tensor.span for tensor in problem.tensors.values())
     if needed > psutil.virtual_memory().available:
         raise MemoryError(f"the test data needs {needed >> 20} MiB, which is more than the host has free")
@@ -119,13 +169,16 @@ def write_problem_data(problem: Problem, folder: Path, verify: bool, own: Refere
     storages = draw_inputs(problem)
     for uid, storage in storages.items():
         (folder / f"{uid}.in").write_bytes(storage.view(np.uint8).data)  # `tofile` does not say that a disk is full
+    if not verify:
+        return ProblemData(folder, scales={})
+
     scales = {}
-    for uid, expected in reference_outputs(problem, storages, own).items() if verify else ():
-        if not math.isfinite(scale := scale_of(expected)):
+    for uid, expected in reference_outputs(problem, storages, custom_reference).items():
+        scales[uid] = scale_of(expected)
+        if not math.isfinite(scales[uid]):
             raise CandidateError(Status.SKIPPED, "cannot be checked: its outputs are not finite on random inputs")
         tensor = problem.tensors[uid]
         laid_out = np.full(tensor.span, np.nan, dtype=np.float32)
         strided(laid_out, tensor)[...] = expected
         (folder / f"{uid}.out").write_bytes(laid_out.data)
-        scales[uid] = scale
     return ProblemData(folder, scales)

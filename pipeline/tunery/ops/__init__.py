@@ -1,4 +1,4 @@
-"""The operations that Tunery can check. Each module of this package adds some, in its OPERATIONS."""
+"""The built-in operations. Each module adds some in its OPERATIONS, where `tunery.problems.operations` finds them."""
 
 from tunery.problems.operations import Operation, operation
 

@@ -5,42 +5,98 @@ from typing import cast
 
 import numpy as np
 
-from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, require
-from tunery.problems.graph import Node
+from tunery.ops.base import Array, Arrays, Operands, Operation, Range, broadcasts_to, require
+from tunery.ops.signature import FLAG, INT, NUMBER, TEXT, Signature
+from tunery.problems.graph import Dims, Node
 
-_MODELLED_TENSORS = {"q", "k", "v", "o", "scale", "attn_mask", "stats"}
+_SIGNATURE = Signature(
+    inputs=("q", "k", "v"),
+    outputs=("o",),
+    optional_inputs=("scale", "attn_mask"),
+    optional_outputs=("stats",),
+    attributes={
+        "attn_scale_value": NUMBER,
+        "causal_mask": FLAG,
+        "causal_mask_bottom_right": FLAG,
+        "left_bound": INT,
+        "right_bound": INT,
+        # These are modelled only while they are off.
+        "alibi_mask": FLAG,
+        "padding_mask": FLAG,
+        "dropout_probability": NUMBER,
+        # These say how to compute, and do not change the result.
+        "generate_stats": FLAG,
+        "max_seq_len_kv": INT,
+        "mma_core_mode": TEXT,
+        "implementation": TEXT,
+    },
+    modes={"diagonal_alignment": ("TOP_LEFT", "BOTTOM_RIGHT")},
+)
+_UNMODELLED_WHEN_ON = ("alibi_mask", "padding_mask", "dropout_probability")
+# The `cpu` provider takes this many keys at a time.
 _BLOCK_KEYS = 256
+# Of the test data's scores. With this, attention is neither even nor all on one key.
+_SCORE_DEVIATION = 1.5
 
 
 def score_scale(node: Node, operands: Operands) -> float:
-    """What the dot products are multiplied by. With none given, hipDNN's reference takes 1/sqrt(features)."""
+    """What the dot products are multiplied by: a scalar tensor, an attribute, or else 1/sqrt(features)."""
     given = operands["scale"].value if "scale" in operands else node.attributes.get("attn_scale_value")
-    return operands["q"].dims[3] ** -0.5 if given is None else cast(float, given)
+    if given is None:
+        return float(operands["q"].dims[3] ** -0.5)
+    return cast(float, given)
 
 
 def causal_offset(node: Node, operands: Operands) -> int | None:
     """Query i sees the keys up to i plus this; None if it sees all."""
-    attributes, shift = node.attributes, operands["k"].dims[2] - operands["q"].dims[2]
+    attributes = node.attributes
+    extra_keys = operands["k"].dims[2] - operands["q"].dims[2]
     if attributes.get("causal_mask_bottom_right"):
-        return shift
-    bound = 0 if attributes.get("causal_mask") else cast(int, attributes.get("right_bound", -1))
-    return None if bound < 0 else bound + shift * (attributes.get("diagonal_alignment") == "BOTTOM_RIGHT")
+        return extra_keys
+    right_bound = 0 if attributes.get("causal_mask") else cast(int, attributes.get("right_bound", -1))
+    if right_bound < 0:
+        return None
+    if attributes.get("diagonal_alignment") == "BOTTOM_RIGHT":
+        return right_bound + extra_keys
+    return right_bound
+
+
+def _fit(q: Dims, k: Dims, v: Dims, o: Dims) -> bool:
+    """Several query heads may share one head of k or of v."""
+    batch, heads, queries, features = q
+    batches_fit = k[0] == batch and v[0] == batch
+    heads_fit = heads % k[1] == 0 and heads % v[1] == 0
+    keys_fit = k[2] == v[2] and k[3] == features
+    return batches_fit and heads_fit and keys_fit and o == (batch, heads, queries, v[3])
+
+
+def _one_head(array: Array, batch_index: int, head: int, heads: int) -> Array:
+    """The part of q, k or v that serves one of the `heads` query heads."""
+    serving_head = head * array.shape[1] // heads
+    return np.asarray(array[batch_index, serving_head], dtype=np.float64)
+
+
+def _for_each_head(array: Array, heads: int) -> Array:
+    """k or v, with each shared head repeated."""
+    return np.repeat(array, heads // array.shape[1], axis=1)
 
 
 class Attention(Operation):
+    """o = softmax(scale * q @ k.T + mask) @ v. `stats` is the logarithm of each softmax's denominator."""
+
     def validate(self, node: Node, operands: Operands) -> None:
-        q, k, v, o = (operands[role].dims for role in "qkvo")
+        _SIGNATURE.validate(node)
+        q, k, v, o = (operands[role].dims for role in ("q", "k", "v", "o"))
         require(len(q) == len(k) == len(v) == len(o) == 4, "q, k, v and o must have 4 dims")
         if "page_table_k" in operands or "page_table_v" in operands:  # k and v are then pools of pages
             return
-        fits = q[0] == k[0] == v[0] and q[3] == k[3] and k[2] == v[2] and o == (*q[:3], v[3])
-        require(
-            fits and not q[1] % k[1] and not q[1] % v[1], f"{list(q)}, {list(k)}, {list(v)} and {list(o)} do not fit"
-        )
+        require(_fit(q, k, v, o), f"{list(q)}, {list(k)}, {list(v)} and {list(o)} do not fit")
+        batch, heads, queries, _ = q
         if "attn_mask" in operands:
-            require(broadcasts_to(operands["attn_mask"].dims, (*q[:3], k[2])), "its mask does not fit the scores")
+            scores = (batch, heads, queries, k[2])
+            require(broadcasts_to(operands["attn_mask"].dims, scores), "its mask does not fit the scores")
         if "stats" in operands:
-            require(operands["stats"].size == math.prod(q[:3]), "its stats must have one element for each query")
+            require(operands["stats"].size == batch * heads * queries, "its stats must have one element for each query")
 
     def features(self, node: Node, operands: Operands) -> dict[str, float]:
         batch, heads, queries, features = operands["q"].dims
@@ -56,61 +112,92 @@ class Attention(Operation):
         }
 
     def flops(self, node: Node, operands: Operands) -> int:
-        q, keys, offset = operands["q"].dims, operands["k"].dims[2], causal_offset(node, operands)
-        pairs = q[2] * keys if offset is None else int(np.clip(np.arange(q[2]) + offset + 1, 0, keys).sum())
-        return 2 * q[0] * q[1] * pairs * (q[3] + operands["v"].dims[3])
+        """Only the pairs of a query and a key that it sees count."""
+        batch, heads, queries, features = operands["q"].dims
+        keys = operands["k"].dims[2]
+        offset = causal_offset(node, operands)
+        if offset is None:
+            pairs = queries * keys
+        else:
+            keys_seen = np.clip(np.arange(queries) + min(offset, keys) + 1, 0, keys)
+            pairs = int(keys_seen.sum())
+        return 2 * batch * heads * pairs * (features + operands["v"].dims[3])
 
     def reduction_length(self, node: Node, operands: Operands) -> int:
         return operands["k"].dims[2] + operands["q"].dims[3]
 
     def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
-        features = sorted(operands.keys() - _MODELLED_TENSORS)
-        features += [
-            name for name in ("alibi_mask", "padding_mask", "dropout_probability") if node.attributes.get(name)
-        ]
-        features += ["a sliding window"] * (cast(int, node.attributes.get("left_bound", -1)) >= 0)
-        features += ["queries that see no key"] * ((causal_offset(node, operands) or 0) < 0)
-        features += ["a scale in device memory"] * ("scale" in operands and operands["scale"].value is None)
-        return f"attention with {', '.join(features)}" if features else None
+        unmodelled = sorted(_SIGNATURE.extras(node))
+        unmodelled += [name for name in _UNMODELLED_WHEN_ON if node.attributes.get(name)]
+        if cast(int, node.attributes.get("left_bound", -1)) >= 0:
+            unmodelled.append("a sliding window")
+        offset = causal_offset(node, operands)
+        if offset is not None and offset < 0:
+            unmodelled.append("queries that see no key")
+        if "scale" in operands and operands["scale"].value is None:
+            unmodelled.append("a scale in device memory")
+        return f"attention with {', '.join(unmodelled)}" if unmodelled else None
 
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
-        """Scores with a deviation of 1.5, so that attention is neither even nor on one key."""
-        spread = abs(score_scale(node, operands)) * math.sqrt(operands["q"].dims[3])
-        reach = math.sqrt(4.5 / spread) if role in ("q", "k") and spread else 1.0
+        """With q and k drawn from ±reach, the scores' deviation is gain * reach² / 3."""
+        gain = abs(score_scale(node, operands)) * math.sqrt(operands["q"].dims[3])
+        if role not in ("q", "k") or gain == 0:
+            return -1.0, 1.0
+        reach = math.sqrt(3 * _SCORE_DEVIATION / gain)
         return -reach, reach
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        (batch, heads, queries, _), keys = operands["q"].dims, operands["k"].dims[2]
+        batch, heads, queries, _ = operands["q"].dims
+        keys = operands["k"].dims[2]
         offset = causal_offset(node, operands)
-        hidden = 0 if offset is None else np.triu(np.full((queries, keys), -np.inf), offset + 1)
-        mask = np.broadcast_to(inputs["attn_mask"], (batch, heads, queries, keys)) if "attn_mask" in inputs else None
-        o, stats = np.empty(operands["o"].dims), np.empty((batch, heads, queries, 1))
-        for b, h in np.ndindex(batch, heads):
-            q, k, v = (inputs[role][b, h * inputs[role].shape[1] // heads].astype(np.float64) for role in "qkv")
+        causal_mask = None
+        if offset is not None:
+            causal_mask = np.triu(np.full((queries, keys), -np.inf), offset + 1)
+        given_mask = None
+        if "attn_mask" in inputs:
+            given_mask = np.broadcast_to(inputs["attn_mask"], (batch, heads, queries, keys))
+
+        o = np.empty(operands["o"].dims)
+        stats = np.empty((batch, heads, queries, 1))
+        for batch_index, head in np.ndindex(batch, heads):
+            q, k, v = (_one_head(inputs[role], batch_index, head, heads) for role in ("q", "k", "v"))
             scores = (score_scale(node, operands) * q) @ k.T
-            scores += hidden if mask is None else hidden + mask[b, h]
+            if causal_mask is not None:
+                scores += causal_mask
+            if given_mask is not None:
+                scores += given_mask[batch_index, head]
             weights = np.exp(scores, out=scores)  # no overflow in doubles, at the scores that we draw
             total = weights.sum(axis=1, keepdims=True)
-            o[b, h], stats[b, h] = weights @ v / total, np.log(total)
+            o[batch_index, head] = weights @ v / total
+            stats[batch_index, head] = np.log(total)
         return {"o": o, "stats": stats}
 
     def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         """A block of keys at a time, with a running maximum, so that the scores are never held whole."""
-        q, offset = inputs["q"] * np.float32(score_scale(node, operands)), causal_offset(node, operands)
-        k, v = (np.repeat(inputs[role], q.shape[1] // inputs[role].shape[1], axis=1) for role in "kv")
-        peak = np.full((*q.shape[:3], 1), -np.inf, dtype=np.float32)
-        total, o = np.zeros_like(peak), np.zeros(operands["o"].dims, dtype=np.float32)
-        for start in range(0, k.shape[2], _BLOCK_KEYS):
+        batch, heads, queries, _ = operands["q"].dims
+        keys = operands["k"].dims[2]
+        offset = causal_offset(node, operands)
+        q = inputs["q"] * np.float32(score_scale(node, operands))
+        k = _for_each_head(inputs["k"], heads)
+        v = _for_each_head(inputs["v"], heads)
+
+        peak = np.full((batch, heads, queries, 1), -np.inf, dtype=np.float32)
+        total = np.zeros_like(peak)
+        o = np.zeros(operands["o"].dims, dtype=np.float32)
+        for start in range(0, keys, _BLOCK_KEYS):
             block = slice(start, start + _BLOCK_KEYS)
             scores = q @ k[:, :, block].swapaxes(2, 3)
             if "attn_mask" in inputs:
-                scores += np.broadcast_to(inputs["attn_mask"], (*q.shape[:3], k.shape[2]))[..., block]
+                scores += np.broadcast_to(inputs["attn_mask"], (batch, heads, queries, keys))[..., block]
             if offset is not None:
-                later = np.arange(k.shape[2])[block] > np.arange(q.shape[2])[:, None] + offset
-                np.copyto(scores, -np.inf, where=later)
+                is_hidden = np.arange(keys)[block] > np.arange(queries)[:, None] + offset
+                np.copyto(scores, -np.inf, where=is_hidden)
             new_peak = np.maximum(peak, scores.max(axis=3, keepdims=True))
-            weights, fade, peak = np.exp(scores - new_peak), np.exp(peak - new_peak), new_peak
-            total, o = total * fade + weights.sum(axis=3, keepdims=True), o * fade + weights @ v[:, :, block]
+            weights = np.exp(scores - new_peak)
+            rescale = np.exp(peak - new_peak)  # what was summed so far is relative to the old peak
+            total = total * rescale + weights.sum(axis=3, keepdims=True)
+            o = o * rescale + weights @ v[:, :, block]
+            peak = new_peak
         return {"o": o / total, "stats": peak + np.log(total)}
 
 

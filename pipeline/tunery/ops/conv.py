@@ -1,61 +1,143 @@
-"""Convolution in its three directions."""
+"""Convolution in its three directions.
+
+The reference gathers, for each output pixel, the patch of the image that the filter covers. Each direction is then a
+matrix product. A "tap" is one position within the filter.
+"""
 
 from collections.abc import Iterator
 from math import prod
+from typing import cast
 
 import numpy as np
 
 from tunery.ops.base import Array, Arrays, Operands, Operation, product_range, require
-from tunery.problems.conv import DGRAD, FPROP, ROLES, WRITTEN, Conv
-from tunery.problems.graph import Node
+from tunery.ops.signature import INTS, TEXT, Signature
+from tunery.problems.conv import (
+    CROSS_CORRELATION,
+    DGRAD,
+    FPROP,
+    GEOMETRY,
+    ROLES,
+    TRUE_CONVOLUTION,
+    WRITTEN,
+    Conv,
+    output_length,
+)
+from tunery.problems.graph import VARIANT, Dims, Node
 
 # The reference works on this many gathered values at a time, which bounds its memory.
 _BLOCK_ELEMENTS = 1 << 22
 
 
+def _signature(op: str) -> Signature:
+    return Signature(
+        inputs=[role for role in ROLES[op] if role != WRITTEN[op]],
+        outputs=[WRITTEN[op]],
+        attributes=dict.fromkeys(GEOMETRY, INTS) | {VARIANT: TEXT},
+        modes={"conv_mode": (CROSS_CORRELATION, TRUE_CONVOLUTION)},
+    )
+
+
 def _sources(conv: Conv) -> Array:
-    """For each output pixel and filter tap, the image pixel that they meet; one past the last for padding."""
+    """For each output pixel and tap, the index of the image pixel that they meet. Padding is one past the last."""
+    padding_index = prod(conv.image)
     table = np.zeros((1, 1), dtype=np.int64)
-    outside = prod(conv.image)
     axes = zip(conv.image, conv.out, conv.filter, conv.pad, conv.stride, conv.dilation, strict=True)
-    for size, out, taps, pad, stride, dilation in axes:
-        at = np.arange(out)[:, None] * stride + np.arange(taps) * dilation - pad
-        at[(at < 0) | (at >= size)] = outside
-        table = np.minimum(table[:, None, :, None] * size + at[:, None, :], outside)
-        table = table.reshape(table.shape[0] * out, -1)
+    for length, out_length, taps, pad, stride, dilation in axes:
+        positions = np.arange(out_length)[:, None] * stride + np.arange(taps) * dilation - pad
+        positions[(positions < 0) | (positions >= length)] = padding_index
+        # Combine this axis with those before it, as (pixel so far, position, tap so far, tap).
+        combined = np.minimum(table[:, None, :, None] * length + positions[:, None, :], padding_index)
+        table = combined.reshape(table.shape[0] * out_length, -1)
     return table
 
 
-def _by_pixel(array: Array, groups: int) -> Array:
+def _by_pixel(image: Array, groups: int) -> Array:
     """One image, from (channel, ...) to (group, pixel, channel in group)."""
-    return array.reshape(groups, array.shape[0] // groups, -1).transpose(0, 2, 1).astype(np.float64, order="C")
+    grouped = image.reshape(groups, image.shape[0] // groups, -1)
+    return grouped.transpose(0, 2, 1).astype(np.float64, order="C")
+
+
+def _filter_matrices(conv: Conv, w: Array) -> Array:
+    """The filter as (group, output channel in group, tap and input channel)."""
+    k_in_group = conv.k // conv.groups
+    by_tap = w.reshape(conv.groups, k_in_group, conv.c // conv.groups, -1).swapaxes(2, 3)
+    return by_tap.reshape(conv.groups, k_in_group, -1).astype(np.float64)
 
 
 def _blocks(conv: Conv) -> Iterator[slice]:
+    """Runs of output pixels whose patches fit in memory together."""
     step = max(1, _BLOCK_ELEMENTS // (conv.c * prod(conv.filter)))
-    return (slice(start, start + step) for start in range(0, prod(conv.out), step))
+    for start in range(0, prod(conv.out), step):
+        yield slice(start, start + step)
 
 
 def _patches(conv: Conv, image: Array, sources: Array) -> Iterator[tuple[slice, Array]]:
     """Blocks of output pixels, each with its (group, pixel, tap and channel) values."""
-    pixels = np.pad(_by_pixel(image, conv.groups), ((0, 0), (0, 1), (0, 0)))
+    pixels = np.pad(_by_pixel(image, conv.groups), ((0, 0), (0, 1), (0, 0)))  # one more pixel, for the padding
     for block in _blocks(conv):
-        yield block, pixels.take(sources[block], axis=1).reshape(conv.groups, len(sources[block]), -1)
+        gathered = pixels.take(sources[block], axis=1)
+        yield block, gathered.reshape(conv.groups, len(sources[block]), -1)
+
+
+def _forward(conv: Conv, x: Array, w: Array, sources: Array) -> Array:
+    matrices = _filter_matrices(conv, w)
+    y = np.zeros((conv.n, conv.groups, conv.k // conv.groups, prod(conv.out)))
+    for n in range(conv.n):
+        for block, patches in _patches(conv, x[n], sources):
+            y[n, ..., block] = matrices @ patches.swapaxes(1, 2)
+    return y
+
+
+def _data_gradient(conv: Conv, dy: Array, w: Array, sources: Array) -> Array:
+    matrices = _filter_matrices(conv, w)
+    taps = prod(conv.filter)
+    pixels = prod(conv.image)
+    c_in_group = conv.c // conv.groups
+    dx = np.zeros((conv.n, conv.groups, c_in_group, pixels))
+    for n in range(conv.n):
+        gradient = _by_pixel(dy[n], conv.groups)
+        sums = np.zeros((conv.groups, pixels + 1, c_in_group))  # the last pixel collects what falls on the padding
+        for block in _blocks(conv):
+            shares = (gradient[:, block] @ matrices).reshape(conv.groups, -1, taps, c_in_group)
+            # `+=` adds only once where an index repeats. Within one tap, only the padding's does.
+            for tap in range(taps):
+                sums[:, sources[block, tap]] += shares[:, :, tap]
+        dx[n] = sums[:, :-1].swapaxes(1, 2)
+    return dx
+
+
+def _weight_gradient(conv: Conv, x: Array, dy: Array, sources: Array) -> Array:
+    taps = prod(conv.filter)
+    k_in_group = conv.k // conv.groups
+    c_in_group = conv.c // conv.groups
+    dw = np.zeros((conv.groups, k_in_group, taps * c_in_group))
+    for n in range(conv.n):
+        gradient = _by_pixel(dy[n], conv.groups)
+        for block, patches in _patches(conv, x[n], sources):
+            dw += gradient[:, block].swapaxes(1, 2) @ patches
+    return dw.reshape(conv.groups, k_in_group, taps, c_in_group).swapaxes(2, 3)
 
 
 class Convolution(Operation):
+    """A 2D or 3D convolution with groups, strides and dilation, or one of its two gradients."""
+
     def validate(self, node: Node, operands: Operands) -> None:
+        _signature(node.op).validate(node)
         x, w, y = (operands[role].dims for role in ROLES[node.op])
         require(len(x) == len(w) == len(y) and len(x) in (4, 5), "its tensors must all have 4 dims, or all 5")
-        for name in ("pre_padding", "post_padding", "stride", "dilation"):
-            value = node.attributes.get(name)
-            require(isinstance(value, tuple) and len(value) == len(x) - 2, f"{name} needs {len(x) - 2} values")
+        rank = len(x) - 2
+        for name in GEOMETRY:
+            require(len(cast(Dims, node.attributes.get(name, ()))) == rank, f"{name} needs {rank} values")
         fits = x[0] == y[0] and w[0] == y[1] and x[1] % w[1] == 0
         require(fits, f"the batch or channels of {list(x)}, {list(w)} and {list(y)} do not fit each other")
-        conv, after = Conv.at(node, operands).checked(), node.attributes["post_padding"]
-        assert isinstance(after, tuple)
-        axes = zip(conv.image, conv.pad, after, conv.filter, conv.stride, conv.dilation, strict=True)
-        out = [max(1, (i + p + q - d * (f - 1) - 1) // s + 1) for i, p, q, f, s, d in axes]
+
+        conv = Conv.at(node, operands).checked()
+        post_padding = cast(Dims, node.attributes["post_padding"])
+        out = []
+        for axis in range(rank):
+            padded_length = conv.pad[axis] + conv.image[axis] + post_padding[axis]
+            out.append(output_length(padded_length, conv.filter[axis], conv.stride[axis], conv.dilation[axis]))
         require(out == list(conv.out), f"its geometry gives an output of {out}, and not {list(conv.out)}")
 
     def features(self, node: Node, operands: Operands) -> dict[str, float]:
@@ -85,43 +167,26 @@ class Convolution(Operation):
 
     def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
         conv = Conv.at(node, operands)
-        return None if conv.is_plain else f"the MIOpen variant {conv.variant}"
+        if not conv.is_plain:
+            return f"{node.op} with the variant {conv.variant}"
+        return _signature(node.op).why_uncheckable(node)
 
     def input_range(self, node: Node, operands: Operands, role: str) -> tuple[float, float]:
         return product_range(self.reduction_length(node, operands))
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         conv = Conv.at(node, operands)
-        groups, taps, sources = conv.groups, prod(conv.filter), _sources(conv)
-        if node.attributes.get("conv_mode") == "CONVOLUTION":
-            sources = sources[:, ::-1]
-        dims = operands[WRITTEN[node.op]].dims
-        result = np.zeros(dims)
-        filter_shape = (groups, conv.k // groups, conv.c // groups, taps)
-        if "w" in inputs:  # as (group, output channel, tap and channel)
-            w = inputs["w"].reshape(filter_shape).swapaxes(2, 3).reshape(*filter_shape[:2], -1).astype(np.float64)
-
+        sources = _sources(conv)
+        if node.attributes.get("conv_mode") == TRUE_CONVOLUTION:
+            sources = np.flip(sources, axis=1)
         if node.op == FPROP:
-            y = result.reshape(conv.n, *filter_shape[:2], -1)
-            for n in range(conv.n):
-                for block, patches in _patches(conv, inputs["x"][n], sources):
-                    y[n, ..., block] = w @ patches.swapaxes(1, 2)
+            result = _forward(conv, inputs["x"], inputs["w"], sources)
         elif node.op == DGRAD:
-            for n in range(conv.n):
-                dy, dx = (_by_pixel(inputs["dy"][n], groups), np.zeros((groups, prod(conv.image) + 1, filter_shape[2])))
-                for block in _blocks(conv):
-                    shares = (dy[:, block] @ w).reshape(groups, -1, taps, filter_shape[2])
-                    for tap in range(taps):  # within one tap, only padding is met twice
-                        dx[:, sources[block, tap]] += shares[:, :, tap]
-                result[n] = dx[:, :-1].swapaxes(1, 2).reshape(dims[1:])
+            result = _data_gradient(conv, inputs["dy"], inputs["w"], sources)
         else:
-            dw = np.zeros((*filter_shape[:2], taps * filter_shape[2]))
-            for n in range(conv.n):
-                dy = _by_pixel(inputs["dy"][n], groups)
-                for block, patches in _patches(conv, inputs["x"][n], sources):
-                    dw += dy[:, block].swapaxes(1, 2) @ patches
-            result = dw.reshape(*filter_shape[:2], taps, -1).swapaxes(2, 3).reshape(dims)
-        return {WRITTEN[node.op]: result}
+            result = _weight_gradient(conv, inputs["x"], inputs["dy"], sources)
+        role = WRITTEN[node.op]
+        return {role: result.reshape(operands[role].dims)}
 
 
 OPERATIONS = dict.fromkeys(ROLES, Convolution())

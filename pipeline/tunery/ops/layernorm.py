@@ -5,25 +5,51 @@ from math import prod
 import numpy as np
 
 from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, normalized_range, require
+from tunery.ops.signature import INT, TEXT, Signature
 from tunery.problems.graph import Dims, Node
+
+_LAYER_NORM = "layernorm"
+_RMS_NORM = "rmsnorm"
+_FLOPS_PER_ELEMENT = {_LAYER_NORM: 7, _RMS_NORM: 4}
+_STATISTICS = {_LAYER_NORM: ("mean", "inv_variance"), _RMS_NORM: ("inv_rms",)}
+_INPUT_RANGES = {"epsilon": (1e-5, 1e-4), "scale": (0.5, 2.0)}
+
+
+def _signature(op: str) -> Signature:
+    return Signature(
+        inputs=("x", "scale", "epsilon"),
+        outputs=("y",),
+        optional_inputs=("bias",),
+        optional_outputs=_STATISTICS[op],
+        attributes={"normalized_dim_count": INT, "forward_phase": TEXT},
+    )
 
 
 def normalized_axes(node: Node, operands: Operands) -> tuple[int, ...]:
-    """The last `normalized_dim_count` axes, or else those along which the scale varies."""
-    rank, scale, count = len(operands["x"].dims), operands["scale"].dims, node.attributes.get("normalized_dim_count")
+    """The last `normalized_dim_count` axes, or else those along which the scale varies, or else the last."""
+    rank = len(operands["x"].dims)
+    count = node.attributes.get("normalized_dim_count")
     if isinstance(count, int):
         return tuple(range(rank - count, rank))
-    return tuple(axis for axis, n in enumerate(scale, rank - len(scale)) if n > 1) or (rank - 1,)
+    scale = operands["scale"].dims
+    first_axis = rank - len(scale)
+    varying = tuple(axis for axis, size in enumerate(scale, start=first_axis) if size > 1)
+    return varying if varying else (rank - 1,)
 
 
 def _row_dims(node: Node, operands: Operands) -> Dims:
+    """The shape of the statistics, of which each row has one."""
     axes = normalized_axes(node, operands)
-    return tuple(1 if axis in axes else n for axis, n in enumerate(operands["x"].dims))
+    return tuple(1 if axis in axes else size for axis, size in enumerate(operands["x"].dims))
 
 
 class LayerNormalization(Operation):
+    """y = (x - mean) / sqrt(variance + epsilon) * scale + bias, with the statistics of each row."""
+
     def validate(self, node: Node, operands: Operands) -> None:
-        x, count = operands["x"].dims, node.attributes.get("normalized_dim_count", 1)
+        _signature(node.op).validate(node)
+        x = operands["x"].dims
+        count = node.attributes.get("normalized_dim_count", 1)
         require(isinstance(count, int) and 1 <= count <= len(x), "its normalized_dim_count is out of range")
         require(operands["y"].dims == x, "its y must have the dims of x")
         for role, tensor in operands.items():
@@ -37,30 +63,38 @@ class LayerNormalization(Operation):
         return {"rows": prod(_row_dims(node, operands)), "features": self.reduction_length(node, operands)}
 
     def flops(self, node: Node, operands: Operands) -> int:
-        return (7 if node.op == "layernorm" else 4) * operands["x"].size
+        return _FLOPS_PER_ELEMENT[node.op] * operands["x"].size
 
     def reduction_length(self, node: Node, operands: Operands) -> int:
         return operands["x"].size // prod(_row_dims(node, operands))
 
+    def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
+        return _signature(node.op).why_uncheckable(node)
+
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
         if role == "x":
             return normalized_range(operands["x"].dims, _row_dims(node, operands))
-        return {"epsilon": (1e-5, 1e-4), "scale": (0.5, 2.0)}.get(role, (-1.0, 1.0))
+        return _INPUT_RANGES.get(role, (-1.0, 1.0))
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        t, axes = in_doubles(inputs), normalized_axes(node, operands)
-        mean = t["x"].mean(axes, keepdims=True) * (node.op == "layernorm")
-        deviation = np.sqrt(((t["x"] - mean) ** 2).mean(axes, keepdims=True) + t["epsilon"].item())
-        y = (t["x"] - mean) / deviation * t["scale"] + t.get("bias", 0)
+        exact = in_doubles(inputs)
+        axes = normalized_axes(node, operands)
+        mean = exact["x"].mean(axes, keepdims=True)
+        centred = exact["x"] - mean if node.op == _LAYER_NORM else exact["x"]
+        deviation = np.sqrt((centred**2).mean(axes, keepdims=True) + exact["epsilon"].item())
+        y = centred / deviation * exact["scale"] + exact.get("bias", 0)
         return {"y": y, "mean": mean, "inv_variance": 1 / deviation, "inv_rms": 1 / deviation}
 
     def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        x, axes, length = inputs["x"], normalized_axes(node, operands), self.reduction_length(node, operands)
+        axes = normalized_axes(node, operands)
+        length = self.reduction_length(node, operands)
+        x = inputs["x"]
         outputs = {}
-        if node.op == "layernorm":
+        if node.op == _LAYER_NORM:
             outputs["mean"] = np.add.reduce(x, axes, keepdims=True) / length
             x = x - outputs["mean"]
-        inverse = (np.add.reduce(x * x, axes, keepdims=True) / length + inputs["epsilon"].item()) ** -0.5
+        mean_square = np.add.reduce(x * x, axes, keepdims=True) / length
+        inverse = (mean_square + inputs["epsilon"].item()) ** -0.5
         y = x * inverse
         y *= inputs["scale"]
         if "bias" in inputs:
@@ -68,4 +102,4 @@ class LayerNormalization(Operation):
         return outputs | {"y": y, "inv_variance": inverse, "inv_rms": inverse}
 
 
-OPERATIONS = dict.fromkeys(("layernorm", "rmsnorm"), LayerNormalization())
+OPERATIONS = dict.fromkeys((_LAYER_NORM, _RMS_NORM), LayerNormalization())

@@ -5,15 +5,27 @@ from math import prod
 import numpy as np
 
 from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, product_range, require
-from tunery.problems.graph import Node
+from tunery.ops.signature import Signature
+from tunery.problems.graph import Dims, Node
+
+_SIGNATURE = Signature(inputs=("a", "b"), outputs=("c",))
+
+
+def _fit(a: Dims, b: Dims, c: Dims) -> bool:
+    if min(len(a), len(b), len(c)) < 2:
+        return False
+    matrices_fit = a[-1] == b[-2] and c[-2:] == (a[-2], b[-1])
+    batches_fit = broadcasts_to(a[:-2], c[:-2]) and broadcasts_to(b[:-2], c[:-2])
+    return matrices_fit and batches_fit
 
 
 class Matmul(Operation):
+    """c = a @ b. The last two dims of each are a matrix, and those before them are batch dims."""
+
     def validate(self, node: Node, operands: Operands) -> None:
-        a, b, c = (operands[role].dims for role in "abc")
-        fits = min(map(len, (a, b, c))) >= 2 and a[-1] == b[-2] and c[-2:] == (a[-2], b[-1])
-        fits = fits and broadcasts_to(a[:-2], c[:-2]) and broadcasts_to(b[:-2], c[:-2])
-        require(fits, f"{list(a)} times {list(b)} does not give {list(c)}")
+        _SIGNATURE.validate(node)
+        a, b, c = (operands[role].dims for role in ("a", "b", "c"))
+        require(_fit(a, b, c), f"{list(a)} times {list(b)} does not give {list(c)}")
 
     def features(self, node: Node, operands: Operands) -> dict[str, float]:
         *batch, m, n = operands["c"].dims
@@ -25,6 +37,9 @@ class Matmul(Operation):
     def reduction_length(self, node: Node, operands: Operands) -> int:
         return operands["a"].dims[-1]
 
+    def why_uncheckable(self, node: Node, operands: Operands) -> str | None:
+        return _SIGNATURE.why_uncheckable(node)
+
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
         return product_range(self.reduction_length(node, operands))
 
@@ -34,7 +49,9 @@ class Matmul(Operation):
         return {"c": np.broadcast_to(product, operands["c"].dims)}
 
     def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        return {"c": np.matmul(inputs["a"], inputs["b"], out=np.empty(operands["c"].dims, dtype=np.float32))}
+        c = np.empty(operands["c"].dims, dtype=np.float32)
+        np.matmul(inputs["a"], inputs["b"], out=c)
+        return {"c": c}
 
 
 OPERATIONS = {"matmul": Matmul()}

@@ -80,8 +80,9 @@ def as_tuple(value: object, what: str) -> tuple[object, ...]:
 
 
 def as_ints(value: object, what: str) -> tuple[int, ...]:
-    each = f"each of {what}"
-    return tuple([as_int(item, each) for item in as_tuple(value, what)])
+    if type(value) is tuple and set(map(type, value)) == {int}:  # a shortcut for the tensors of a large database
+        return value
+    return tuple(as_int(item, f"each of {what}") for item in as_tuple(value, what))
 
 
 def as_attribute(value: object, what: str) -> object:

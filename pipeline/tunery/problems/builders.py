@@ -1,41 +1,71 @@
-"""Problems other than a bare convolution or batch norm, from a few numbers."""
+"""Problems other than a bare convolution or batch norm, from a few numbers. Bad arguments raise InputError."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tunery.errors import InputError
+from tunery.problems.arguments import as_flag, as_size, as_str, one_of
+from tunery.problems.dtypes import as_dtype
 from tunery.problems.graph import Attribute, Graph, Node, Tensor, packed_strides, packed_tensor
+from tunery.problems.pointwise import INPUT_ROLES, POINTWISE, UNARY_MODES
 from tunery.problems.problem import Problem
+
+# PyTorch's default.
+_EPSILON = 1e-5
+# The steps of a fusion that bring a second tensor, and the pointwise mode of each.
+_STEPS_WITH_TENSOR = {"bias": "add", "residual": "add", "gate": "mul"}
 
 
 def _single(op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **attributes: Attribute) -> Problem:
-    """Tensors are named for their roles."""
-    roles = ({tensor.name: tensor.uid for tensor in own} for own in (inputs, outputs))
-    return Problem.of(Graph((*inputs, *outputs), (Node(op, next(roles), next(roles), attributes),)))
+    """A problem of one node, whose tensors are named for their roles."""
+    node = Node(
+        op=op,
+        inputs={tensor.name: tensor.uid for tensor in inputs},
+        outputs={tensor.name: tensor.uid for tensor in outputs},
+        attributes=attributes,
+    )
+    return Problem.of(Graph(tensors=(*inputs, *outputs), nodes=(node,)))
 
 
 def matmul(*, m: int, n: int, k: int, batch: int = 1, dtype: str = "fp32", linear: bool = False) -> Problem:
     """(batch, m, k) times (batch, k, n). A `linear` layer has one matrix for all, stored as (n, k)."""
-    b = Tensor(2, "b", dtype, (1, k, n), (k * n, 1, k)) if linear else packed_tensor(2, "b", dtype, (batch, k, n))
-    return _single(
-        "matmul", [packed_tensor(1, "a", dtype, (batch, m, k)), b], [packed_tensor(3, "c", dtype, (batch, m, n))]
-    )
+    m = as_size(m, "m")
+    n = as_size(n, "n")
+    k = as_size(k, "k")
+    batch = as_size(batch, "batch")
+    dtype = as_dtype(dtype)
+
+    a = packed_tensor(1, "a", dtype, (batch, m, k))
+    if as_flag(linear, "linear"):
+        b = Tensor(2, "b", dtype, dims=(1, k, n), strides=(k * n, 1, k))
+    else:
+        b = packed_tensor(2, "b", dtype, (batch, k, n))
+    c = packed_tensor(3, "c", dtype, (batch, m, n))
+    return _single("matmul", inputs=[a, b], outputs=[c])
 
 
 def layer_norm(*, rows: int, features: int, dtype: str = "fp32", rms: bool = False, training: bool = False) -> Problem:
     """Layer norm, or RMS norm, which has no bias. Training also writes each row's statistics."""
-    inputs = [
-        packed_tensor(1, "x", dtype, (rows, features, 1, 1)),
-        packed_tensor(2, "scale", dtype, (1, features, 1, 1)),
-    ]
-    inputs += [Tensor(3, "epsilon", "fp32", (1,) * 4, (1,) * 4, value=1e-5)]
-    inputs += [] if rms else [replace(inputs[1], uid=4, name="bias")]
-    names = (["inv_rms"] if rms else ["mean", "inv_variance"]) if training else []
-    outputs = [replace(inputs[0], uid=5, name="y")]
-    outputs += [packed_tensor(uid, name, "fp32", (rows, 1, 1, 1)) for uid, name in enumerate(names, 6)]
+    rows = as_size(rows, "rows")
+    features = as_size(features, "features")
+    dtype = as_dtype(dtype)
+    rms = as_flag(rms, "rms")
+    training = as_flag(training, "training")
+
+    x = packed_tensor(1, "x", dtype, (rows, features, 1, 1))
+    scale = packed_tensor(2, "scale", dtype, (1, features, 1, 1))
+    epsilon = Tensor(3, "epsilon", "fp32", dims=(1, 1, 1, 1), strides=(1, 1, 1, 1), value=_EPSILON)
+    outputs = [replace(x, uid=5, name="y")]
+    if training:
+        statistics = ["inv_rms"] if rms else ["mean", "inv_variance"]
+        for uid, name in enumerate(statistics, start=6):
+            outputs.append(packed_tensor(uid, name, "fp32", (rows, 1, 1, 1)))
+
     phase = "TRAINING" if training else "INFERENCE"
     if rms:
-        return _single("rmsnorm", inputs, outputs, forward_phase=phase)
-    return _single("layernorm", inputs, outputs, forward_phase=phase, normalized_dim_count=3)
+        return _single("rmsnorm", [x, scale, epsilon], outputs, forward_phase=phase)
+    bias = replace(scale, uid=4, name="bias")
+    return _single("layernorm", [x, scale, epsilon, bias], outputs, forward_phase=phase, normalized_dim_count=3)
 
 
 def attention(
@@ -48,37 +78,69 @@ def attention(
     dtype: str = "fp32",
     causal: bool = False,
 ) -> Problem:
-    lengths = {"q": queries, "k": keys or queries, "v": keys or queries, "o": queries}
-    tensors = [
-        packed_tensor(uid, role, dtype, (batch, heads, lengths[role], features)) for uid, role in enumerate(lengths, 1)
-    ]
-    return _single("sdpa_fwd", tensors[:3], tensors[3:], **({"causal_mask": True} if causal else {}))
+    """Scaled dot-product attention, forward. `features` is the width of one head, and `keys` defaults to `queries`."""
+    batch = as_size(batch, "batch")
+    heads = as_size(heads, "heads")
+    queries = as_size(queries, "queries")
+    features = as_size(features, "features")
+    keys = queries if keys is None else as_size(keys, "keys")
+    dtype = as_dtype(dtype)
+
+    q = packed_tensor(1, "q", dtype, (batch, heads, queries, features))
+    k = packed_tensor(2, "k", dtype, (batch, heads, keys, features))
+    v = replace(k, uid=3, name="v")
+    o = replace(q, uid=4, name="o")
+    if as_flag(causal, "causal"):
+        return _single("sdpa_fwd", [q, k, v], [o], causal_mask=True)
+    return _single("sdpa_fwd", [q, k, v], [o])
 
 
 def fused(problem: Problem, *steps: str) -> Problem:
-    """The problem, with pointwise steps on its first output, which becomes virtual.
+    """The problem, with pointwise steps on its largest output, which becomes virtual.
 
     A step is `bias`, `residual`, `gate` (a product with a second tensor), or a mode such as `relu_fwd`.
     """
-    tensors, nodes = dict(problem.tensors), list(problem.nodes)
-    out = current = max(problem.outputs, key=lambda tensor: tensor.size)
+    if not isinstance(problem, Problem):
+        raise InputError(f"fused takes a Problem and then its steps, got {type(problem).__name__} first")
+    if not problem.outputs:
+        raise InputError(f"{problem.op} has no known output on which steps could be fused")
+    tensors = dict(problem.tensors)
+    nodes = list(problem.nodes)
+    output = max(problem.outputs, key=lambda tensor: tensor.size)
 
-    def add(tensor: Tensor) -> int:
+    def add_tensor(template: Tensor) -> Tensor:
         uid = max(tensors) + 1
-        tensors[uid] = replace(tensor, uid=uid)
-        return uid
+        tensors[uid] = replace(template, uid=uid)
+        return tensors[uid]
 
-    for step in steps:
-        tensors[current.uid] = replace(current, name=f"before_{step}", dtype="fp32", virtual=True)
-        inputs = {"in_0": current.uid}
+    result = output
+    for step in map(_as_step, steps):
+        tensors[result.uid] = replace(result, name=f"before_{step}", dtype="fp32", virtual=True)
+        inputs = {"in_0": result.uid}
         if step == "bias":
-            channel = len(out.dims) - 1 if nodes[0].op == "matmul" else 1
-            dims = tuple(n if axis == channel else 1 for axis, n in enumerate(out.dims))
-            strides = packed_strides(dims, "NHWC" if out.fits("NHWC") else None)
-            inputs["in_1"] = add(replace(out, name=step, dims=dims, strides=strides))
-        elif step in ("residual", "gate"):
-            inputs["in_1"] = add(replace(out, name=step))
-        current = tensors[add(out)]
-        mode = {"bias": "add", "residual": "add", "gate": "mul"}.get(step, step)
-        nodes.append(Node("pointwise", inputs, {"out_0": current.uid}, {"operation": mode}))
+            inputs["in_1"] = add_tensor(_bias(problem, output)).uid
+        elif step in _STEPS_WITH_TENSOR:
+            inputs["in_1"] = add_tensor(replace(output, name=step)).uid
+        result = add_tensor(output)
+        mode = _STEPS_WITH_TENSOR.get(step, step)
+        nodes.append(Node(POINTWISE, inputs, outputs={"out_0": result.uid}, attributes={"operation": mode}))
     return Problem.of(Graph(tuple(tensors.values()), tuple(nodes)))
+
+
+def _as_step(value: object) -> str:
+    step = as_str(value, "each step of a fusion")
+    if step in INPUT_ROLES and step not in UNARY_MODES:
+        raise InputError(
+            f"{step} takes {len(INPUT_ROLES[step])} operands, and a step has only the result before it. "
+            "The steps that bring a second tensor are bias and residual, which add it, and gate, which multiplies"
+        )
+    return one_of(step, (*_STEPS_WITH_TENSOR, *UNARY_MODES), "a step of a fusion")
+
+
+def _bias(problem: Problem, output: Tensor) -> Tensor:
+    """One value for each column of a matmul's output, and for each channel of any other."""
+    is_matmul = problem.nodes[0].op == "matmul"
+    bias_axis = len(output.dims) - 1 if is_matmul else 1
+    dims = tuple(size if axis == bias_axis else 1 for axis, size in enumerate(output.dims))
+    layout = "NHWC" if output.fits("NHWC") else None
+    return replace(output, name="bias", dims=dims, strides=packed_strides(dims, layout))

@@ -6,11 +6,18 @@ from math import prod
 from typing import NamedTuple, cast
 
 from tunery.errors import InputError
+from tunery.problems.arguments import MAX_EXTENT, as_flag, as_int, as_ints, as_size, as_str, is_list, one_of
 from tunery.problems.dtypes import as_dtype
-from tunery.problems.graph import LAYOUTS, Attribute, Dims, Node, Tensor, packed_strides, packed_tensor
-from tunery.problems.problem import MAX_EXTENT, Problem
+from tunery.problems.graph import LAYOUTS, VARIANT, Attribute, Dims, Node, Tensor, packed_tensor
+from tunery.problems.layouts import default_layout as default_layout
+from tunery.problems.layouts import layouts_depend_on_version as layouts_depend_on_version
+from tunery.problems.layouts import named_layouts as named_layouts
+from tunery.problems.problem import Problem
 
-FPROP, DGRAD, WGRAD = "conv_fprop", "conv_dgrad", "conv_wgrad"
+# The forward pass, and the gradients with respect to the data and to the weights.
+FPROP = "conv_fprop"
+DGRAD = "conv_dgrad"
+WGRAD = "conv_wgrad"
 
 # The roles of the image, the filter and the result of the forward pass; and which of them is written.
 ROLES = {FPROP: ("x", "w", "y"), DGRAD: ("dx", "w", "dy"), WGRAD: ("x", "dw", "dy")}
@@ -18,24 +25,37 @@ WRITTEN = {FPROP: "y", DGRAD: "dx", WGRAD: "dw"}
 DIRECTIONS = {"forward": FPROP, "data": DGRAD, "weights": WGRAD}
 # The variant of an FP32 convolution that may compute in TF32.
 TF32 = "_cxTF32"
+# The values of `conv_mode`. What deep learning calls a convolution is a cross-correlation; a true one flips its filter.
+CROSS_CORRELATION = "CROSS_CORRELATION"
+TRUE_CONVOLUTION = "CONVOLUTION"
+GEOMETRY = ("pre_padding", "post_padding", "stride", "dilation")
+_ATTRIBUTES = frozenset((*GEOMETRY, "conv_mode", VARIANT))
 
+# Of x, w and y.
+_UIDS = (1, 2, 3)
 # A transposed convolution is the ordinary one that maps its output back to its input.
 _TRANSPOSED = {FPROP: DGRAD, DGRAD: FPROP, WGRAD: WGRAD}
 
 
-def output_size(image: Dims, filter: Dims, pad: Dims, stride: Dims, dilation: Dims) -> Dims:
-    """As MIOpen has it: never less than 1, even if the filter overhangs the image."""
-    axes = zip(image, filter, pad, stride, dilation, strict=True)
-    return tuple(max(1, (i + 2 * p - d * (f - 1) - 1) // s + 1) for i, f, p, s, d in axes)
+def output_length(padded_length: int, taps: int, stride: int, dilation: int) -> int:
+    """Along one axis. It is 1 even if the filter overhangs the image, because MIOpen's keys have it so."""
+    return max(1, (padded_length - dilation * (taps - 1) - 1) // stride + 1)
 
 
-def smallest_image(out: Dims, filter: Dims, pad: Dims, stride: Dims, dilation: Dims) -> Dims:
-    axes = zip(out, filter, pad, stride, dilation, strict=True)
-    return tuple(max(1, s * (o - 1) + d * (f - 1) + 1 - 2 * p) for o, f, p, s, d in axes)
+def output_size(image: Dims, window: Dims, pad: Dims, stride: Dims, dilation: Dims) -> Dims:
+    """The size of the result, for a filter of the size `window`."""
+    lengths = []
+    for length, taps, padding, step, spacing in zip(image, window, pad, stride, dilation, strict=True):
+        lengths.append(output_length(length + 2 * padding, taps, step, spacing))
+    return tuple(lengths)
 
 
-def default_layout(spatial_rank: int) -> str:
-    return "NCHW" if spatial_rank == 2 else "NCDHW"
+def smallest_image(out: Dims, window: Dims, pad: Dims, stride: Dims, dilation: Dims) -> Dims:
+    """The inverse of `output_size`. With a stride, slightly larger images give the same output."""
+    lengths = []
+    for length, taps, padding, step, spacing in zip(out, window, pad, stride, dilation, strict=True):
+        lengths.append(max(1, step * (length - 1) + spacing * (taps - 1) + 1 - 2 * padding))
+    return tuple(lengths)
 
 
 class Conv(NamedTuple):
@@ -43,8 +63,11 @@ class Conv(NamedTuple):
 
     op: str
     n: int
+    """The batch size."""
     c: int
+    """The channels of x."""
     k: int
+    """The channels of y."""
     groups: int
     image: Dims
     filter: Dims
@@ -57,26 +80,40 @@ class Conv(NamedTuple):
     layouts: tuple[str, ...]
     """Of x, w and y; empty if one of them is not packed in a named layout."""
     variant: str = ""
-    """What MIOpen says beyond the shape: a key's suffixes (casts, TF32) verbatim, or else a remark in brackets."""
+    """What a library says beyond the shape: a key's suffixes (casts, TF32) verbatim, or else a remark in brackets."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Conv | None":
         """The convolution, if that is all that the problem is."""
         node = problem.nodes[0]
-        if len(problem.nodes) > 1 or node.op not in ROLES or node.attributes.get("conv_mode") == "CONVOLUTION":
+        if len(problem.nodes) > 1 or node.op not in ROLES:
+            return None
+        if node.attributes.get("conv_mode") == TRUE_CONVOLUTION:
+            return None
+        # With a further tensor or attribute it is other work, and must not get a plain convolution's key.
+        if len(node.uids) != len(ROLES[node.op]) or not _ATTRIBUTES.issuperset(node.attributes):
             return None
         return cls.at(node, problem.operands(node))
 
     @classmethod
     def at(cls, node: Node, operands: Mapping[str, Tensor]) -> "Conv":
+        """The shape of a convolution's node, which may be part of a fused graph."""
         x, w, y = (operands[role] for role in ROLES[node.op])
-        pad, stride, dilation = (cast(Dims, node.attributes[a]) for a in ("pre_padding", "stride", "dilation"))
         return cls(
-            *(node.op, x.dims[0], x.dims[1], y.dims[1], x.dims[1] // w.dims[1]),
-            *(x.dims[2:], w.dims[2:], y.dims[2:], pad, stride, dilation),
+            op=node.op,
+            n=x.dims[0],
+            c=x.dims[1],
+            k=y.dims[1],
+            groups=x.dims[1] // w.dims[1],
+            image=x.dims[2:],
+            filter=w.dims[2:],
+            out=y.dims[2:],
+            pad=cast(Dims, node.attributes["pre_padding"]),
+            stride=cast(Dims, node.attributes["stride"]),
+            dilation=cast(Dims, node.attributes["dilation"]),
             dtypes=(x.dtype, w.dtype, y.dtype),
             layouts=named_layouts((x, w, y)),
-            variant=str(node.attributes.get("miopen_variant", "")),
+            variant=str(node.attributes.get(VARIANT, "")),
         )
 
     def checked(self) -> "Conv":
@@ -109,7 +146,7 @@ class Conv(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is what its shape and types say. One that allows TF32 is, since FP32 then does as well."""
+        """Whether its shape and types say all. One that allows TF32 counts, since a kernel in FP32 serves it too."""
         return self.variant in ("", TF32)
 
     @property
@@ -117,7 +154,8 @@ class Conv(NamedTuple):
         """How many products are added up for one element of the output, at most."""
         if self.op == WGRAD:
             return self.n * prod(self.out)
-        return (self.c if self.op == FPROP else self.k) // self.groups * prod(self.filter)
+        summed_channels = self.c if self.op == FPROP else self.k
+        return summed_channels // self.groups * prod(self.filter)
 
     @property
     def flops(self) -> int:
@@ -126,56 +164,32 @@ class Conv(NamedTuple):
     @property
     def dims(self) -> tuple[Dims, Dims, Dims]:
         """Of x, w and y."""
-        return (self.n, self.c, *self.image), (self.k, self.c // self.groups, *self.filter), (self.n, self.k, *self.out)
+        x = (self.n, self.c, *self.image)
+        w = (self.k, self.c // self.groups, *self.filter)
+        y = (self.n, self.k, *self.out)
+        return x, w, y
 
     def problem(self) -> Problem:
-        tensors = map(packed_tensor, (1, 2, 3), ROLES[self.op], self.dtypes, self.dims, self.layouts)
+        """The fields are trusted. `checked` comes first for those from outside."""
+        tensors = map(packed_tensor, _UIDS, ROLES[self.op], self.dtypes, self.dims, self.layouts)
         return Problem(tensors, [_node(self.op, self.pad, self.stride, self.dilation, self.variant)])
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)  # the lines of a database share a few geometries
 def _node(op: str, pad: Dims, stride: Dims, dilation: Dims, variant: str) -> Node:
-    uids = dict(zip(ROLES[op], (1, 2, 3), strict=True))
-    written = {WRITTEN[op]: uids.pop(WRITTEN[op])}
+    uids = dict(zip(ROLES[op], _UIDS, strict=True))
+    inputs = {role: uid for role, uid in uids.items() if role != WRITTEN[op]}
+    outputs = {WRITTEN[op]: uids[WRITTEN[op]]}
     attributes: dict[str, Attribute] = {
         "pre_padding": pad,
         "post_padding": pad,
         "stride": stride,
         "dilation": dilation,
-        "conv_mode": "CROSS_CORRELATION",
+        "conv_mode": CROSS_CORRELATION,
     }
-    return Node(op, uids, written, attributes | ({"miopen_variant": variant} if variant else {}))
-
-
-def _strides_fall(tensors: Sequence[Tensor], layout: str) -> bool:
-    """MIOpen's own test of a layout, which also looks at the strides of size-1 axes."""
-    ordered = ([tensor.strides[axis] for axis in LAYOUTS[layout]] for tensor in tensors)
-    return all(strides == sorted(strides, reverse=True) for strides in ordered)
-
-
-def layouts_depend_on_version(tensors: Sequence[Tensor]) -> bool:
-    """Whether one layout fits all only if size-1 axes are ignored, as MIOpen does from ROCm 7."""
-    layouts = set(named_layouts(tensors))
-    return len(layouts) == 1 and not _strides_fall(tensors, layouts.pop())
-
-
-def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
-    """The layouts that MIOpen reads from strides: one for all tensors if any fits them all."""
-    fitting = [[layout for layout in LAYOUTS if tensor.fits(layout)] for tensor in tensors]
-    if not all(fitting):
-        return ()
-
-    def literal(layout: str, among: Sequence[Tensor]) -> int:
-        return sum(tensor.strides == packed_strides(tensor.dims, layout) for tensor in among)
-
-    common = [layout for layout in fitting[0] if all(layout in own for own in fitting)]
-    for layout in common:
-        if _strides_fall(tensors, layout):
-            return (layout,) * len(tensors)
-    if common:
-        return (max(common, key=lambda layout: literal(layout, tensors)),) * len(tensors)
-    pairs = zip(tensors, fitting, strict=True)
-    return tuple(max(own, key=lambda layout: literal(layout, [tensor])) for tensor, own in pairs)
+    if variant:
+        attributes[VARIANT] = variant
+    return Node(op, inputs, outputs, attributes)
 
 
 def convolution(
@@ -195,25 +209,51 @@ def convolution(
     dtype: str = "fp32",
     layout: str | None = None,
 ) -> Problem:
-    """A 2D or 3D convolution from `c` to `k` channels. `direction` is forward, data or weights."""
-    dtype = as_dtype(dtype)
+    """A 2D or 3D convolution of `n` images from `c` to `k` channels. Bad arguments raise InputError.
+
+    `filter`, `pad`, `stride`, `dilation` and `output_pad` take one number, or one for each axis of `image`.
+    `direction` is forward, data or weights. `layout` defaults to NCHW, or NCDHW in 3D.
+    """
+    image = as_ints(image, "image")
     rank = len(image)
-    if rank not in (2, 3) or direction not in DIRECTIONS:
-        raise InputError(f"a convolution needs a 2D or 3D image and a direction of {', '.join(DIRECTIONS)}")
-
-    def axes(value: int | Sequence[int]) -> Dims:
-        if not isinstance(value, int) and len(value) != rank:
-            raise InputError(f"expected one value or {rank}, got {list(value)}")
-        return (value,) * rank if isinstance(value, int) else tuple(value)
-
-    size = axes(image)
+    if rank not in (2, 3):
+        raise InputError(f"a convolution needs a 2D or 3D image, such as (56, 56), got {list(image)}")
     conv = Conv(
-        *(DIRECTIONS[direction], n, c, k, groups),
-        *(size, axes(filter), size, axes(pad), axes(stride), axes(dilation)),
-        dtypes=(dtype,) * 3,
-        layouts=((layout or default_layout(rank)).upper(),) * 3,
+        op=DIRECTIONS[one_of(direction, DIRECTIONS, "direction")],
+        n=as_size(n, "n"),
+        c=as_size(c, "c"),
+        k=as_size(k, "k"),
+        groups=as_size(groups, "groups"),
+        image=image,
+        filter=_for_each_axis(filter, rank, "filter"),
+        out=image,  # until `with_output` has worked it out
+        pad=_for_each_axis(pad, rank, "pad"),
+        stride=_for_each_axis(stride, rank, "stride"),
+        dilation=_for_each_axis(dilation, rank, "dilation"),
+        dtypes=(as_dtype(dtype),) * 3,
+        layouts=(_as_layout(layout, rank),) * 3,
     )
-    return with_output(conv, axes(output_pad) if transposed else None).problem()
+    if as_flag(transposed, "transposed"):
+        conv = with_output(conv, _for_each_axis(output_pad, rank, "output_pad"))
+    else:
+        conv = with_output(conv, None)
+    return conv.checked().problem()
+
+
+def _for_each_axis(value: object, rank: int, what: str) -> Dims:
+    if not is_list(value):
+        return (as_int(value, what),) * rank
+    sizes = as_ints(value, what)
+    if len(sizes) != rank:
+        raise InputError(f"{what}: expected one value or {rank}, got {list(sizes)}")
+    return sizes
+
+
+def _as_layout(layout: str | None, rank: int) -> str:
+    if not layout:
+        return default_layout(rank)
+    choices = [name for name, axes in LAYOUTS.items() if len(axes) == rank + 2]
+    return one_of(as_str(layout, "layout").upper(), choices, f"the layout of a {rank}D convolution")
 
 
 def with_output(conv: Conv, transposed_output_pad: Dims | None) -> Conv:

@@ -2,30 +2,67 @@
 
 import json
 
+from tunery.errors import Unavailable
 from tunery.formats.hipdnn.json_graph import graph_to_json
 from tunery.problems.conv import Conv
 from tunery.problems.graph import Dims
+from tunery.problems.operations import CUSTOM, Operation, is_built_in, operation
 from tunery.problems.problem import Problem
+
+_SHOWN_TENSORS = 2
+
+
+def describe(problem: Problem) -> str:
+    """The problem's type and shape in a few words, to be shown beside its `op`."""
+    conv = Conv.of(problem)
+    if conv is not None:
+        return _describe_convolution(conv)
+
+    tensors = problem.inputs or list(problem.tensors.values())
+    largest = sorted(tensors, key=lambda tensor: tensor.size, reverse=True)[:_SHOWN_TENSORS]
+    shape = _plug_in_features(problem)
+    if not shape:
+        shape = ", ".join(_by(tensor.dims) for tensor in largest if tensor.value is None)
+    words = [largest[0].dtype, shape]
+    first = problem.nodes[0]
+    if first.op == CUSTOM and "kernel" in first.attributes:  # all users' kernels have one `op`
+        words.insert(0, str(first.attributes["kernel"]))
+    if any(tensor.ragged_offset_uid is not None for tensor in problem.tensors.values()):
+        words.append("ragged")
+    return " ".join(words)
+
+
+def _plug_in_features(problem: Problem) -> str:
+    """Such as `rows=8 length=1024`, if the first operation is another package's and names its own features."""
+    node = problem.nodes[0]
+    if is_built_in(node.op):
+        return ""
+    try:
+        known = operation(node.op)
+    except Unavailable:  # a broken plug-in must not keep a store's problems from being listed
+        return ""
+    if known is None or type(known).features is Operation.features:
+        return ""
+    features = known.features(node, problem.operands(node))
+    return " ".join(f"{name}={size:.12g}" for name, size in features.items())
+
+
+def _describe_convolution(conv: Conv) -> str:
+    """Such as `fp16 NHWC n8 64>128 56x56 f3x3 p1 s2`: batch, channels in and out, image, filter, padding, stride."""
+    layouts = "/".join(dict.fromkeys(conv.layouts)) or "strided"
+    words = [conv.dtypes[0], layouts, f"n{conv.n}", f"{conv.c}>{conv.k}", _by(conv.image), f"f{_by(conv.filter)}"]
+    for letter, sizes, usual in (("p", conv.pad, 0), ("s", conv.stride, 1), ("d", conv.dilation, 1)):
+        if len(set(sizes)) > 1:
+            words.append(f"{letter}{_by(sizes)}")
+        elif sizes[0] != usual:
+            words.append(f"{letter}{sizes[0]}")
+    if conv.groups > 1:
+        words.append(f"g{conv.groups}")
+    return " ".join(words) + conv.variant
 
 
 def _by(dims: Dims) -> str:
     return "x".join(map(str, dims))
-
-
-def describe(problem: Problem) -> str:
-    """The problem's shape in a few words."""
-    conv = Conv.of(problem)
-    if conv is None:
-        largest = sorted(problem.inputs or problem.tensors.values(), key=lambda tensor: -tensor.size)[:2]
-        shapes = ", ".join(_by(tensor.dims) for tensor in largest if tensor.value is None)
-        is_ragged = any(tensor.ragged_offset_uid is not None for tensor in problem.tensors.values())
-        return f"{largest[0].dtype} {shapes}{' ragged' if is_ragged else ''}"
-    words = [conv.dtypes[0], "/".join(dict.fromkeys(conv.layouts)) or "strided"]
-    words += [f"n{conv.n} {conv.c}>{conv.k} {_by(conv.image)} f{_by(conv.filter)}"]
-    for letter, values, plain in (("p", conv.pad, 0), ("s", conv.stride, 1), ("d", conv.dilation, 1)):
-        if set(values) != {plain}:
-            words.append(letter + _by(values if len(set(values)) > 1 else values[:1]))
-    return " ".join(words + [f"g{conv.groups}"] * (conv.groups > 1)) + conv.variant
 
 
 def graph_text(problem: Problem) -> str:

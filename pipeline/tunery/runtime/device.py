@@ -8,16 +8,18 @@ WRONG_PROBE = "the probe kernel gave a wrong answer"
 
 @dataclass(frozen=True)
 class Device:
-    """A product, and not one card: equal cards share their results."""
+    """A model of GPU or CPU, and not one card: all cards of a model share their results."""
 
     name: str
     """Safe as a folder's name."""
     product: str
+    """The model's name, as its driver gives it."""
     vendor: Literal["cpu", "amd", "nvidia"]
     arch: str
+    """What kernels are compiled for, such as `gfx942`."""
     compute_units: int
     db_name: str
-    """What its database files are called."""
+    """The stem of the names of its database files, such as `gfx90a68`."""
     synthetic: bool = False
     """A stand-in whose times mean nothing."""
 
@@ -28,7 +30,7 @@ class Conditions:
 
     clock_mhz: int | None = None
     throttling: str | None = None
-    """The reasons; empty if there is none."""
+    """Why the clock is held down. Empty if it is not."""
 
 
 @dataclass(frozen=True)
@@ -37,5 +39,6 @@ class Probe:
 
     time_ms: float
     allowed_slowdown: float
-    """Against the best probe of the same product."""
+    """By what factor it may be slower than the fastest probe of this model and still count as healthy."""
     fault: str = ""
+    """What went wrong. Empty if the answer was right."""

@@ -11,35 +11,52 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from tunery.runtime.arrays import (
-    Array,
-    host_bytes,
-)
+from tunery.runtime.arrays import Array, host_bytes
 from tunery.runtime.device import WRONG_PROBE, Device, Probe
 from tunery.runtime.interface import Launch, Runtime
 from tunery.support.names import slug
 
+# More than the last-level cache of a usual CPU.
 _HOST_CACHE_BYTES = 128 << 20
-_PROBE_ELEMENTS, _PROBE_LAUNCHES = 1 << 16, 20
-# A core is slowed this much by nothing worse than a busy sibling and a lower clock.
+# Buffers start on a cache line.
+_ALIGNMENT = 64
+_PROBE_ELEMENTS = 1 << 16
+_PROBE_LAUNCHES = 20
+# A healthy core can be this much slower, through no more than a busy sibling thread and a lower clock.
 _HOST_SLOWDOWN = 4.0
 
 
+def _host_device() -> Device:
+    """The number of cores that this process may use is part of it, since times depend on that."""
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    product = found[1] if found else platform.machine()
+    cores = len(psutil.Process().cpu_affinity())
+    return Device(
+        name=f"cpu-{slug(product)}-{cores}",
+        product=product,
+        vendor="cpu",
+        arch=platform.machine(),
+        compute_units=cores,
+        db_name=f"cpu_{cores}",
+    )
+
+
 class HostRuntime(Runtime):
+    """For providers whose kernels run on the CPU. Buffers are NumPy arrays, and time is the wall clock's."""
+
     timing = "host-clock"
     min_sample_ms = 1.0
 
     def __init__(self) -> None:
-        found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        product, cores = found[1] if found else platform.machine(), len(psutil.Process().cpu_affinity())
-        self.device = Device(f"cpu-{slug(product)}-{cores}", product, "cpu", platform.machine(), cores, f"cpu_{cores}")
+        self.device = _host_device()
         self._blocks: dict[int, Array] = {}
 
     def allocate(self, nbytes: int) -> int:
         if nbytes > psutil.virtual_memory().available:  # Linux would promise it, and kill something later
             raise MemoryError(f"{nbytes} bytes are more than the host has free")
-        block = np.empty(nbytes + 64, dtype=np.uint8)
-        address = (int(block.ctypes.data) + 63) & -64
+        block = np.empty(nbytes + _ALIGNMENT, dtype=np.uint8)
+        start = int(block.ctypes.data)
+        address = (start + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
         self._blocks[address] = block
         return address
 
@@ -56,23 +73,28 @@ class HostRuntime(Runtime):
         ctypes.memset(address, byte, nbytes)
 
     def probe(self) -> Probe | None:
-        n = _PROBE_ELEMENTS
-        values, times_ns, right = np.arange(n, dtype=np.float64), [], True
+        values = np.arange(_PROBE_ELEMENTS, dtype=np.float64)
+        expected = _PROBE_ELEMENTS * (_PROBE_ELEMENTS - 1) // 2
+        times_ns = []
+        fault = ""
         for _ in range(_PROBE_LAUNCHES):
             start_ns = time.thread_time_ns()  # waiting for a core is not the device's fault
-            right &= bool(np.sqrt(values * values).sum() == n * (n - 1) // 2)
+            total = np.sqrt(values * values).sum()
             times_ns.append(time.thread_time_ns() - start_ns)
-        # Some sandboxes count a thread's time in ticks, which is no measure of so short a kernel.
-        return Probe(
-            max(min(times_ns), 1) / 1e6, _HOST_SLOWDOWN if min(times_ns) else math.inf, "" if right else WRONG_PROBE
-        )
+            if total != expected:
+                fault = WRONG_PROBE
+        fastest_ns = min(times_ns)
+        if fastest_ns == 0:
+            # Some sandboxes count a thread's time in ticks, which is no measure of so short a kernel.
+            return Probe(time_ms=1e-6, allowed_slowdown=math.inf, fault=fault)
+        return Probe(time_ms=fastest_ns / 1e6, allowed_slowdown=_HOST_SLOWDOWN, fault=fault)
 
     @cached_property
     def _cache_filler(self) -> Array:
         return np.zeros(_HOST_CACHE_BYTES, dtype=np.uint8)
 
     def flush_cache(self) -> None:
-        self._cache_filler += 1  # reading too: a plain fill may go round the cache
+        self._cache_filler += 1  # this reads too, since a plain fill may bypass the cache
 
     def time_ms(self, launch: Launch, repeats: int) -> float:
         start_ns = time.perf_counter_ns()

@@ -1,4 +1,4 @@
-"""A device as measurement sees it: memory and a clock. The host's is here; GPUs bring their own."""
+"""The interface through which measurement uses a device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,11 +10,14 @@ from tunery.runtime.device import Conditions, Device, Probe
 
 Launch = Callable[[], object]
 
-# All bits set is NaN in every floating-point type.
+# Outputs are filled with this byte before a launch, so that an element which is not written shows. All bits set is
+# NaN in every floating-point type that can be checked.
 POISON = 0xFF
 
 
 class Runtime(ABC):
+    """A device's memory and clock. Each provider has one, and it lives in the child process."""
+
     device: Device
     device_count: int = 1
     """How many devices the process sees. It uses the first."""
@@ -25,7 +28,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int:
-        """Raises MemoryError."""
+        """The address of a new buffer. Raises MemoryError if there is no room."""
 
     @abstractmethod
     def free(self, address: int) -> None: ...
@@ -35,7 +38,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def download(self, address: int, nbytes: int) -> Array:
-        """Waits for earlier launches. The bytes are valid until the next one."""
+        """Waits for earlier launches. The bytes may be a view, which the next launch changes."""
 
     @abstractmethod
     def fill(self, address: int, nbytes: int, byte: int) -> None: ...
@@ -49,6 +52,7 @@ class Runtime(ABC):
         """Push everything out of the device's last-level cache."""
 
     def conditions(self) -> Conditions:
+        """The device's clock and throttling now, as far as its driver tells."""
         return Conditions()
 
     def probe(self) -> Probe | None:
@@ -62,4 +66,9 @@ class Runtime(ABC):
     def comparison(self, address: int, tensor: Tensor, expected: Array, scale: float) -> Iterator[Callable[[], float]]:
         """Gives a function that returns `largest_error` of what the output holds at that moment."""
         dtype = numpy_type(tensor.dtype)
-        yield lambda: largest_error(self.download(address, tensor.nbytes).view(dtype), expected, scale)
+
+        def compare() -> float:
+            values = self.download(address, tensor.nbytes).view(dtype)
+            return largest_error(values, expected, scale)
+
+        yield compare
