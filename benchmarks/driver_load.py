@@ -19,98 +19,154 @@ from tunery.cluster.ray_session import ray_session
 from tunery.cluster.workers import Wanted
 from tunery.inputs.workload import Workload
 from tunery.measure.jobs import Job, RaceResult, Timed
+from tunery.measure.supervisor import Startup, Supervisor
 from tunery.options.tuning import TuneOptions
 from tunery.providers import Candidate
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Device
 from tunery.store.runs import recorded_run
 from tunery.store.store import Store
-from tunery.tuning.dispatch import Measuring
+from tunery.tuning.dispatch import Dispatcher
 from tunery.tuning.summary import TuneSummary, Work
 
-DEVICES, CANDIDATES = 16, 50
-PROFILE = ProviderInfo(
-    "simulated", Device("simulated", "simulated", "amd", "none", 1, "none_1", True), 1, {}, "synthetic", ()
-)
+DEVICES = 16
+CANDIDATES = 50
+SAMPLES = 10
+DEVICE = Device("simulated", "simulated", "amd", "none", 1, "none_1", synthetic=True)
+INFO = ProviderInfo("simulated", DEVICE, device_count=1, facts={}, method="synthetic", solvers=())
 
 
-class SimulatedDevice:
+def made_up_result():
+    timed = []
+    for number in range(CANDIDATES):
+        candidate = Candidate("E", f"Solver{number % 7}", f"{number},16,4")
+        samples_ms = tuple(random.random() for _ in range(SAMPLES))
+        timed.append(Timed(candidate, samples_ms, error=1e-7, tolerance=1e-4))
+    return RaceResult(tuple(timed))
+
+
+class SimulatedSupervisor:
+    """Has the methods of `Supervisor` that a scheduler calls, and two for the benchmark."""
+
+    def __init__(self):
+        self._job_s = 0.0
+        self._busy_s = 0.0
+        self._result = made_up_result()
+
+    def try_run(self, job, upcoming):
+        time.sleep(self._job_s)
+        self._busy_s += self._job_s
+        return self._result
+
+    def try_probe(self):
+        return None
+
+    def reset(self, job_s):
+        self._job_s = job_s
+        self._busy_s = 0.0
+
+    def busy_s(self):
+        return self._busy_s
+
+
+class SimulatedActor:
+    """Stands in for `SupervisorActor`."""
+
+    def __init__(self):
+        self._supervisor = SimulatedSupervisor()
+        self._device = threading.Lock()
+
     def version(self):
         return tunery.__version__
 
-    def create(self, *_):
-        self.job_s, self.busy_s, self.device = 0.0, 0.0, threading.Lock()
-        self.timed = tuple(
-            Timed(
-                Candidate("E", f"Solver{n % 7}", f"{n},16,4"), tuple(random.random() for _ in range(10)), 0, 1e-7, 1e-4
-            )
-            for n in range(CANDIDATES)
-        )
-        return {"simulated": PROFILE}
+    def create(self, settings, tiers, neighbours):
+        return Startup(available={"simulated": INFO})
 
     def call(self, method, *arguments):
-        if method == "set":
-            busy_s, self.job_s, self.busy_s = self.busy_s, arguments[0], 0.0
-            return busy_s
-        if method == "run":
-            with self.device:
-                time.sleep(self.job_s)
-                self.busy_s += self.job_s
-            return RaceResult(self.timed)
+        with self._device:
+            return getattr(self._supervisor, method.__name__)(*arguments)
+
+    def give_away(self, key):
         return None
 
+    def close(self):
+        pass
 
-def bare_loop(_, workers, jobs):
-    left = list(jobs)
-    running = {worker.call("run", left.pop()): worker for worker in workers}
+
+def bare_loop(pool, workers, jobs):
+    """The least that a driver could do: send each worker its next job, and ignore the results."""
+    waiting = list(jobs)
+    running = {}
+
+    def send_next(worker):
+        running[worker.call(Supervisor.try_run, waiting.pop(), [])] = worker
+
+    for worker in workers:
+        send_next(worker)
     while running:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            worker = running.pop(future)
-            if left:
-                running[worker.call("run", left.pop())] = worker
+        for reply in wait(running, return_when=FIRST_COMPLETED).done:
+            worker = running.pop(reply)
+            if waiting:
+                send_next(worker)
 
 
 def driver(pool, workers, jobs):
-    work, memory = Work(PROFILE, jobs, 0), {}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        recorded_run(store := Store(folder, create=True), "tune", [], {}) as run,
-    ):
+    """Tunery's own loop, with a store."""
+    work = Work(INFO, jobs, already_done=0)
+    memory_mib = {}
 
-        def progress(done, total):
-            if (tenth := 10 * done // total) not in memory:
-                memory[tenth] = psutil.Process().memory_info().rss >> 20
+    def progress(done, total):
+        tenth = 10 * done // total
+        if tenth not in memory_mib:
+            memory_mib[tenth] = psutil.Process().memory_info().rss >> 20
 
-        summary = TuneSummary(Workload("simulated"), [work], run)
-        Measuring(TuneOptions(), summary, lambda _: work, store).run(pool, workers, time.monotonic(), progress)
-        assert store.query("SELECT count(*) FROM results")[0][0].as_py() == CANDIDATES * len(jobs)
-    print(f"  the driver's memory in MiB after each tenth: {list(memory.values())}")
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(folder, create=True)
+        with recorded_run(store, "tune", [], {}) as run_id:
+            dispatcher = Dispatcher(
+                pool,
+                store,
+                options=TuneOptions(),
+                summary=TuneSummary(Workload("simulated"), [work], run_id),
+                work_for=lambda info: work,
+                started=time.monotonic(),
+            )
+            dispatcher.run(workers, progress)
+            stored = store.query("SELECT count(*) FROM results")[0][0].as_py()
+            assert stored == CANDIDATES * len(jobs)
+    print(f"  the driver's memory in MiB after each tenth: {list(memory_mib.values())}")
+
+
+def compare_loops(pool, workers, job_s, count):
+    problems = (tunery.convolution(n=number + 1, c=8, k=8, image=(8, 8), filter=3) for number in range(count))
+    jobs = [Job("simulated", problem, None) for problem in problems]
+    print(f"{count} jobs of {job_s} s")
+    for loop in (bare_loop, driver):
+        wait([worker.call(SimulatedSupervisor.reset, job_s) for worker in workers])
+        wall_began = time.perf_counter()
+        cpu_began = time.process_time()
+        loop(pool, workers, jobs)
+        wall_s = time.perf_counter() - wall_began
+        cpu_s = time.process_time() - cpu_began
+        busy_s = sum(worker.call(SimulatedSupervisor.busy_s).result() for worker in workers)
+        print(
+            f"  {loop.__name__}: {count / wall_s:.0f} jobs/s, {CANDIDATES * count / wall_s:.0f} results/s, "
+            f"{1e3 * cpu_s / count:.1f} ms of CPU a job, devices {busy_s / DEVICES / wall_s:.1%} busy"
+        )
 
 
 def main():
     with ray_session(None, DEVICES):
-        from tunery.cluster.ray_pool import RayPool, RayWorker
+        from tunery.cluster.ray_pool import RayPool  # only now: Ray reads its settings on import
 
-        RayWorker.actor_class = SimulatedDevice
-        with closing(RayPool(Wanted([["simulated"]], [], False), tunery.MeasureSettings())) as pool:
+        wanted = Wanted(gpu=[["simulated"]], cpu=[], automatic=False)
+        with closing(RayPool(wanted, tunery.MeasureSettings(), actor_class=SimulatedActor)) as pool:
             workers = []
             while len(workers) < DEVICES:
                 workers += pool.arrivals()
                 time.sleep(0.1)
-            for job_s, count in ((0.0, 30_000), (0.1, 4_800)):
-                problems = (tunery.convolution(n=n + 1, c=8, k=8, image=(8, 8), filter=3) for n in range(count))
-                jobs = [Job("simulated", problem, None) for problem in problems]
-                print(f"{count} jobs of {job_s} s")
-                for way in (bare_loop, driver):
-                    wait([worker.call("set", job_s) for worker in workers])
-                    began, cpu_s = time.perf_counter(), time.process_time()
-                    way(pool, workers, jobs)
-                    wall_s, cpu_s = time.perf_counter() - began, time.process_time() - cpu_s
-                    busy = sum(worker.call("set", 0).result() for worker in workers) / DEVICES / wall_s
-                    print(
-                        f"  {way.__name__}: {count / wall_s:.0f} jobs/s, {CANDIDATES * count / wall_s:.0f} results/s, "
-                        f"{1e3 * cpu_s / count:.1f} ms of CPU a job, devices {busy:.1%} busy"
-                    )
+            compare_loops(pool, workers, job_s=0.0, count=30_000)
+            compare_loops(pool, workers, job_s=0.1, count=4_800)
 
 
 if __name__ == "__main__":

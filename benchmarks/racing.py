@@ -12,19 +12,27 @@ from statistics import mean, median, quantiles
 
 from tunery.measure.race import race
 
-RACES, CANDIDATES, FIXED_SAMPLES = 500, 100, 30
+RACES = 500
+CANDIDATES = 100
+FIXED_SAMPLES = 30
 
 
 class Clock:
-    def __init__(self, times, seed):
-        self.times, self.random, self.drift, self.spent_ms = times, random.Random(seed), 0.0, 0.0
+    """Gives noisy samples of the candidates' true times, and adds up the device time that they would take."""
+
+    def __init__(self, times_ms, seed):
+        self.times_ms = times_ms
+        self.random = random.Random(seed)
+        self.drift = 0.0
+        self.spent_ms = 0.0
 
     def __call__(self, candidate):
         self.drift = 0.998 * self.drift + self.random.gauss(0, 0.002)
         outlier = self.random.uniform(1, 3) if self.random.random() < 0.02 else 1
-        sample = self.times[candidate] * outlier * math.exp(self.drift + self.random.gauss(0, 0.02))
-        self.spent_ms += sample
-        return sample
+        noise = self.random.gauss(0, 0.02)
+        sample_ms = self.times_ms[candidate] * outlier * math.exp(self.drift + noise)
+        self.spent_ms += sample_ms
+        return sample_ms
 
 
 def raced(clock):
@@ -32,25 +40,38 @@ def raced(clock):
 
 
 def fixed(clock):
-    return min(range(CANDIDATES), key=lambda candidate: median(clock(candidate) for _ in range(FIXED_SAMPLES)))
+    """All samples of one candidate, and then all of the next."""
+
+    def median_ms(candidate):
+        return median(clock(candidate) for _ in range(FIXED_SAMPLES))
+
+    return min(range(CANDIDATES), key=median_ms)
 
 
 def fixed_interleaved(clock):
-    rounds = [list(map(clock, range(CANDIDATES))) for _ in range(FIXED_SAMPLES)]
-    return min(range(CANDIDATES), key=lambda candidate: median(samples[candidate] for samples in rounds))
+    """The same number of samples, taken in rounds."""
+    samples_ms = [[] for _ in range(CANDIDATES)]
+    for _ in range(FIXED_SAMPLES):
+        for candidate in range(CANDIDATES):
+            samples_ms[candidate].append(clock(candidate))
+    return min(range(CANDIDATES), key=lambda candidate: median(samples_ms[candidate]))
 
 
 def main():
-    spent = {}
-    for method in (fixed, fixed_interleaved, raced):
-        losses, spent[method] = [], 0.0
+    spent_ms = {}
+    for pick_winner in (fixed, fixed_interleaved, raced):
+        losses = []
+        spent_ms[pick_winner] = 0.0
         for seed in range(RACES):
             generator = random.Random(seed)
-            clock = Clock([8 ** generator.random() for _ in range(CANDIDATES)], seed + RACES)
-            losses.append(clock.times[method(clock)] / min(clock.times) - 1)
-            spent[method] += clock.spent_ms
+            times_ms = [8 ** generator.random() for _ in range(CANDIDATES)]
+            clock = Clock(times_ms, seed + RACES)
+            winner = pick_winner(clock)
+            losses.append(times_ms[winner] / min(times_ms) - 1)
+            spent_ms[pick_winner] += clock.spent_ms
+        relative_time = spent_ms[pick_winner] / spent_ms[fixed]
         print(
-            f"{method.__name__:18} device time {spent[method] / spent[fixed]:.3f}x; the winner is behind the best by "
+            f"{pick_winner.__name__:18} device time {relative_time:.3f}x; the winner is behind the best by "
             f"{mean(losses):.3%} on average, {quantiles(losses, n=100)[98]:.2%} at the 99th percentile"
         )
 

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from helpers import conv, outcome, wait_for
-from tunery.cluster.tickets import Split
-from tunery.measure import work_stealing as sharing
-from tunery.measure.jobs import Job, RaceResult
+from tunery.cluster.splitting import Split
+from tunery.measure import work_stealing
+from tunery.measure.jobs import Failed, Job, RaceResult, Timed
 from tunery.measure.supervisor import Supervisor
 from tunery.options.measuring import MeasureSettings
 
@@ -15,49 +15,68 @@ PART = Job("searching", conv(), None, solvers=("C",))
 
 
 def race(*given_away, **values):
+    """A made-up result. Each keyword is a solver, with its time or its failure."""
     outcomes = [outcome(name, value) for name, value in values.items()]
-    timed = sorted((own for own in outcomes if hasattr(own, "time_ms")), key=lambda own: own.time_ms)
-    return RaceResult(tuple(timed), tuple(own for own in outcomes if own not in timed), given_away=given_away)
+    times = [timed for timed in outcomes if isinstance(timed, Timed)]
+    times.sort(key=lambda timed: timed.time_ms)
+    failures = [failed for failed in outcomes if isinstance(failed, Failed)]
+    return RaceResult(tuple(times), tuple(failures), given_away=given_away)
 
 
 def ranking(result):
-    return [(own.candidate.solver, own.time_ms) for own in result.timed]
+    return [(timed.candidate.solver, timed.time_ms) for timed in result.timed]
+
+
+def tried_candidates(result):
+    return {tried.candidate for tried in result.timed + result.failed}
 
 
 def test_the_final_decides_and_a_finalist_that_fails_makes_room():
     split = Split(WHOLE)
-    assert split.take(WHOLE, race(PART, A=1.0, B=1.5)) == [PART]
+    assert split.add_result(WHOLE, race(PART, A=1.0, B=1.5)) == [PART]
     assert split.adopt([PART]) == []
-    (final,) = split.take(PART, race(C=1.6, D=9.0))
+
+    (final,) = split.add_result(PART, race(C=1.6, D=9.0))
     assert [candidate.solver for candidate in final.candidates] == ["A", "C"]
-    (again,) = split.take(final, race(A="wrong_result", C=1.7))
-    assert [candidate.solver for candidate in again.candidates] == ["B", "C"]
-    merged = split.take(again, race(B=1.8, C=1.7))
+
+    (second_final,) = split.add_result(final, race(A="wrong_result", C=1.7))
+    assert [candidate.solver for candidate in second_final.candidates] == ["B", "C"]
+    assert not split.is_decided
+
+    assert split.add_result(second_final, race(B=1.8, C=1.7)) == []
+    assert split.is_decided
+    merged = split.merged()
     assert ranking(merged) == [("C", 1.7), ("B", 1.8), ("D", 9.0)]
     assert merged.complete
-    assert [own.candidate.solver for own in merged.failed] == ["A"]
+    assert [failed.candidate.solver for failed in merged.failed] == ["A"]
 
 
 def test_without_time_for_a_final_one_devices_times_are_kept_as_incomplete():
     split = Split(WHOLE)
-    split.take(WHOLE, race(PART, A=1.0))
-    split.take(PART, race(C=0.9, D="crash"))
+    split.add_result(WHOLE, race(PART, A=1.0))
+    split.add_result(PART, race(C=0.9, D="crash"))
     result = split.so_far()
-    assert (ranking(result), len(result.failed), result.complete) == ([("A", 1.0)], 1, False)
+    assert ranking(result) == [("A", 1.0)]
+    assert [failed.candidate.solver for failed in result.failed] == ["D"]
+    assert not result.complete
 
 
 def test_a_library_that_searches_gives_away_solvers_and_the_outcome_is_the_same(monkeypatch):
-    monkeypatch.setattr(sharing, "SPLIT_AFTER_S", 0.0)
+    monkeypatch.setattr(work_stealing, "SPLIT_AFTER_S", 0.0)
     with closing(Supervisor(MeasureSettings())) as supervisor, ThreadPoolExecutor(1) as thread:
         supervisor.start("searching")
         running = thread.submit(supervisor.run, WHOLE)
         part = wait_for(lambda: supervisor.give_away(WHOLE.key) or running.done())
         assert part.solvers
+
         split = Split(WHOLE)
-        jobs = split.take(WHOLE, running.result())
-        while isinstance(jobs, list):
-            jobs = split.take(jobs[0], supervisor.run(jobs[0]))
+        waiting = split.add_result(WHOLE, running.result())
+        while waiting:
+            job = waiting.pop()
+            waiting += split.add_result(job, supervisor.run(job))
+        shared = split.merged()
         alone = supervisor.run(WHOLE)
-    for result in (jobs, alone):
-        assert (result.timed[0].candidate.params, result.default.params) == ("tuned-B", "shipped")
-    assert {own.candidate for own in jobs.timed + jobs.failed} == {own.candidate for own in alone.timed + alone.failed}
+    for result in (shared, alone):
+        assert result.timed[0].candidate.params == "tuned-B"
+        assert result.default.params == "shipped"
+    assert tried_candidates(shared) == tried_candidates(alone)

@@ -14,6 +14,9 @@ import pytest
 import tunery
 from helpers import cli, conv, manifest, query, record, scripted
 from tunery.errors import InputError
+from tunery.options.measuring import MeasureSettings
+from tunery.options.tuning import TuneOptions
+from tunery.tuning.run import Tuning
 
 LINE = "MIOpenDriver conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1"
 
@@ -35,9 +38,54 @@ def test_every_candidate_is_stored_and_a_second_run_measures_nothing():
         ("model", "conv_fprop", 2, 8),
     ]
     second = scripted("model.log", options=options)
-    assert (first.measured, second.measured, second.release) == (2, 0, first.release)
+    assert first.measured == 2
+    assert second.measured == 0
+    assert second.release == first.release
     assert query("SELECT count(*) FROM results") == [(6,)]
     assert query("SELECT DISTINCT status FROM runs") == [("finished",)]
+
+
+def measure_without_publishing(**provider_options):
+    def skip_publishing(stage):
+        if stage.__name__ == "publish":
+            return lambda: None
+        return stage
+
+    options = TuneOptions(providers=["scripted"], use_ray=False, measure=MeasureSettings(options=provider_options))
+    return Tuning([conv()], options).run(skip_publishing)
+
+
+def test_a_providers_names_and_parameters_are_stored_as_they_are():
+    solver = "Cijk: größe=2; 行列"
+    parameter_sets = ["BLOCK_M=128;num_warps=4", "BLOCK_M=64 num_warps=8", " tile: 16→32 ", "two\nlines\0"]
+    measure_without_publishing(solvers=solver, algorithm="Tensile", params=json.dumps({solver: parameter_sets}))
+    stored = query("SELECT solver, algorithm, params, status FROM results")
+    assert sorted(stored) == sorted((solver, "Tensile", params, "ok") for params in parameter_sets)
+
+
+def test_texts_that_the_store_cannot_hold_become_error_rows_and_the_others_race():
+    parameter_sets = {"Fast": ["128", 128, None, [1, 2], "lone\udc80"]}
+    summary = measure_without_publishing(solvers="Slow,Fast,Lone\udc80", params=json.dumps(parameter_sets))
+    assert summary.measured == 1
+    assert query("SELECT solver, params FROM results WHERE status = 'ok' ORDER BY rank") == [
+        ("Fast", "128"),
+        ("Slow", ""),
+    ]
+    assert query("SELECT solver, params FROM results WHERE status = 'error' ORDER BY ALL") == [
+        (r"<str 'Lone\udc80'>", ""),
+        ("Fast", "<NoneType None>"),
+        ("Fast", "<int 128>"),
+        ("Fast", "<list [1, 2]>"),
+        ("Fast", r"<str 'lone\udc80'>"),
+    ]
+    assert query("SELECT message FROM results WHERE params = '<int 128>'") == [
+        ("the parameters must be a str that UTF-8 can encode, and the provider gave 128",)
+    ]
+
+
+def test_a_failures_message_is_stored_even_if_it_has_undecodable_bytes():
+    measure_without_publishing(solvers="Slow,GarbledMessage")
+    assert query("SELECT message FROM results WHERE status = 'compile_error'") == [(r"stray \udcff in program",)]
 
 
 def test_what_is_measured_again():
@@ -64,9 +112,8 @@ def test_a_budget_goes_to_the_heaviest_problems_and_the_next_run_goes_on():
     first = scripted(*problems, budget_s=5, options={"sleep_s": "0.3"})
     assert first.remaining
     assert first.remaining + first.measured == 30
-    assert query("SELECT coalesce(min(k), 31) FROM results JOIN problems USING (problem_id) WHERE complete") == [
-        (31 - first.measured,)
-    ]
+    measured = query("SELECT DISTINCT k FROM results JOIN problems USING (problem_id) WHERE complete ORDER BY k")
+    assert measured == [(k,) for k in range(31 - first.measured, 31)]
     assert scripted(*problems).measured == first.remaining
 
 
@@ -86,11 +133,13 @@ def test_when_nothing_is_right_nothing_is_published():
 
 def test_a_published_plan_runs_on_the_users_arrays():
     problem = conv(layout="NHWC")
-    plan = tunery.open_release(tunery.tune(problem, providers=["cpu"], use_ray=False).release).select(problem)
-    x, w = np.random.default_rng(0).random((2, 4, 8, 8)), np.zeros((4, 4, 3, 3))
-    w[:, :, 1, 1] = 2 * np.eye(4)
+    summary = tunery.tune(problem, providers=["cpu"], use_ray=False)
+    plan = tunery.open_release(summary.release).select(problem)
+    x = np.random.default_rng(0).random((2, 4, 8, 8))
+    w = np.zeros((4, 4, 3, 3))
+    w[:, :, 1, 1] = 2 * np.eye(4)  # a filter that doubles each channel
     np.testing.assert_allclose(plan.run(x=x, w=w), 2 * x, atol=1e-4)
-    assert [c.rank for c in plan] == list(range(1, len(plan) + 1))
+    assert [ranked.rank for ranked in plan] == list(range(1, len(plan) + 1))
     assert manifest()["unverified"] is False
     with pytest.raises(InputError, match="shape"):
         plan.run(x=x[0], w=w)
@@ -105,10 +154,8 @@ def test_sql_formats_keep_text_as_text():
     assert json.loads(cli("sql", select, "--format", "json").stdout) == [
         {"solver": "=cmd|[b]<2-3>", "time_ms": 1.5, "total": 0, "odd": None}
     ]
-    assert list(csv.reader(io.StringIO(cli("sql", select, "--format", "csv").stdout)))[1][:2] == [
-        "'=cmd|[b]<2-3>",
-        "1.5",
-    ]
+    _, csv_row = csv.reader(io.StringIO(cli("sql", select, "--format", "csv").stdout))
+    assert csv_row[:2] == ["'=cmd|[b]<2-3>", "1.5"]
     assert "=cmd|[b]<2-3>" in cli("sql", select).stdout
     assert "deciding_races" in cli("sql", "SHOW TABLES").stdout
 
@@ -153,8 +200,9 @@ def test_bad_usage_exits_with_2_and_leaves_nothing(arguments, cause):
 
 
 def test_problems_from_standard_input_in_every_format():
-    def lines(format):
-        return cli("problems", "-", "--format", format, input=f"{LINE} -F 1\n{LINE} -F 1\n").stdout.splitlines()
+    def lines(format_name):
+        done = cli("problems", "-", "--format", format_name, input=f"{LINE} -F 1\n{LINE} -F 1\n")
+        return done.stdout.splitlines()
 
     assert [json.loads(line)["calls"] for line in lines("json")] == [2]
     assert lines("find-key") == ["4-8-8-3x3-4-8-8-2-1x1-1x1-1x1-0-NCHW-FP32-F"]
@@ -166,7 +214,8 @@ def test_problems_from_standard_input_in_every_format():
 def test_doctor_and_solvers():
     assert "device: cpu-" in cli("doctor", "--provider", "cpu").stdout
     (row,) = json.loads(cli("solvers", "CpuFft", "--provider", "cpu", "--format", "json").stdout)
-    assert (row["algorithm"], row["tunable"]) == ("FFT", False)
+    assert row["algorithm"] == "FFT"
+    assert row["tunable"] is False
 
 
 def test_the_library_imports_neither_ray_prefect_nor_a_provider():

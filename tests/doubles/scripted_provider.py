@@ -1,7 +1,15 @@
 """A provider whose solvers misbehave as their names say, on a clock that is made up.
 
-Options: `solvers` lists them; `build` is its version; `sleep_s` slows each problem; `times` is JSON, by solver.
-`journal` is a file that gets a line for each step. The file that SCRIPTED_HEALTH names may say `slow` or `wrong`.
+Its options:
+- `solvers`: their names, with commas between them.
+- `times`: JSON that gives a solver's time in milliseconds.
+- `params`: JSON that gives a solver's list of parameter sets.
+- `algorithm`: that of every solver.
+- `build`: its version.
+- `sleep_s`: how long each problem is held up.
+- `journal`: a file that gets a line for each step.
+
+The file that the variable SCRIPTED_HEALTH names may say that the device is `slow` or `wrong`.
 """
 
 import ctypes
@@ -19,6 +27,15 @@ from tunery.measure.problem_data import reference_outputs
 from tunery.providers import CandidateError, Kernel, Provider, Solver, Status
 from tunery.runtime import HostRuntime, Probe, host_array, numpy_type
 
+TIMES_MS = {"Slow": 4.0, "Fast": 2.0, "ZeroTime": 0.0}
+# All other solvers are faster, so that a faulty one would win if its fault went unnoticed.
+OTHER_TIME_MS = 1.0
+WORKSPACE_BYTES = {"OverrunsWorkspace": 64, "Greedy": 1 << 50, "Roomy": 1 << 20}
+# The solver Bowl has a large space with holes in it, and is slower the further it is from this point.
+BOWL_BOTTOM = (13, 4, 7)
+# The solver Long has 60 parameter sets that are slow to load. The best two are far apart in its list.
+LONG_LEADERS_MS = {"7": 1.02, "58": 1.0}
+
 
 def health():
     path = Path(os.environ.get("SCRIPTED_HEALTH", "/nowhere"))
@@ -26,6 +43,7 @@ def health():
 
 
 def first_time(marker):
+    """True only once for each marker file, in whichever process."""
     try:
         Path(marker).touch(exist_ok=False)
     except FileExistsError:
@@ -45,18 +63,21 @@ class ScriptedRuntime(HostRuntime):
         self.device = replace(self.device, name=name, product=name, db_name=f"{name}_1")
 
     def time_ms(self, launch, repeats):
-        return launch() * (3 if health() == "slow" else 1)
+        slowdown = 3 if health() == "slow" else 1
+        return slowdown * launch()
 
     def probe(self):
-        return Probe(3.0 if health() == "slow" else 1.0, 1.25, "a wrong answer" * (health() == "wrong"))
+        time_ms = 3.0 if health() == "slow" else 1.0
+        fault = "a wrong answer" if health() == "wrong" else ""
+        return Probe(time_ms, allowed_slowdown=1.25, fault=fault)
 
 
 def right_answer(runtime, problem, addresses):
     """A function that writes the right outputs."""
     storages = {
-        t.uid: runtime.download(addresses[t.uid], t.nbytes).view(numpy_type(t.dtype))
-        for t in problem.inputs
-        if t.value is None
+        tensor.uid: runtime.download(addresses[tensor.uid], tensor.nbytes).view(numpy_type(tensor.dtype))
+        for tensor in problem.inputs
+        if tensor.value is None
     }
     outputs = reference_outputs(problem, storages)
 
@@ -68,8 +89,14 @@ def right_answer(runtime, problem, addresses):
 
 
 class ScriptedProvider(Provider):
+    """Computes with the reference, and then misbehaves as the solver's name says."""
+
     compiles = True
-    poisoned = False
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.poisoned = False
+        """Every launch in this process fails from now on, as after an illegal address on a GPU."""
 
     @cached_property
     def runtime(self):
@@ -80,20 +107,20 @@ class ScriptedProvider(Provider):
 
     def all_solvers(self):
         names = self.setup.options.get("solvers", "Slow,Fast").split(",")
-        return [Solver(name, number, "Direct", f"{name.upper()}_ENGINE") for number, name in enumerate(names)]
+        algorithm = self.setup.options.get("algorithm", "Direct")
+        return [Solver(name, number, algorithm, f"{name.upper()}_ENGINE") for number, name in enumerate(names)]
 
     def is_applicable(self, problem, solver):
         return solver.name != "Inapplicable"
 
     def all_params(self, problem, solver):
-        """The solver Bowl has a large space, with its best point at 13,4,7. Long's 60 are slow to load."""
         if solver.name == "Long":
-            return list(map(str, range(60)))
-        return (
-            [",".join(map(str, p)) for p in product(range(16), range(8), range(12)) if sum(p) % 4 != 1]
-            if solver.name == "Bowl"
-            else [""]
-        )
+            return [str(number) for number in range(60)]
+        if solver.name == "Bowl":
+            points = product(range(16), range(8), range(12))
+            return [",".join(map(str, point)) for point in points if sum(point) % 4 != 1]
+        given = json.loads(self.setup.options.get("params", "{}"))
+        return given.get(solver.name, [""])
 
     def default_params(self, problem, solver):
         return self.all_params(problem, solver)[0]
@@ -113,25 +140,35 @@ class ScriptedProvider(Provider):
     def compile(self, problem, candidate, arch):
         if candidate.solver == "BadSource":
             raise CandidateError(Status.COMPILE_ERROR, "expected ';'")
+        if candidate.solver == "GarbledMessage":
+            raise CandidateError(Status.COMPILE_ERROR, os.fsdecode(b"stray \xff in program"))
         if candidate.solver == "CompilerKilledOnce" and first_time(self.setup.scratch / "killed"):
             os.kill(os.getpid(), signal.SIGKILL)
         if candidate.solver == "DiskFullOnce" and first_time(self.setup.scratch / "full"):
             Path("/dev/full").write_bytes(b"code")
         return candidate.solver.encode()
 
-    def prepare(self, problem, candidate, code):
-        name = code.decode()
-        times = {"Slow": 4.0, "Fast": 2.0, "ZeroTime": 0.0} | json.loads(self.setup.options.get("times", "{}"))
-        launches = 0
+    def _time_ms(self, name, params):
         if name == "Bowl":
-            times[name] = 1 + math.dist(list(map(int, candidate.params.split(","))), (13, 4, 7)) / 5
+            point = [int(word) for word in params.split(",")]
+            return 1 + math.dist(point, BOWL_BOTTOM) / 5
+        if name == "Long":
+            return LONG_LEADERS_MS.get(params, 1.5 + int(params) / 100)
+        times_ms = TIMES_MS | json.loads(self.setup.options.get("times", "{}"))
+        return times_ms.get(name, OTHER_TIME_MS)
+
+    def prepare(self, problem, candidate, code):
+        name = code.decode()  # so that it fails unless it gets what `compile` returned
+        time_ms = self._time_ms(name, candidate.params)
+        launches = 0
         if name == "Long":
             self._note("load", problem, candidate.params)
             time.sleep(0.3)
-            times[name] = {"7": 1.02, "58": 1.0}.get(candidate.params, 1.5 + int(candidate.params) / 100)
 
         def bind(addresses, workspace):
-            write, out = right_answer(self.runtime, problem, addresses), problem.outputs[0]
+            write = right_answer(self.runtime, problem, addresses)
+            output = problem.outputs[0]
+            address = addresses[output.uid]
 
             def launch():
                 nonlocal launches
@@ -139,17 +176,14 @@ class ScriptedProvider(Provider):
                 if self.poisoned:
                     raise CandidateError(Status.CRASH, "illegal address")
                 write()
-                self._misbehave(name, launches, host_array(addresses[out.uid], out), addresses[out.uid] + out.nbytes)
-                if name == "OverrunsWorkspace":
-                    ctypes.memset(workspace, 0, 65)
-                return times.get(name, 1.0)  # the faulty ones would win
+                self._misbehave(name, launches, host_array(address, output), address + output.nbytes, workspace)
+                return time_ms
 
             return launch
 
-        sizes = {"OverrunsWorkspace": 64, "Greedy": 1 << 50, "Roomy": 1 << 20}
-        return Kernel(bind, sizes.get(name, 0), "tf32" if name == "Tf32" else "")
+        return Kernel(bind, workspace_bytes=WORKSPACE_BYTES.get(name, 0), math="tf32" if name == "Tf32" else "")
 
-    def _misbehave(self, name, launches, out, end):
+    def _misbehave(self, name, launches, out, out_end, workspace):
         if name == "Segfault" or (name == "LateSegfault" and launches > 3):
             ctypes.string_at(0)
         elif name == "AlwaysKilled" or (name == "KilledOnce" and first_time(self.setup.scratch / "killed")):
@@ -165,8 +199,12 @@ class ScriptedProvider(Provider):
         elif name == "Wrong" or (name == "SometimesWrong" and launches > 2):
             out *= 1.1
         elif name == "Overruns":
-            ctypes.memset(end, 0, 1)
+            ctypes.memset(out_end, 0, 1)
+        elif name == "OverrunsWorkspace":
+            ctypes.memset(workspace, 0, WORKSPACE_BYTES[name] + 1)
 
 
 class ScriptedGpuProvider(ScriptedProvider):
+    """The same, but a cluster starts it once for each GPU."""
+
     needs_gpu = True

@@ -16,6 +16,8 @@ searched = False
 
 
 class SearchingProvider(Provider):
+    """Its search finds a better set for the solvers A and B. C has nothing to tune, and the search of D crashes."""
+
     searches = True
 
     @cached_property
@@ -56,6 +58,11 @@ class SearchingProvider(Provider):
 
         def bind(addresses, workspace):
             write = right_answer(self.runtime, problem, addresses)
-            return lambda: write() or TIMES_MS[loaded]
+
+            def launch():
+                write()
+                return TIMES_MS[loaded]
+
+            return launch
 
         return Kernel(bind)

@@ -14,6 +14,18 @@ from tunery.support.janitor import Janitor
 _STOP_S = 20
 
 
+def _node_environment(janitor: Janitor) -> dict[str, str]:
+    environment = os.environ | QUIET
+    environment |= amd_mask(os.environ)
+    environment |= janitor.mark
+    environment |= private_home(janitor.folder)
+    environment[NODE_HOME] = str(Path.home())
+    environment["RAY_AUTH_MODE"] = "token"
+    # A node need not wait for its jobs when it is stopped, because the driver retries them.
+    environment.setdefault("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "5")
+    return environment
+
+
 def run_node(address: str | None = None, ray_flags: Sequence[str] = ()) -> int:
     """Run a head, or a node that joins the head at `address`, until it is stopped. Returns Ray's exit status."""
     if not has_token():
@@ -23,9 +35,7 @@ def run_node(address: str | None = None, ray_flags: Sequence[str] = ()) -> int:
         )
     role = [f"--address={address}"] if address else ["--head", "--include-dashboard=false"]
     with closing(Janitor()) as janitor:
-        environment = os.environ | QUIET | amd_mask(os.environ) | janitor.mark | private_home(janitor.folder)
-        environment |= {"RAY_AUTH_MODE": "token", NODE_HOME: str(Path.home())}
-        environment.setdefault("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "5")  # the driver repeats what is cut off
+        environment = _node_environment(janitor)
         command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *role, *ray_flags]
         ray = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
         try:

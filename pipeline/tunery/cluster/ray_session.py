@@ -6,15 +6,15 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 from tunery.errors import Unavailable
 from tunery.support.janitor import Janitor
 from tunery.support.signals import exit_on_sigterm
 
+# For every Ray that Tunery starts or joins.
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # A head from `ray start` would still report that its statistics are off. Nothing can be sent to this.
+    # A head from `ray start` would still report that its statistics are off. This address leads nowhere.
     "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
     # At Ray's usual niceness of 15, a busy machine adds milliseconds to every request to a child.
     "RAY_worker_niceness": "0",
@@ -29,35 +29,55 @@ _EMBEDDED = {
     # One for the life of the process, because Ray's client keeps the first that it sees.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
-# Holds the real home folder on a node whose Ray has a private one.
+# The variable that holds the real home folder, on a node whose Ray has a private one (see `private_home`).
 NODE_HOME = "TUNERY_NODE_HOME"
-# Ray adds up to 64 bytes to this folder's name to make a socket's, and those are limited to 107.
+# A socket's path is limited to 107 bytes, and Ray adds up to 64 to that of its folder. TMPDIR may be too long.
 _SHORT_FOLDER = "/tmp"
 # Jobs and results are small. Ray's default, a third of the memory, is more than many containers allow.
 _OBJECT_STORE_BYTES = 512 << 20
+_LOOPBACK = "127.0.0.1,localhost"
+
+
+@contextmanager
+def _temporary_environment(settings: Mapping[str, str]) -> Iterator[None]:
+    """Ray takes many settings only from this process's environment. Afterwards all of that is as it was before."""
+    before = dict(os.environ)
+    try:
+        os.environ.update(settings)
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
     """Settings that keep loopback traffic away from a proxy."""
-    names = ("NO_PROXY", "no_proxy")
-    return {name: ",".join(filter(None, [environment.get(name), "127.0.0.1,localhost"])) for name in names}
+    settings = {}
+    for name in ("NO_PROXY", "no_proxy"):
+        exempt = environment.get(name)
+        settings[name] = f"{exempt},{_LOOPBACK}" if exempt else _LOOPBACK
+    return settings
 
 
 def has_token() -> bool:
+    """Whether the user has given Ray a secret, without which anyone who reaches a cluster can run code on it."""
     return bool(os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"))
 
 
 def amd_mask(environment: Mapping[str, str]) -> dict[str, str]:
-    """Slurm may export ROCR_VISIBLE_DEVICES alone, which Ray refuses. HIP's mask counts within ROCr's."""
+    """Slurm may export ROCR_VISIBLE_DEVICES alone, which Ray refuses. This is the HIP mask for the same cards."""
     devices = environment.get("ROCR_VISIBLE_DEVICES")
     if not devices or "HIP_VISIBLE_DEVICES" in environment:
         return {}
-    return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(devices.split(",")))))}
+    count = len(devices.split(","))  # HIP numbers the cards that ROCr shows from 0
+    return {"HIP_VISIBLE_DEVICES": ",".join(str(number) for number in range(count))}
 
 
 def private_home(folder: Path) -> dict[str, str]:
-    """Unless its home folder holds this file, a head asks cloud metadata services where it runs.
+    """Make `folder` a home folder for Ray, and return the variable that selects it.
 
+    Unless its home folder holds the file that is written here, a head asks cloud metadata services where it runs.
     Ray has no setting for that, which is why its version is pinned.
     """
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
@@ -73,11 +93,11 @@ def _start_embedded(stack: ExitStack, gpus: int) -> None:
             "Ray was imported before Tunery could keep it on loopback. Import it later, "
             "set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0, or give the address of a cluster"
         )
-    # After the driver's SIGKILL, two of Ray's agents would stay for a minute.
+    # Without a janitor, two of Ray's agents would outlive a killed driver by a minute.
     janitor = stack.enter_context(closing(Janitor(_SHORT_FOLDER)))
     home = str(Path.home())
     stack.callback(ray.shutdown)
-    with patch.dict(os.environ, private_home(janitor.folder) | janitor.mark):
+    with _temporary_environment(private_home(janitor.folder) | janitor.mark):
         ray.init(
             address="local",
             num_gpus=gpus,
@@ -106,15 +126,17 @@ def _join(stack: ExitStack, address: str) -> None:
 def ray_session(address: str | None, gpus: int = 0) -> Iterator[None]:
     """Join the cluster at `address`, or start one here that has `gpus` GPUs."""
     embedded = address in (None, "local")
-    settings = QUIET | without_proxy(os.environ) | amd_mask(os.environ) | (_EMBEDDED if embedded else {})
+    settings = QUIET | without_proxy(os.environ) | amd_mask(os.environ)
+    if embedded:
+        settings |= _EMBEDDED
     if has_token():
         settings.setdefault("RAY_AUTH_MODE", os.environ.get("RAY_AUTH_MODE", "token"))
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, settings))
-        stack.enter_context(exit_on_sigterm())  # to restore the caller's handler
+        stack.enter_context(_temporary_environment(settings))
+        stack.enter_context(exit_on_sigterm())  # on the way out, this restores the caller's handler
         if address is None or embedded:
             _start_embedded(stack, gpus)
         else:
             _join(stack, address)
-        stack.enter_context(exit_on_sigterm())  # to replace Ray's
+        stack.enter_context(exit_on_sigterm())  # Ray has installed a handler too, which this replaces
         yield

@@ -1,287 +1,293 @@
-"""The driver's loop: hands tasks to workers, splits long ones, and repeats what a machine lost or spoilt."""
+"""The driver's loop: it keeps each worker busy with a task or a probe, and reacts to the replies."""
 
 import math
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from tunery.cluster.backlog import Backlog, targets
+from tunery.cluster.backlog import Backlog
 from tunery.cluster.health import Health
-from tunery.cluster.tickets import Split, Tally, Task, Ticket
+from tunery.cluster.ledger import Ledger
+from tunery.cluster.outcomes import Outcome
+from tunery.cluster.stealing import RunningTask, WorkStealer
+from tunery.cluster.tickets import Task, Ticket
 from tunery.cluster.workers import Pool, Worker
 from tunery.errors import MachineFault, log
 from tunery.measure.jobs import Job, RaceResult
-from tunery.measure.work_stealing import SPLIT_AFTER_S
+from tunery.measure.supervisor import Supervisor
 from tunery.providers.info import ProviderInfo
-from tunery.support.clock import now
+from tunery.runtime import Probe
 
 _POLL_S = 0.1
-_ASK_EVERY_S = 0.5
-_QUICK_S = 0.25
-_MAX_ATTEMPTS = 5
+# After a job as short as this, the round trip to the driver would be a noticeable part of a device's time.
+_QUICK_JOB_S = 0.25
 
 
-class Finished(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _JobCall:
     worker: Worker
-    profile: ProviderInfo
-    job: Job
-    result: RaceResult
+    reply: Future[RaceResult | MachineFault]
+    running: RunningTask
 
 
-class Outcome(NamedTuple):
-    finished_at: datetime
-    tally: Tally
-    race: Finished | None
-    """None takes back the race that finished then, because its device has failed a probe."""
-
-
-@dataclass(slots=True)
-class _Call:
+@dataclass(eq=False, slots=True)
+class _ProbeCall:
     worker: Worker
-    task: Task | None
-    """None for a probe."""
-    ask_at: float = math.inf
-    """When it may next be asked for a part of its job."""
+    reply: Future[Probe | MachineFault | None]
 
 
-def _last_line(fault: object) -> str:
-    return str(fault).strip().rpartition("\n")[2] or type(fault).__name__
+_Call = _JobCall | _ProbeCall
 
 
 class Scheduler:
+    """Runs jobs on the workers of a pool, as those come and go. It works only while `outcomes` is iterated."""
+
     def __init__(
         self,
         pool: Pool,
         jobs_for: Callable[[Worker, ProviderInfo], Iterable[Job]],
-        ready: Iterable[Worker] = (),
+        *,
         deadline: float = math.inf,
         patience_s: float = 0.0,
         probe_every_s: float = 0.0,
     ) -> None:
-        """`jobs_for` is asked once for each kind of device and build, when its first worker arrives.
+        """`jobs_for` is asked once for each target, when its first worker arrives.
 
-        `ready` are workers that have arrived already. `deadline` is on the monotonic clock.
-        `patience_s` is how long work waits for a worker to come back.
+        No job starts after `deadline`, on the monotonic clock. `patience_s` is how long work waits for a worker to
+        come back.
         """
-        self._pool, self._jobs_for, self._deadline, self._patience_s = pool, jobs_for, deadline, patience_s
-        self._backlog, self._health = Backlog(), Health(probe_every_s)
-        self._idle: list[Worker] = []
-        self._calls: dict[Future[Any], _Call] = {}
-        self._open_calls: Counter[Worker] = Counter()
-        self._quick: set[Worker] = set()
-        self._asks: dict[Future[Job | None], Ticket] = {}
-        self._splits: dict[Ticket, Worker] = {}
-        self._events: list[Outcome] = []
-        self._last_busy = time.monotonic()
-        self._welcome(ready)
-
-    def add(self, profile: ProviderInfo, jobs: Iterable[Job]) -> None:
-        """For a kind of worker that has arrived. Jobs for any other are dropped."""
-        if tasks := [Task(Ticket(profile, job), job) for job in jobs]:
-            self._backlog.queues.get(profile.target, deque()).extend(tasks)
-            self._last_busy = time.monotonic()
-
-    def serves(self, profile: ProviderInfo) -> bool:
-        """Whether a worker that can take such jobs is waiting."""
-        able = (worker for worker in self._idle if not (worker.lost or self._health.is_benched(worker)))
-        return any(profile.target in targets(worker) for worker in able)
-
-    def start_afresh(self, deadline: float) -> None:
-        """Drop the jobs that were not reached, and take others until a new deadline."""
-        self._backlog.clear()
+        self._pool = pool
+        self._jobs_for = jobs_for
         self._deadline = deadline
+        self._patience_s = patience_s
+        self._backlog = Backlog()
+        self._ledger = Ledger(self._backlog)
+        self._health = Health(probe_every_s)
+        self._stealer = WorkStealer()
+        self._calls: list[_Call] = []
+        """Those that have not been answered, the oldest first."""
+        self._call_counts: Counter[Worker] = Counter()
+        """How many of those each worker has: none if it is idle, and two if it has been sent a job ahead."""
+        self._idle: list[Worker] = []
+        self._quick: set[Worker] = set()
+        """The workers whose last call was a short job."""
+        self._last_progress_at = time.monotonic()
+        """Patience counts from here."""
 
-    def _welcome(self, workers: Iterable[Worker]) -> None:
+    def welcome(self, workers: Iterable[Worker]) -> None:
+        """Put workers to use. A caller needs this only for those that it has taken from the pool itself."""
         for worker in workers:
             try:
-                for profile in worker.profiles.values():
-                    if profile.target not in self._backlog.queues:
-                        jobs = self._jobs_for(worker, profile)
-                        self._backlog.queues[profile.target] = deque()
-                        self.add(profile, jobs)
+                self._queue_new_targets(worker)
             except MachineFault as fault:
                 log.warning("%s was lost as it joined: %s", worker.label, fault)
                 self._pool.discard(worker)
             else:
                 self._idle.append(worker)
 
-    def _dispatch(self) -> None:
-        self._welcome(self._pool.arrivals())
-        health, left_s = self._health, self._deadline - time.monotonic()
-        needed = left_s > 0 and self._has_work()
-        for worker in list(self._idle):
-            if worker.lost:
-                self._idle.remove(worker)
-                self._drop(worker)
-            elif health.is_due(worker, needed):
-                self._begin(worker, None, "probe")
-            elif health.is_benched(worker):
-                continue
-            elif left_s > 0 and (tasks := self._next_tasks(worker)):
-                count = len(self._calls) + len(self._idle)
-                job, *upcoming = self._backlog.within_budget([task.job for task in tasks], left_s, count)
-                self._begin(worker, tasks[0], "run", job, upcoming)
-            elif health.has_unprobed_work(worker):
-                self._begin(worker, None, "probe")
-        if self._idle and left_s > 0:
-            self._ask_for_parts()
-        if left_s == math.inf:  # a job's budget counts from when it is sent
-            self._send_ahead()
+    def _queue_new_targets(self, worker: Worker) -> None:
+        for info in worker.profiles.values():
+            if not self._backlog.has_queue(info.target):
+                jobs = self._jobs_for(worker, info)  # if this fails, the target's next worker is asked
+                self._backlog.open_queue(info.target)
+                self.add(info, jobs)
 
-    def _send_ahead(self) -> None:
-        """While jobs are short and plenty, a worker holds its next one, so as not to wait for the driver."""
-        for worker in [worker for worker in self._quick if self._open_calls[worker] == 1]:
-            plenty = sum(len(self._backlog.queues[target]) for target in targets(worker)) > len(self._open_calls)
-            fit = not (worker.lost or self._health.is_benched(worker) or self._health.is_due(worker, True))
-            if plenty and fit and (tasks := self._next_tasks(worker)):
-                self._begin(worker, tasks[0], "run", tasks[0].job, [task.job for task in tasks[1:]])
-
-    def _has_work(self) -> bool:
-        """Work that only benched devices could do counts while patience lasts, so that their probes end."""
-        if any(call.task for call in self._calls.values()):
-            return True
-        able = (t for worker in self._idle if not self._health.is_benched(worker) for t in targets(worker))
-        return bool(self._backlog) and (self._has_hope() or any(self._backlog.queues[target] for target in able))
-
-    def _next_tasks(self, worker: Worker) -> list[Task]:
-        able = [other for other in self._idle if not self._health.is_benched(other)]
-        while (tasks := self._backlog.take(worker, able)) and tasks[0].ticket.void:
-            pass
-        return tasks
-
-    def _begin(self, worker: Worker, task: Task | None, method: str, *arguments: object) -> None:
-        if not self._open_calls[worker]:
-            self._idle.remove(worker)
-        self._open_calls[worker] += 1
-        if not task:  # what follows a probe depends on its outcome
-            self._quick.discard(worker)
-        ask_at = time.monotonic() + SPLIT_AFTER_S if task and not task.job.is_final else math.inf
-        self._calls[worker.call(method, *arguments)] = _Call(worker, task, ask_at)
-
-    def _ask_for_parts(self) -> None:
-        """On behalf of each device that has nothing to do, ask a long job for half of what it has left."""
-        wanted = Counter(t for worker in self._idle if not self._health.is_benched(worker) for t in targets(worker))
-        wanted.subtract(ticket.profile.target for ticket in self._asks.values())
-        moment = time.monotonic()
-        for call in sorted((c for c in self._calls.values() if c.ask_at <= moment), key=lambda call: call.ask_at):
-            if call.task and wanted[target := call.task.ticket.profile.target] > 0:
-                wanted[target] -= 1
-                call.ask_at = moment + _ASK_EVERY_S
-                self._asks[call.worker.call("give_away", call.task.job.key)] = call.task.ticket
-
-    def _split(self, ticket: Ticket) -> Split:
-        ticket.split = ticket.split or Split(ticket.job)
-        return ticket.split
-
-    def _collect(self) -> None:
-        futures: list[Future[Any]] = [*self._asks, *self._calls]
-        wait(futures, _POLL_S, FIRST_COMPLETED)
-        for ask in [ask for ask in self._asks if ask.done()]:
-            ticket = self._asks.pop(ask)
-            if not ask.exception() and (part := ask.result()) and not ticket.finished_at:
-                self._backlog.put_first(Task(ticket, job) for job in self._split(ticket).adopt([part]))
-        for future, call in [(f, call) for f, call in self._calls.items() if f.done() or call.worker.lost]:
-            del self._calls[future]
-            self._open_calls[call.worker] -= 1
-            if fault := future.exception() if future.done() else call.worker.lost:
-                self._lose(call, fault)
-                continue
-            if not self._open_calls[call.worker]:
-                self._idle.append(call.worker)
-            if isinstance(reply := future.result(), MachineFault):
-                self._health.bench(call.worker, reply)
-                self._retry(call, reply)
-            elif call.task:
-                self._take(call.worker, call.task, reply)
-            else:
-                self._redo(self._health.judge(call.worker, reply))
-            if self._health.is_benched(call.worker):
-                self._backlog.release(call.worker)
-
-    def _take(self, worker: Worker, task: Task, result: RaceResult) -> None:
-        ticket, self._last_busy = task.ticket, time.monotonic()
-        (self._quick.add if sum(result.seconds.values()) < _QUICK_S else self._quick.discard)(worker)
-        if ticket.void:
+    def add(self, info: ProviderInfo, jobs: Iterable[Job]) -> None:
+        """Queue more jobs. They are dropped if no worker with their target has ever arrived."""
+        tasks = [Task(Ticket(info, job), job) for job in jobs]
+        if not tasks:
             return
-        self._health.worked_on(worker, ticket)
-        outcome = self._split(ticket).take(task.job, result) if ticket.split or result.given_away else result
-        if isinstance(outcome, RaceResult):
-            self._finish(worker, ticket, outcome)
-        else:
-            self._splits[ticket] = worker
-            self._backlog.put_first(Task(ticket, job) for job in outcome)
+        if self._backlog.has_queue(info.target):
+            self._backlog.put_last(info.target, tasks)
+        self._last_progress_at = time.monotonic()
 
-    def _finish(self, worker: Worker, ticket: Ticket, result: RaceResult) -> None:
-        self._splits.pop(ticket, None)
-        ticket.finished_at, ticket.tally, ticket.split = now(), Tally.of(result), None
-        race = Finished(worker, ticket.profile, ticket.job, result)
-        self._events.append(Outcome(ticket.finished_at, ticket.tally, race))
+    def serves(self, info: ProviderInfo) -> bool:
+        """Whether a worker that can take this provider's jobs is waiting."""
+        return any(info.target in worker.targets and not worker.lost for worker in self._healthy_idle())
 
-    def _drop(self, worker: Worker) -> None:
-        self._backlog.release(worker)
-        self._health.forget(worker)
-        self._quick.discard(worker)
-        del self._open_calls[worker]
-
-    def _lose(self, call: _Call, fault: object) -> None:
-        self._quick.discard(call.worker)
-        if not self._open_calls[call.worker]:
-            self._drop(call.worker)
-            if not call.worker.lost:
-                self._pool.discard(call.worker)
-        self._retry(call, fault)
-
-    def _retry(self, call: _Call, fault: object) -> None:
-        if not call.task or (ticket := call.task.ticket).void:
-            return
-        ticket.attempts, self._last_busy = ticket.attempts + 1, time.monotonic()
-        ticket.void = ticket.attempts >= _MAX_ATTEMPTS
-        fate = "is left for the next run" if ticket.void else "is tried again"
-        log.warning(
-            "%s lost problem %s, which %s: %s", call.worker.label, ticket.job.problem.id, fate, _last_line(fault)
-        )
-        self._backlog.put_first([call.task] * (not ticket.void))
-
-    def _redo(self, tickets: Iterable[Ticket]) -> None:
-        for ticket in tickets:
-            if ticket.void:
-                continue
-            ticket.void = True
-            if ticket.finished_at and ticket.tally:
-                self._events.append(Outcome(ticket.finished_at, ticket.tally, None))
-            if ticket.attempts + 1 < _MAX_ATTEMPTS:
-                self._backlog.put_first([Task(Ticket(ticket.profile, ticket.job, ticket.attempts + 1), ticket.job)])
-
-    def _has_hope(self) -> bool:
-        """Whether anything may still happen, although no worker is busy."""
-        if (moment := time.monotonic()) >= self._deadline:
-            return False
-        if self._backlog:
-            return self._pool.expecting or moment - self._last_busy < self._patience_s
-        return self._pool.discovering
+    def start_afresh(self, deadline: float) -> None:
+        """Drop the jobs that were not reached, and take others until a new deadline."""
+        self._backlog.clear()
+        self._deadline = deadline
 
     def outcomes(self) -> Iterator[list[Outcome]]:
-        """Batches of what happened. Workers get their next job first, so they never wait for the store."""
+        """Run until nothing is left that can be done, and yield what happens in batches, which may be empty.
+
+        Workers get their next job before a batch is yielded, so they never wait for the store.
+        """
         self._dispatch()
-        while self._calls or self._has_hope():
+        while self._calls or self._is_worth_waiting():
             if self._calls:
                 self._collect()
             else:
                 time.sleep(_POLL_S)
             self._dispatch()
-            events, self._events = self._events, []
-            yield events
-        for ticket, worker in list(self._splits.items()):
-            if not ticket.void and ticket.split and (result := ticket.split.so_far()):
-                self._finish(worker, ticket, result)
-                ticket.void = True
-        events, self._events = self._events, []
-        yield events
+            yield self._ledger.take_outcomes()
+        self._ledger.finish_open_splits()
+        yield self._ledger.take_outcomes()
 
-    def results(self) -> Iterator[list[Finished]]:
-        """The races alone, for a caller that does not probe."""
-        return filter(None, ([own.race for own in batch if own.race] for batch in self.outcomes()))
+    def _is_worth_waiting(self) -> bool:
+        """Whether a worker may still come, or come back, and have something to do."""
+        moment = time.monotonic()
+        if moment >= self._deadline:
+            return False
+        if self._backlog.has_tasks:
+            is_patient = moment - self._last_progress_at < self._patience_s
+            return self._pool.expecting or is_patient
+        return self._pool.discovering
+
+    def _healthy_idle(self) -> list[Worker]:
+        return [worker for worker in self._idle if not self._health.is_quarantined(worker)]
+
+    # Sending
+
+    def _dispatch(self) -> None:
+        self.welcome(self._pool.arrivals())
+        left_s = self._deadline - time.monotonic()
+        work_remains = left_s > 0 and self._work_remains()
+        for worker in list(self._idle):
+            if worker.lost:
+                self._idle.remove(worker)
+                self._forget(worker)
+            elif self._health.is_probe_due(worker, work_remains=work_remains):
+                self._send_probe(worker)
+            elif not self._health.is_quarantined(worker):
+                self._occupy(worker, left_s)
+        if self._idle and left_s > 0:
+            running = [call.running for call in self._calls if isinstance(call, _JobCall)]
+            self._stealer.ask(self._healthy_idle(), running)
+        if left_s == math.inf:  # a job's budget counts from when it is sent, so under a budget none is sent early
+            self._send_ahead()
+
+    def _work_remains(self) -> bool:
+        """Work that only quarantined devices could do counts only while patience lasts, so that their probes end."""
+        if any(isinstance(call, _JobCall) for call in self._calls):
+            return True
+        if not self._backlog.has_tasks:
+            return False
+        if self._is_worth_waiting():
+            return True
+        return any(self._backlog.queued_for(worker) > 0 for worker in self._healthy_idle())
+
+    def _occupy(self, worker: Worker, left_s: float) -> None:
+        """Send a healthy, idle worker its next task. If there is none, a last probe confirms what it has done."""
+        tasks = self._next_tasks(worker) if left_s > 0 else []
+        if tasks:
+            worker_count = len(self._calls) + len(self._idle)
+            jobs = self._backlog.within_budget([task.job for task in tasks], left_s, worker_count)
+            self._send_task(worker, tasks[0], jobs)
+        elif self._health.has_unconfirmed_work(worker):
+            self._send_probe(worker)
+
+    def _send_ahead(self) -> None:
+        """While jobs are short and plenty, a worker holds its next one, so as not to wait for the driver."""
+        for worker in self._quick:
+            if self._call_counts[worker] != 1 or worker.lost:
+                continue
+            if self._health.is_quarantined(worker) or self._health.is_probe_due(worker, work_remains=True):
+                continue
+            has_plenty = self._backlog.queued_for(worker) > len(self._call_counts)  # more than one for each worker
+            if not has_plenty:
+                continue
+            if tasks := self._next_tasks(worker):
+                self._send_task(worker, tasks[0], [task.job for task in tasks])
+
+    def _next_tasks(self, worker: Worker) -> list[Task]:
+        """As `Backlog.take`, but the tasks of cancelled tickets are dropped when their turn comes."""
+        idle = self._healthy_idle()
+        while True:
+            tasks = self._backlog.take(worker, idle)
+            if not tasks or not tasks[0].ticket.cancelled:
+                return tasks
+
+    def _send_task(self, worker: Worker, task: Task, jobs: Sequence[Job]) -> None:
+        """`jobs` are the task's job as it is to be run, and then those that the worker should prepare."""
+        running = RunningTask.starting_now(worker, task)
+        job, *upcoming = jobs
+        self._add_call(_JobCall(worker, worker.call(Supervisor.try_run, job, upcoming), running))
+
+    def _send_probe(self, worker: Worker) -> None:
+        self._quick.discard(worker)  # nothing is sent ahead of a probe's result
+        self._add_call(_ProbeCall(worker, worker.call(Supervisor.try_probe)))
+
+    def _add_call(self, call: _Call) -> None:
+        if self._call_counts[call.worker] == 0:
+            self._idle.remove(call.worker)
+        self._call_counts[call.worker] += 1
+        self._calls.append(call)
+
+    # Receiving
+
+    def _collect(self) -> None:
+        """Wait briefly for a reply, and deal with all that have come."""
+        replies: list[Future[Any]] = [call.reply for call in self._calls]
+        wait([*self._stealer.requests, *replies], _POLL_S, FIRST_COMPLETED)
+        for ticket, part in self._stealer.take_parts():
+            self._ledger.add_stolen_part(ticket, part)
+
+        ended = [call for call in self._calls if call.reply.done() or call.worker.lost]
+        for call in ended:
+            self._calls.remove(call)
+            self._call_counts[call.worker] -= 1
+            fault = call.reply.exception() if call.reply.done() else call.worker.lost
+            if fault is None:
+                self._on_reply(call)
+            else:
+                self._on_lost_worker(call, fault)
+
+    def _on_reply(self, call: _Call) -> None:
+        worker = call.worker
+        if self._call_counts[worker] == 0:
+            self._idle.append(worker)
+        if isinstance(call, _JobCall):
+            self._on_job_reply(worker, call.running.task, call.reply.result())
+        else:
+            self._on_probe_reply(worker, call.reply.result())
+        if self._health.is_quarantined(worker):
+            self._backlog.release(worker)
+
+    def _on_job_reply(self, worker: Worker, task: Task, reply: RaceResult | MachineFault) -> None:
+        if isinstance(reply, MachineFault):
+            self._health.quarantine(worker, str(reply))
+            self._retry(worker, task, reply)
+            return
+        self._last_progress_at = time.monotonic()
+        if sum(reply.seconds.values()) < _QUICK_JOB_S:
+            self._quick.add(worker)
+        else:
+            self._quick.discard(worker)
+        if not task.ticket.cancelled:
+            self._health.worked_on(worker, task.ticket)
+            self._ledger.add_result(worker, task, reply)
+
+    def _on_probe_reply(self, worker: Worker, reply: Probe | MachineFault | None) -> None:
+        if isinstance(reply, MachineFault):
+            self._health.quarantine(worker, str(reply))
+        else:
+            untrusted = self._health.judge(worker, reply)
+            self._ledger.redo(untrusted)
+
+    def _on_lost_worker(self, call: _Call, fault: BaseException | str) -> None:
+        """The call has raised, or the pool has given up on its worker. The worker goes when its last call ends."""
+        worker = call.worker
+        self._quick.discard(worker)
+        if self._call_counts[worker] == 0:
+            self._forget(worker)
+            if not worker.lost:  # else the pool has discarded it already
+                self._pool.discard(worker)
+        if isinstance(call, _JobCall):
+            self._retry(worker, call.running.task, fault)
+
+    def _retry(self, worker: Worker, task: Task, fault: BaseException | str) -> None:
+        if not task.ticket.cancelled:
+            self._last_progress_at = time.monotonic()
+            self._ledger.retry(worker, task, fault)
+
+    def _forget(self, worker: Worker) -> None:
+        self._backlog.release(worker)
+        self._health.forget(worker)
+        self._quick.discard(worker)
+        del self._call_counts[worker]

@@ -1,4 +1,7 @@
-"""The child process: the only place where vendor and kernel code runs."""
+"""The child process: the only place where vendor and kernel code runs.
+
+Every child imports this module as it starts, and children are replaced often, so its imports must stay light.
+"""
 
 import errno
 import os
@@ -7,7 +10,7 @@ import resource
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -21,25 +24,39 @@ from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions, Device, Probe
 from tunery.support.processes import die_with_parent
 
-_MACHINE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE
+# A full or broken disk, or too many open files. These are no candidate's fault.
+_MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE)
 
 
 class Agent:
-    """Each public method is a request that the supervisor can make."""
+    """Holds the provider in a child process. Each public method is a request that `Child.ask` can make."""
 
-    def __init__(self, name: str, setup: Setup) -> None:
-        self._name, self._setup = name, setup
-        self._bench: DeviceBuffers | None = None
+    def __init__(self, provider_name: str, setup: Setup) -> None:
+        self._provider_name = provider_name
+        self._setup = setup
+        self._loaded_provider: Provider | None = None
+        self._open_buffers: DeviceBuffers | None = None
 
-    @cached_property
+    @property
     def _provider(self) -> Provider:
-        return provider_class(self._name)(self._setup)
+        """It is loaded during a request, so that a failure to load it becomes that request's reply."""
+        if self._loaded_provider is None:
+            self._loaded_provider = provider_class(self._provider_name)(self._setup)
+        return self._loaded_provider
 
-    def profile(self) -> ProviderInfo:
+    @property
+    def _buffers(self) -> DeviceBuffers:
+        assert self._open_buffers is not None, "`open` comes first"
+        return self._open_buffers
+
+    def describe(self) -> ProviderInfo:
         provider = self._provider
         runtime = provider.runtime
         return ProviderInfo(
-            *(self._name, runtime.device, runtime.device_count, dict(provider.build())),
+            provider=self._provider_name,
+            device=runtime.device,
+            device_count=runtime.device_count,
+            facts=dict(provider.build()),
             method="synthetic" if runtime.device.synthetic else runtime.timing,
             solvers=tuple(provider.all_solvers()),
             installed_files=tuple(map(str, provider.installed_files())),
@@ -49,8 +66,13 @@ class Agent:
             consumers=None if provider.consumers is None else tuple(provider.consumers),
         )
 
-    def environments(self, purpose: Purpose, candidates: Sequence[Candidate | None]) -> list[Mapping[str, str]]:
-        return [dict(self._provider.environment(purpose, candidate)) for candidate in candidates]
+    def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
+        """The environment variables that a child needs for this purpose."""
+        return dict(self._provider.environment(purpose, candidate))
+
+    def environments(self, candidates: Sequence[Candidate]) -> list[Mapping[str, str]]:
+        """The environment variables that each candidate runs with."""
+        return [self.environment("run", candidate) for candidate in candidates]
 
     def applicable(self, problem: Problem) -> list[Solver]:
         return self._provider.applicable(problem)
@@ -59,16 +81,20 @@ class Agent:
         return self._provider.default(problem)
 
     def listed(self, problem: Problem, solver: Solver) -> list[str]:
+        """The solver's parameter sets that are known without a search, with its default set first."""
         provider = self._provider
         default = provider.default_params(problem, solver)
-        return [default] if provider.searches else [default, *provider.all_params(problem, solver)]
+        if provider.searches:
+            return [default]
+        return [default, *provider.all_params(problem, solver)]
 
     def candidates_for(self, device: Device, problem: Problem) -> list[Candidate]:
+        """The problem's candidates on a device that this machine need not have."""
         self._provider.aim_at(device)
-        solvers = self.applicable(problem)
-        return list(
-            dict.fromkeys(solver.candidate(params) for solver in solvers for params in self.listed(problem, solver))
-        )
+        candidates: list[Candidate] = []
+        for solver in self.applicable(problem):
+            candidates += [solver.candidate(params) for params in self.listed(problem, solver)]
+        return list(dict.fromkeys(candidates))
 
     def conditions(self) -> Conditions:
         return self._provider.runtime.conditions()
@@ -86,36 +112,38 @@ class Agent:
         return self._provider.compile(problem, candidate, arch)
 
     def write_problem_data(self, problem: Problem, folder: Path, verify: bool) -> ProblemData:
-        own = partial(self._provider.reference, problem) if problem.op == CUSTOM else None
-        return write_problem_data(problem, folder, verify, own)
+        """Write the inputs and, if `verify`, the expected outputs. A user's kernel brings its own reference."""
+        if problem.op == CUSTOM:
+            return write_problem_data(problem, folder, verify, partial(self._provider.reference, problem))
+        return write_problem_data(problem, folder, verify)
 
-    def open(self, problem: Problem, case: ProblemData, flush_cache: bool) -> None:
+    def open(self, problem: Problem, data: ProblemData, flush_cache: bool) -> None:
+        """Put a problem on the device, in place of the last one. The four requests below work on it."""
         self.close()
-        self._bench = DeviceBuffers(self._provider, problem, case, flush_cache)
+        self._open_buffers = DeviceBuffers(self._provider, problem, data, flush_cache)
 
     def prepare(self, candidate: Candidate, code: bytes) -> Check:
-        assert self._bench
-        return self._bench.prepare(candidate, code)
+        return self._buffers.prepare(candidate, code)
 
     def check(self, candidate: Candidate) -> Check:
-        assert self._bench
-        return self._bench.check(candidate)
+        return self._buffers.check(candidate)
 
     def recheck(self, candidate: Candidate) -> Check:
-        assert self._bench
-        return self._bench.recheck(candidate)
+        return self._buffers.recheck(candidate)
 
     def sample(self, candidate: Candidate) -> float:
-        assert self._bench
-        return self._bench.sample(candidate)
+        return self._buffers.sample(candidate)
 
     def close(self) -> None:
-        bench, self._bench = self._bench, None
-        if bench:
-            bench.close()
+        """Free the open problem, if there is one."""
+        buffers = self._open_buffers
+        self._open_buffers = None
+        if buffers is not None:
+            buffers.close()
 
 
 def _as_failure(error: Exception) -> Exception:
+    """The error as one of our types, which the supervisor can unpickle without the provider's modules."""
     if isinstance(error, CandidateError | TuneryError):
         return error
     if isinstance(error, OSError) and error.errno in _MACHINE_ERRORS:
@@ -127,19 +155,23 @@ def _as_failure(error: Exception) -> Exception:
 
 
 def serve(connection: Connection) -> None:
-    agent = Agent(*connection.recv())
+    """Answer requests until the connection ends. A reply is the method's result, or an exception."""
+    provider_name, setup = connection.recv()
+    agent = Agent(provider_name, setup)
     while True:
-        request, arguments = connection.recv()
+        method_name, arguments = connection.recv()
         try:
-            reply = pickle.dumps(getattr(agent, request)(*arguments))
+            method = getattr(agent, method_name)
+            reply = pickle.dumps(method(*arguments))
         except Exception as error:  # whatever a provider raises is a result
             reply = pickle.dumps(_as_failure(error))
         connection.send_bytes(reply)
 
 
 def main() -> None:
+    """The only argument is the file descriptor of the connection to the supervisor."""
     die_with_parent()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here, so they leave no core dumps
     try:
         serve(Connection(int(sys.argv[1])))
     except (EOFError, ConnectionError):

@@ -1,75 +1,133 @@
 """The child processes of one provider on one device."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from tunery.measure.child import START_S, Child, sparing
-from tunery.providers import LOOK_AHEAD, Setup
+from tunery.measure.agent import Agent
+from tunery.measure.child import START_S, Arguments, Child, Reply, Variables, retry_if_killed
+from tunery.measure.problem_data import ProblemData
+from tunery.problems.problem import Problem
+from tunery.providers import LOOK_AHEAD, Candidate, Setup
 from tunery.providers.info import ProviderInfo
 
-Environment = Mapping[str, str]
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# The reference runs on the host in double precision. It is no candidate, so a candidate's time limit does not apply.
+_REFERENCE_S = 3600.0
+_CORES_PER_REFERENCE = 3
+
+
+def thread_limit(threads: int) -> dict[str, str]:
+    """The variables that hold a child's numerical libraries to this many threads."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+class _BackgroundPool:
+    """Children for work that needs no device, and so can run while the device is timing."""
+
+    def __init__(self, size: int, start_child: Callable[[], Child]) -> None:
+        self._start_child = start_child
+        self._threads = ThreadPoolExecutor(size)
+        # A child dies with the thread that started it, so each thread has a child to itself.
+        self._child_of_thread: dict[threading.Thread, Child] = {}
+
+    def submit(
+        self, method: Callable[[Agent, *Arguments], Reply], *arguments: *Arguments, timeout_s: float
+    ) -> Future[Reply]:
+        def ask() -> Reply:
+            return self._live_child().ask(method, *arguments, timeout_s=timeout_s)
+
+        return self._threads.submit(retry_if_killed, ask)
+
+    def _live_child(self) -> Child:
+        thread = threading.current_thread()
+        child = self._child_of_thread.get(thread)
+        if child is None or not child.alive:
+            child = self._start_child()
+            self._child_of_thread[thread] = child
+        return child
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
 
 class Children:
-    def __init__(self, provider: str, setup: Setup, base: Environment, cores: int, on_host: bool) -> None:
-        self.provider, self.setup, self._base = provider, setup, dict(base)
-        self._by_environment: dict[object, Child] = {}
+    """Starts a provider's child processes as they are needed, replaces dead ones, and ends them all.
+
+    Libraries read some environment variables only once, so steps share a child only if they need the same variables.
+    Compilers and references have children apart, on the spare cores.
+    """
+
+    def __init__(self, provider: str, setup: Setup, base: Variables, cores: int, on_host: bool) -> None:
+        """Every child gets the variables in `base`. `on_host` says that the device is the CPU itself."""
+        self.provider = provider
+        self.setup = setup
+        self._base = dict(base)
+        self._shared: dict[frozenset[tuple[str, str]], Child] = {}
         self._all: WeakSet[Child] = WeakSet()
-        self._closed, self._lock = False, threading.Lock()
-        # A child dies with the thread that started it, so each of these threads keeps its own.
-        self.compilers = max(1, cores - 1)  # one core feeds the device
-        self._spare = ThreadPoolExecutor(self.compilers)
+        self._closed = False
+        self._lock = threading.Lock()
+
+        self.compiler_count = max(1, cores - 1)  # one core feeds the device
+        self._compilers = _BackgroundPool(self.compiler_count, lambda: self.fresh(thread_limit(1)))
+
         # A host that is itself the device works on one reference at a time, between races.
-        references = 1 if on_host else min(LOOK_AHEAD, max(1, cores // 3))
-        self._reference, self._reference_threads = ThreadPoolExecutor(references), max(1, cores // references)
-        self._own = threading.local()
+        reference_count = 1 if on_host else min(LOOK_AHEAD, max(1, cores // _CORES_PER_REFERENCE))
+        reference_threads = max(1, cores // reference_count)
+        self._references = _BackgroundPool(reference_count, lambda: self.fresh(thread_limit(reference_threads)))
 
     def start(self) -> ProviderInfo:
-        if listing := self.shared({}).call("environments", "list", [None], timeout_s=START_S)[0]:
-            self.shared({}).kill()
-            self._base |= listing
-        profile: ProviderInfo = self.shared({}).call("profile", timeout_s=START_S)
-        return profile
+        """Load the provider's library in a first child, and have it describe itself."""
+        first = self.shared({})
+        variables = first.ask(Agent.environment, "list", timeout_s=START_S)
+        if variables:  # every child needs them, so the first is replaced too
+            first.kill()
+            self._base |= variables
+        return self.shared({}).ask(Agent.describe, timeout_s=START_S)
 
-    def fresh(self, environment: Environment) -> Child:
+    def fresh(self, variables: Variables) -> Child:
+        """A new child that no other step uses."""
         with self._lock:
             if self._closed:
                 raise RuntimeError("the supervisor has been closed")
-            child = Child(self.provider, self.setup, {**self._base, **environment})
+            child = Child(self.provider, self.setup, {**self._base, **variables})
             self._all.add(child)
         return child
 
-    def shared(self, environment: Environment) -> Child:
-        key = frozenset(environment.items())
-        if key not in self._by_environment or not self._by_environment[key].alive:
-            self._by_environment[key] = self.fresh(environment)
-        return self._by_environment[key]
+    def shared(self, variables: Variables) -> Child:
+        """The live child that has these variables. With none, that is the child which answers general questions."""
+        key = frozenset(variables.items())
+        child = self._shared.get(key)
+        if child is None or not child.alive:
+            child = self.fresh(variables)
+            self._shared[key] = child
+        return child
 
-    def keep_only(self, environments: Iterable[Environment]) -> None:
-        wanted = {frozenset(environment.items()) for environment in [{}, *environments]}
-        for key in self._by_environment.keys() - wanted:
-            self._by_environment.pop(key).kill()
+    def keep_only(self, needed: Iterable[Variables]) -> None:
+        """End the shared children that have other variables than these. The general one always stays."""
+        kept = {frozenset(variables.items()) for variables in [{}, *needed]}
+        for key in self._shared.keys() - kept:
+            self._shared.pop(key).kill()
 
-    def ahead(self, request: str, *arguments: object, timeout_s: float) -> "Future[Any]":
-        """Work that needs no device, done on spare cores meanwhile."""
-        pool = self._reference if request == "write_problem_data" else self._spare
+    def compile_ahead(self, problem: Problem, candidate: Candidate, arch: str, *, timeout_s: float) -> Future[bytes]:
+        """Compile a candidate on a spare core."""
+        return self._compilers.submit(Agent.compile, problem, candidate, arch, timeout_s=timeout_s)
 
-        def work() -> Any:
-            if not getattr(self._own, "child", None) or not self._own.child.alive:
-                threads = self._reference_threads if pool is self._reference else 1
-                self._own.child = self.fresh(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-            return self._own.child.call(request, *arguments, timeout_s=timeout_s)
+    def write_data_ahead(self, problem: Problem, folder: Path, verify: bool) -> Future[ProblemData]:
+        """Compute a problem's inputs and expected outputs on spare cores."""
+        return self._references.submit(Agent.write_problem_data, problem, folder, verify, timeout_s=_REFERENCE_S)
 
-        return pool.submit(sparing, work)
+    def ahead(self, method_name: str, *arguments: object, timeout_s: float) -> Future[Any]:
+        """A request to a compiler's child by name, which no type checker can follow. Prefer `compile_ahead`."""
+        return self._compilers.submit(getattr(Agent, method_name), *arguments, timeout_s=timeout_s)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for pool in (self._spare, self._reference):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._compilers.close()
+        self._references.close()
         for child in list(self._all):
             child.kill()

@@ -1,6 +1,5 @@
-"""One job on one device: gather the candidates, check each, race those that are right."""
+"""One job on one device: list the candidates, check each, and race those that are right."""
 
-import math
 import shutil
 import tempfile
 import threading
@@ -11,233 +10,283 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from tunery.measure.agent import Agent
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
-from tunery.measure.child import sparing
-from tunery.measure.children import Children, Environment
-from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job, RaceResult, Timed
+from tunery.measure.children import Children
+from tunery.measure.failures import Failures
+from tunery.measure.job_clock import JobClock
+from tunery.measure.jobs import NO_CANDIDATE, Job, RaceResult, Timed
+from tunery.measure.listing import CandidateLister
 from tunery.measure.problem_data import ProblemData, why_uncheckable
-from tunery.measure.race import Screen, race
-from tunery.measure.work_stealing import Untried
+from tunery.measure.race import Screen, Standing, race
+from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import why_unmeasurable
-from tunery.providers import Candidate, CandidateError, Solver, Status
+from tunery.providers import CandidateError, Status
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions
 
-# The reference runs on the host in double precision, and is nobody's candidate.
-_REFERENCE_S = 3600.0
 # With more candidates than this, each is timed as soon as it is checked, while the others still compile.
 _SCREEN_ABOVE = 32
-# Under a budget, a space larger than this is searched in a guided order, for most of the job's share of the time.
-_GUIDE_ABOVE, _SEARCH_SHARE = 128, 0.85
+# Under a budget, a space larger than this is searched in a guided order.
+_GUIDE_ABOVE = 128
+# A guided search takes this part of the job's share of the time, and leaves the rest for the race.
+_SEARCH_SHARE = 0.85
 
 
 class JobRunner:
-    def __init__(self, job: Job, profile: ProviderInfo, children: Children, settings: MeasureSettings) -> None:
-        self._job, self._problem, self._profile = job, job.problem, profile
-        self._children, self._settings = children, settings
-        self._track = CandidateRunner(job.problem, children, settings, lambda: self._start_case().result())
-        self._folder = Path(tempfile.mkdtemp(prefix="case-", dir=children.setup.scratch))
-        self._case: Future[ProblemData] | None = None
-        self._entrants: list[Entrant] | None = None
-        self._default: Candidate | None = None
-        self._unsearched: Untried[Solver] = Untried()
-        self._unchecked: Untried[Entrant] = Untried()
-        self._given_away: list[Job] = []
-        self._giving = threading.Lock()
+    """Takes one job from its problem to a `RaceResult`.
 
-    def give_away(self) -> Job | None:
-        """Half of what is left, as a job for another device. It is called from another thread than `run`."""
-        with self._giving:
-            if self._job.is_final:
-                return None
-            solvers, entrants = self._unsearched.give_away(), self._unchecked.give_away()
-            for code in filter(None, (entrant.code for entrant in entrants)):
-                code.cancel()
-            if not (solvers or entrants):
-                return None
-            names, candidates = tuple(s.name for s in solvers), tuple(e.candidate for e in entrants)
-            self._given_away.append(replace(self._job, solvers=names, candidates=candidates))
-            return self._given_away[-1]
+    It may be made while earlier jobs still run, so that `look_ahead` can start on it. It ends with `run` or `discard`.
+    """
+
+    def __init__(self, job: Job, info: ProviderInfo, children: Children, settings: MeasureSettings) -> None:
+        self._job = job
+        self._problem = job.problem
+        self._info = info
+        self._children = children
+        self._settings = settings
+        self._clock = JobClock(settings.timeout_s)
+        self._failures = Failures(children.setup.scratch)
+        self._lister = CandidateLister(
+            job.problem,
+            searches=info.searches,
+            children=children,
+            settings=settings,
+            clock=self._clock,
+            failures=self._failures,
+        )
+        self._candidate_runner = CandidateRunner(
+            job.problem,
+            children=children,
+            settings=settings,
+            clock=self._clock,
+            failures=self._failures,
+            get_data=lambda: self._start_writing_data().result(),
+        )
+        self._screen = Screen(self._candidate_runner.sample, settings.rules)
+
+        # What `look_ahead` may start early. Each is None until it has been started.
+        self._data_folder = Path(tempfile.mkdtemp(prefix="data-", dir=children.setup.scratch))
+        self._data: Future[ProblemData] | None = None
+        self._entrants: list[Entrant] | None = None
+
+        # For work stealing.
+        self._unchecked: StealableQueue[Entrant] = StealableQueue()
+        self._given_away: list[Job] = []
+        self._finished = False
+        self._giving = threading.Lock()
 
     def look_ahead(self) -> None:
         """Start on spare cores what needs no device."""
         with suppress(CandidateError):  # `run` meets it again, and records it
-            self._start_case()
-            if not (self._profile.searches or self._profile.follows):
-                self._start_compiling()
-
-    def discard(self) -> None:
-        for entrant in self._entrants or ():
-            if entrant.code:
-                entrant.code.cancel()
-        if self._case and not self._case.cancel():
-            self._case.add_done_callback(lambda _: shutil.rmtree(self._folder, ignore_errors=True))
-        shutil.rmtree(self._folder, ignore_errors=True)
+            self._start_writing_data()
+            # A search needs the device, and a follower's candidates depend on databases that are not yet written.
+            if not (self._info.searches or self._info.follows):
+                self._list_and_start_compiling()
 
     def run(self, job: Job, started: float) -> RaceResult:
-        """`job` has the time that was left at `started`, on the monotonic clock."""
-        self._job, track = job, self._track
-        track.deadline, self._share_ends = (
-            started + (math.inf if s is None else s) for s in (job.budget_s, job.share_s)
-        )
+        """`job` is this runner's job again, with the budget that was left at `started`, on the monotonic clock."""
+        self._job = job
+        self._clock.set_budget(started, job.budget_s, job.share_s)
         timed: list[Timed] = []
         conditions = Conditions()
+        broke_off = False
         try:
             timed = self._measure()
             with suppress(CandidateError):
-                conditions = self._ask("conditions")
+                conditions = self._lister.ask({}, Agent.conditions)
         except CandidateError as error:
-            track.fail(NO_CANDIDATE, error)
-            track.complete &= error.status is Status.SKIPPED  # else it may be the machine's fault
+            self._failures.add(NO_CANDIDATE, error)
+            # A problem that is skipped would be skipped again. Any other failure may be the machine's.
+            broke_off = error.status is not Status.SKIPPED
         finally:
-            track.close()
+            self._candidate_runner.close()
             self.discard()
         with self._giving:
-            self._unsearched, self._unchecked = Untried(), Untried()
-        failed, seconds, parts = tuple(track.failed.values()), dict(track.seconds), tuple(self._given_away)
-        return RaceResult(tuple(timed), failed, self._default, track.complete, seconds, conditions, parts)
+            self._finished = True
+        return RaceResult(
+            timed=tuple(timed),
+            failed=self._failures.all,
+            default=self._lister.default,
+            complete=not (broke_off or self._clock.skipped_work),
+            seconds=dict(self._clock.seconds),
+            conditions=conditions,
+            given_away=tuple(self._given_away),
+        )
 
-    def _ask(self, request: str, *arguments: object, environment: Environment | None = None) -> Any:
-        with self._track.phase("listing"):
-            return sparing(lambda: self._track.ask(self._children.shared(environment or {}), request, *arguments))
+    def give_away(self) -> Job | None:
+        """Half of what is left, as a job for an idle device. It is called from another thread than `run`."""
+        with self._giving:
+            if self._finished or self._job.is_final:
+                return None
+            solvers = self._lister.unsearched.steal_half()
+            entrants = self._unchecked.steal_half()
+            if not solvers and not entrants:
+                return None
+            for entrant in entrants:
+                entrant.cancel_compiling()
+            part = replace(
+                self._job,
+                solvers=tuple(solver.name for solver in solvers),
+                candidates=tuple(entrant.candidate for entrant in entrants),
+            )
+            self._given_away.append(part)
+            return part
 
-    def _start_case(self) -> "Future[ProblemData]":
+    def discard(self) -> None:
+        """Cancel the background work that has not begun, and remove the problem's data."""
+        if self._entrants is not None:
+            for entrant in self._entrants:
+                entrant.cancel_compiling()
+        if self._data is not None and not self._data.cancel():  # a child may still be writing it
+            self._data.add_done_callback(lambda _: self._remove_data())
+        self._remove_data()
+
+    def _remove_data(self) -> None:
+        shutil.rmtree(self._data_folder, ignore_errors=True)
+
+    def _start_writing_data(self) -> Future[ProblemData]:
         if reason := why_unmeasurable(self._problem):
             raise CandidateError(Status.SKIPPED, f"cannot be measured: {reason}")
-        if self._settings.verify and (reason := why_uncheckable(self._problem)):
-            raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
-        if self._case is None:
-            arguments = self._problem, self._folder, self._settings.verify
-            self._case = self._children.ahead("write_problem_data", *arguments, timeout_s=_REFERENCE_S)
-        return self._case
+        if self._settings.verify:
+            reason = why_uncheckable(self._problem)
+            if reason:
+                raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
+        if self._data is None:
+            self._data = self._children.write_data_ahead(self._problem, self._data_folder, self._settings.verify)
+        return self._data
 
-    def _compile(self, entrant: Entrant) -> Entrant:
-        if entrant.needs_compiling and not entrant.code:
-            arguments = self._problem, entrant.candidate, self._profile.device.arch
-            entrant.code = self._children.ahead("compile", *arguments, timeout_s=self._settings.timeout_s)
-        return entrant
-
-    def _is_guided(self, entrants: Sequence[Entrant]) -> bool:
-        if self._job.is_final:
-            return False
-        return len(entrants) > (self._settings.max_candidates if self._job.budget_s is None else _GUIDE_ABOVE)
-
-    def _start_compiling(self) -> list[Entrant]:
+    def _list_and_start_compiling(self) -> list[Entrant]:
         if self._entrants is None:
-            self._entrants = self._gather()
-            # Of a guided search only the start is known, but that also starts the compilers.
-            for entrant in self._entrants[: self._children.compilers if self._is_guided(self._entrants) else None]:
-                self._compile(entrant)
+            self._entrants = self._lister.entrants(self._job)
+            sure_to_run = self._entrants
+            if self._is_guided(self._entrants):
+                # Only the start of a guided search is known. One entrant for each compiler gets them all started.
+                sure_to_run = self._entrants[: self._children.compiler_count]
+            for entrant in sure_to_run:
+                self._start_compiling(entrant)
         return self._entrants
 
-    def _gather(self) -> list[Entrant]:
-        """The default first, then the hints, then every parameter set of every applicable solver."""
-        solvers: list[Solver] = [] if self._job.candidates else self._ask("applicable", self._problem)
-        if not solvers and not self._job.candidates:
-            return []
-        wanted = self._job.solvers or self._settings.solvers
-        solvers = [solver for solver in solvers if solver.name in wanted or not wanted]
-        default_environment = self._ask("environments", "default", [None])[0]
-        try:
-            self._default = self._ask("default", self._problem, environment=default_environment)
-        except CandidateError as error:
-            self._track.fail(NO_CANDIDATE, CandidateError(error.status, f"finding the default: {error.message}"))
-        self._unsearched = Untried(solvers if self._profile.searches else ())
-        in_turn = self._unsearched if self._profile.searches else solvers
-        listed = dict.fromkeys([*self._job.candidates, *(c for solver in in_turn for c in self._candidates_of(solver))])
-        candidates = sorted((c for c in listed if c != self._default), key=lambda c: c not in self._job.hints)
-        environments = self._ask("environments", "run", candidates)
-        if self._default:
-            candidates, environments = [self._default, *candidates], [default_environment, *environments]
-        return list(map(Entrant, candidates, environments, self._ask("need_compiling", self._problem, candidates)))
-
-    def _candidates_of(self, solver: Solver) -> list[Candidate]:
-        params = []
-        try:
-            params += self._ask("listed", self._problem, solver)
-            if self._profile.searches and solver.tunable is not False and not self._track.out_of_time():
-                params += sparing(lambda: self._search(solver))
-        except CandidateError as error:
-            self._track.fail(solver.candidate(SEARCH_PARAMS), error)
-        return [solver.candidate(one) for one in params]
-
-    def _search(self, solver: Solver) -> list[str]:
-        # Half of what is left, so that the other solvers and the race get their turn.
-        budget_s = min(self._settings.search_s, (self._track.deadline - time.monotonic()) / 2)
-        child = self._children.fresh(self._ask("environments", "search", [solver.candidate()])[0])
-        try:
-            with self._track.phase("search"):
-                return list(self._track.ask(child, "search", self._problem, solver, budget_s, extra_s=budget_s))
-        finally:
-            child.kill()
-
-    def _admit(self, entrant: Entrant, screen: Screen[Entrant] | None) -> bool:
-        admitted = self._track.admit(entrant, always=entrant.candidate == self._default)
-        return admitted and (screen is None or screen.add(entrant) is not None)
-
-    def _admit_guided(self, entrants: Sequence[Entrant], screen: Screen[Entrant]) -> list[Entrant]:
-        """Candidates that are never tried get no row."""
-        with self._track.phase("search"):
-            from tunery.measure.guide import Guide  # Optuna is slow to import
-
-            by_candidate = {entrant.candidate: entrant for entrant in entrants}
-            guide = Guide(
-                list(by_candidate), list(by_candidate)[: max(self._children.compilers, 1 + len(self._job.hints))]
+    def _start_compiling(self, entrant: Entrant) -> None:
+        if entrant.needs_compiling and entrant.code is None:
+            entrant.code = self._children.compile_ahead(
+                self._problem, entrant.candidate, self._info.device.arch, timeout_s=self._settings.timeout_s
             )
-        now = time.monotonic()
-        stop = now + _SEARCH_SHARE * (min(self._share_ends, self._track.deadline) - now)
-        pending: deque[Entrant] = deque()
-        runners: list[Entrant] = []
-        for _ in range(self._settings.max_candidates):
-            with self._track.phase("search"):
-                while len(pending) <= self._children.compilers and (candidate := guide.ask()):
-                    pending.append(self._compile(by_candidate[candidate]))
-            if not pending:
-                break
-            if runners and time.monotonic() > stop:
-                self._track.complete = False
-                break
-            entrant = pending.popleft()
-            runners += [entrant] * self._admit(entrant, screen)
-            guide.tell(entrant.candidate, screen.best_ms(entrant))
-        return runners
+
+    def _is_guided(self, entrants: Sequence[Entrant]) -> bool:
+        """Whether there are too many entrants to try them all."""
+        if self._job.is_final:
+            return False
+        if self._job.budget_s is None:
+            return len(entrants) > self._settings.max_candidates
+        return len(entrants) > _GUIDE_ABOVE
+
+    def _is_default(self, entrant: Entrant) -> bool:
+        return entrant.candidate == self._lister.default
 
     def _measure(self) -> list[Timed]:
-        track, case, entrants = self._track, self._start_case(), self._start_compiling()
+        data = self._start_writing_data()
+        entrants = self._list_and_start_compiling()
         if not entrants:
-            if track.failed:
+            if self._failures.all:  # they say why there are none
                 return []
             raise CandidateError(Status.SKIPPED, f"no solver of {self._job.provider} applies")
-        self._children.keep_only(entrant.environment for entrant in entrants)
-        track.wait("reference", case)
-        screen = Screen(track.sample, self._settings.rules)
+        self._children.keep_only(entrant.variables for entrant in entrants)
+        self._clock.wait("reference", data)
         if self._is_guided(entrants):
-            runners = self._admit_guided(entrants, screen)
-        else:
-            # After the default, those that need no compiling, which gives the others time.
-            in_turn = sorted(
-                entrants, key=lambda entrant: (entrant.candidate != self._default, entrant.needs_compiling)
-            )
-            self._unchecked, many = Untried(in_turn), len(entrants) > _SCREEN_ABOVE
-            runners = [e for e in self._unchecked if self._admit(self._compile(e), screen if many else None)]
-        return self._race(runners, screen)
+            return self._race(self._admit_guided(entrants))
+        return self._race(self._admit_all(entrants))
 
-    def _race(self, runners: list[Entrant], screen: Screen[Entrant]) -> list[Timed]:
-        track, rules = self._track, self._settings.rules
-        while runners:
-            if time.monotonic() > track.deadline:
-                rules = replace(rules, stage_ms=0)
-            favourites = [runner for runner in runners if runner.candidate == self._default]
-            contenders = list(dict.fromkeys(favourites + screen.contenders(runners)))
-            standings = race(contenders, track.sample, favourites=favourites, rules=rules)
-            # A finalist is checked again after its samples, in case it is only sometimes wrong.
-            fallen = [s for s in standings if s.finalist and not track.verify(s.entrant, often=s is standings[0])]
-            runners = [runner for runner in runners if runner.candidate not in track.failed]
-            if standings and not fallen and set(screen.contenders(runners)) <= set(contenders):
-                timed = [standing.entrant.timed(standing.samples_ms, standing.tied) for standing in standings]
-                timed += [runner.timed(screen.samples_ms[runner]) for runner in runners if runner not in contenders]
-                return [timed[0], *sorted(timed[1:], key=lambda outcome: outcome.time_ms)]
+    def _admit(self, entrant: Entrant, *, screen: bool) -> bool:
+        """Check an entrant and, if `screen`, take its first samples. Returns whether it may race."""
+        if not self._candidate_runner.admit(entrant, even_if_late=self._is_default(entrant)):
+            return False
+        if screen:
+            return self._screen.add(entrant)
+        return True
+
+    def _admit_all(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """Try every entrant that no other device takes over."""
+        # The default is first. Then come those that need no compiling, which gives the compilers time.
+        in_order = sorted(entrants, key=lambda entrant: (not self._is_default(entrant), entrant.needs_compiling))
+        self._unchecked = StealableQueue(in_order)
+        admitted = []
+        for entrant in self._unchecked:
+            self._start_compiling(entrant)
+            if self._admit(entrant, screen=len(entrants) > _SCREEN_ABOVE):
+                admitted.append(entrant)
+        return admitted
+
+    def _admit_guided(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """Try the entrants that a `Guide` picks, while time lasts. Those that are never tried get no row."""
+        compiler_count = self._children.compiler_count
+        by_candidate = {entrant.candidate: entrant for entrant in entrants}
+        with self._clock.phase("search"):
+            from tunery.measure.guide import Guide  # Optuna is slow to import
+
+            candidates = list(by_candidate)
+            first_count = max(compiler_count, 1 + len(self._job.hints))  # the default and the hints lead the list
+            guide = Guide(candidates, first=candidates[:first_count])
+        started = time.monotonic()
+        available_s = min(self._clock.share_deadline, self._clock.deadline) - started
+        stop_at = started + _SEARCH_SHARE * available_s
+
+        compiling: deque[Entrant] = deque()
+        admitted: list[Entrant] = []
+        for _ in range(self._settings.max_candidates):
+            with self._clock.phase("search"):
+                while len(compiling) <= compiler_count:  # one for the device, and one for each compiler
+                    candidate = guide.ask()
+                    if candidate is None:
+                        break
+                    self._start_compiling(by_candidate[candidate])
+                    compiling.append(by_candidate[candidate])
+            if not compiling:
+                break
+            if admitted and time.monotonic() > stop_at:
+                self._clock.skipped_work = True
+                break
+            entrant = compiling.popleft()
+            if self._admit(entrant, screen=True):
+                admitted.append(entrant)
+            guide.tell(entrant.candidate, self._screen.best_ms(entrant))
+        return admitted
+
+    def _race(self, entrants: list[Entrant]) -> list[Timed]:
+        """Race until the outcome stands. A failure may have hidden a better entrant, so the others then race again."""
+        rules = self._settings.rules
+        while entrants:
+            if self._clock.is_out_of_time:
+                rules = replace(rules, stage_ms=0)  # only the fewest rounds
+            favourites = [entrant for entrant in entrants if self._is_default(entrant)]
+            contenders = list(dict.fromkeys(favourites + self._screen.contenders(entrants)))
+            standings = race(contenders, self._candidate_runner.sample, favourites=favourites, rules=rules)
+            finalists_are_right = self._verify_finalists(standings)
+
+            entrants = [entrant for entrant in entrants if entrant.candidate not in self._failures]
+            # If the best of the screen has failed, some that it kept out are now near enough to contend.
+            all_contenders_raced = set(self._screen.contenders(entrants)) <= set(contenders)
+            if standings and finalists_are_right and all_contenders_raced:
+                screened_out = [entrant for entrant in entrants if entrant not in contenders]
+                return self._ranking(standings, screened_out)
         return []
+
+    def _verify_finalists(self, standings: Sequence[Standing[Entrant]]) -> bool:
+        """Check each finalist again, and the winner many times, in case one is only sometimes wrong."""
+        all_right = True
+        for standing in standings:
+            if not standing.finalist:
+                continue
+            is_winner = standing is standings[0]
+            if not self._candidate_runner.verify(standing.entrant, many_times=is_winner):
+                all_right = False
+        return all_right
+
+    def _ranking(self, standings: Sequence[Standing[Entrant]], screened_out: Sequence[Entrant]) -> list[Timed]:
+        """The winner, and then all others by time."""
+        winner, *others = (standing.entrant.timed(standing.samples_ms, standing.tied) for standing in standings)
+        others += [entrant.timed(self._screen.samples_ms[entrant]) for entrant in screened_out]
+        others.sort(key=lambda timed: timed.time_ms)
+        return [winner, *others]

@@ -10,22 +10,30 @@ from tunery.providers import Candidate, Status
 from tunery.runtime import Conditions
 from tunery.support.files import write_lines
 
+JobKey = tuple[str, str, str | None, tuple[Candidate, ...], tuple[str, ...]]
+
 
 @dataclass(frozen=True)
 class Job:
+    """An order to one device: race this provider's candidates for this problem.
+
+    It holds all that the device needs to know, and nothing of the queue: for that, see `tunery.cluster.tickets`.
+    """
+
     provider: str
     problem: Problem
     find_key: str | None
+    """Passed on to the race's rows in the store. Measuring does not read it."""
     budget_s: float | None = None
     """After this long no further candidate is started."""
     share_s: float | None = None
-    """Its part of that time, by weight, which a guided search keeps to."""
+    """This job's fair share of `budget_s`, by its weight. A guided search keeps to it."""
     weight: float = 1.0
     """An estimate of the time that the workload spends on the problem, in no unit."""
     hints: tuple[Candidate, ...] = ()
     """The winners of similar problems, which are tried early."""
     candidates: tuple[Candidate, ...] = ()
-    """Race these and the default, without listing or searching."""
+    """If there are any, race these and the default, without listing or searching."""
     databases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Lines by file name, for `Setup.databases`."""
     solvers: tuple[str, ...] = ()
@@ -36,20 +44,26 @@ class Job:
     """Writes one of `databases` so that its library notices the change."""
 
     @property
-    def key(self) -> tuple[object, ...]:
+    def key(self) -> JobKey:
+        """What tells jobs apart. A job that is sent again with another budget keeps its key."""
         return self.provider, self.problem.id, self.find_key, self.candidates, self.solvers
 
 
 @dataclass(frozen=True, slots=True)
 class Timed:
+    """A candidate that ran, was not found wrong, and was timed."""
+
     candidate: Candidate
     samples_ms: tuple[float, ...]
     workspace_bytes: int = 0
     error: float | None = None
+    """How far its output is from the reference."""
     tolerance: float | None = None
     """None if the output was not checked."""
     math: str = ""
+    """As `Kernel.math`."""
     tied: bool = False
+    """It cannot be told from the winner; or it is the winner, and another cannot."""
 
     @property
     def time_ms(self) -> float:
@@ -58,18 +72,24 @@ class Timed:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
+    """A candidate that has no time, and why."""
+
     candidate: Candidate
     status: Status
     message: str
     error: float | None = None
+    """For a wrong result, how far the output is from the reference."""
 
 
 @dataclass(frozen=True)
 class RaceResult:
+    """What a device made of one job."""
+
     timed: tuple[Timed, ...]
     """The winner first."""
     failed: tuple[Failed, ...] = ()
     default: Candidate | None = None
+    """What the library picks untuned."""
     complete: bool = True
     """False if not every candidate had its turn, so that the next run tries again."""
     seconds: Mapping[str, float] = field(default_factory=dict)
@@ -79,7 +99,7 @@ class RaceResult:
     """The parts that other devices took over."""
 
 
-# Stands in a row that is about the problem, and not about one candidate.
+# The candidate of a row that is about the whole problem.
 NO_CANDIDATE = Candidate("", "", "", "")
 # The parameters of a row that says a solver's search failed.
 SEARCH_PARAMS = "(search)"

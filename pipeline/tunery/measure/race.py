@@ -1,30 +1,36 @@
-"""Finding the fastest of several candidates with few samples. It is handed a clock, and needs no device.
+"""Finding the fastest of several entrants with few samples. It is handed a clock, and needs no device.
 
-Heats drop clear losers. Those left, and the default, then run a final on fresh samples, so that a
-recorded time is not the lucky one that got a candidate there. In every round each runner takes one
-sample, in shuffled order, so that drift hits all alike; comparisons are between samples of one round.
+A race has two stages. The heats drop clear losers. Those left, and the default, then run a final on fresh samples, so
+that a recorded time is not the lucky one that got an entrant there. In every round each entrant takes one sample, in
+shuffled order, so that drift hits all alike. Samples are compared with those of the same round.
 """
 
 import math
 import random
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from statistics import median_high, median_low
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from tunery.options.measuring import RaceRules
 
-Entrant = TypeVar("Entrant", bound=Hashable)
+EntrantT = TypeVar("EntrantT", bound=Hashable)
+Clock = Callable[[EntrantT], float | None]
+"""Takes one sample of an entrant, in milliseconds. None means that the entrant has failed."""
 
-# The median's standard error for normal noise, in units of MAD / sqrt(n).
+# For normal noise, the standard deviation is 1.483 median absolute deviations (MAD), and a median's standard error is
+# 1.253 times a mean's. So this is the median's standard error in units of MAD / sqrt(n).
 _MEDIAN_ERROR = 1.253 * 1.483
 _USUAL_RULES = RaceRules()
 
 
 @dataclass(frozen=True)
-class Standing(Generic[Entrant]):
-    entrant: Entrant
+class Standing(Generic[EntrantT]):
+    """How one entrant did in a race."""
+
+    entrant: EntrantT
     samples_ms: tuple[float, ...]
     """A finalist's are those of the final alone."""
     finalist: bool
@@ -36,127 +42,174 @@ class Standing(Generic[Entrant]):
         return float(np.median(self.samples_ms))
 
 
-def _lag(samples: Sequence[float], leader: Sequence[float]) -> tuple[float, float]:
-    """How much slower than the leader, as a log ratio, and the standard error of that."""
-    ratios = np.log(np.divide(samples, leader))
-    lag = float(np.median(ratios))
-    return lag, _MEDIAN_ERROR * float(np.median(np.abs(ratios - lag))) / math.sqrt(len(ratios))
+class _Lag(NamedTuple):
+    """How much slower one entrant is than another."""
+
+    log_ratio: float
+    standard_error: float
 
 
-class _Stage(Generic[Entrant]):
-    def __init__(self, runners: Sequence[Entrant], clock: Callable[[Entrant], float | None], seed: int) -> None:
-        self.running = list(runners)
-        self.samples: dict[Entrant, list[float]] = {runner: [] for runner in runners}
-        self.rounds, self.spent_ms = 0, 0.0
-        self._clock, self._random = clock, random.Random(seed)
+class _Stage(Generic[EntrantT]):
+    """The heats or the final: rounds of samples."""
+
+    def __init__(self, entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: RaceRules, seed: int) -> None:
+        self._clock = clock
+        self._rules = rules
+        self._random = random.Random(seed)
+        self._spent_ms = 0.0
+        self.rounds = 0
+        self.running = list(entrants)
+        """Those that have neither failed nor been dropped. After a round, the leader is first."""
+        self.samples_ms: dict[EntrantT, list[float]] = {entrant: [] for entrant in entrants}
+        """Of all that have not failed."""
+
+    def needs_round(self, min_rounds: int, max_rounds: int) -> bool:
+        if self.rounds < min_rounds:
+            return True
+        is_undecided = len(self.running) > 1
+        return is_undecided and self.rounds < max_rounds and self._spent_ms < self._rules.stage_ms
 
     def run_round(self) -> None:
-        for runner in self._random.sample(self.running, len(self.running)):
-            sample = self._clock(runner)
-            if sample is None:
-                self.running.remove(runner)
-                del self.samples[runner]
+        shuffled = self._random.sample(self.running, len(self.running))
+        for entrant in shuffled:
+            sample_ms = self._clock(entrant)
+            if sample_ms is None:
+                self.running.remove(entrant)
+                del self.samples_ms[entrant]
             else:
-                self.samples[runner].append(sample)
-                self.spent_ms += sample
+                self.samples_ms[entrant].append(sample_ms)
+                self._spent_ms += sample_ms
         self.rounds += 1
-        # Noise only ever adds time, so of two samples the lower is the better guess.
-        self.running.sort(key=lambda runner: sorted(self.samples[runner])[(self.rounds - 1) // 2])
+        # Noise only ever adds time, so of the two middle samples the lower is the better guess.
+        self.running.sort(key=lambda entrant: median_low(self.samples_ms[entrant]))
 
-    def lag(self, runner: Entrant, behind: Entrant) -> tuple[float, float]:
-        rounds = min(len(self.samples[runner]), len(self.samples[behind]))
-        return _lag(self.samples[runner][:rounds], self.samples[behind][:rounds])
+    def lag(self, entrant: EntrantT, behind: EntrantT) -> _Lag:
+        """The median over the rounds that both have run."""
+        rounds = min(len(self.samples_ms[entrant]), len(self.samples_ms[behind]))
+        log_ratios = np.log(np.divide(self.samples_ms[entrant][:rounds], self.samples_ms[behind][:rounds]))
+        median = float(np.median(log_ratios))
+        deviation = float(np.median(np.abs(log_ratios - median)))
+        return _Lag(median, _MEDIAN_ERROR * deviation / math.sqrt(rounds))
+
+    def drop_if_best_sample_loses(self, leader: EntrantT, margin: float) -> None:
+        """Drop those of which even the best sample is behind the leader's typical one by more than the margin."""
+        limit_ms = median_high(self.samples_ms[leader]) * (1 + margin)
+        self.running = [entrant for entrant in self.running if min(self.samples_ms[entrant]) <= limit_ms]
+
+    def drop_if_surely_behind(self, leader: EntrantT, margin: float) -> None:
+        """Drop those that lag by more than the margin, even if the noise has been against them."""
+        kept = []
+        for entrant in self.running:
+            lag = self.lag(entrant, behind=leader)
+            if lag.log_ratio - self._rules.sigmas * lag.standard_error <= margin:
+                kept.append(entrant)
+        self.running = kept
+
+    def is_tied(self, entrant: EntrantT, fastest: EntrantT) -> bool:
+        """Whether the entrant's lag is too small to matter, or too small to tell from noise."""
+        lag = self.lag(entrant, behind=fastest)
+        return lag.log_ratio <= max(math.log1p(self._rules.min_gain), self._rules.sigmas * lag.standard_error)
+
+    def by_time(self) -> list[EntrantT]:
+        """All that have not failed, the fastest first."""
+        if self.rounds == 0:
+            return list(self.samples_ms)
+        return sorted(self.samples_ms, key=lambda entrant: float(np.median(self.samples_ms[entrant])))
 
 
-def _heats(stage: _Stage[Entrant], rules: RaceRules) -> None:
-    while stage.rounds < rules.first_heats or (
-        len(stage.running) > 1 and stage.rounds < rules.max_heats and stage.spent_ms < rules.stage_ms
-    ):
-        stage.run_round()
-        if stage.rounds < rules.first_heats or not stage.running:
+def _run_heats(entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: RaceRules, seed: int) -> _Stage[EntrantT]:
+    heats = _Stage(entrants, clock, rules, seed)
+    if len(entrants) <= 1:
+        return heats
+    while heats.needs_round(rules.first_heats, rules.max_heats):
+        heats.run_round()
+        if heats.rounds < rules.first_heats or not heats.running:
             continue
-        leader = stage.running[0]
-        leader_ms = sorted(stage.samples[leader])[stage.rounds // 2]
-        margin = rules.min_gain + rules.clear_loss / stage.rounds
-        # Even a runner's best sample loses, or its typical one does beyond doubt.
-        stage.running = [r for r in stage.running if min(stage.samples[r]) <= leader_ms * (1 + margin)]
-        if stage.rounds >= rules.min_final_rounds:
-            lags = {runner: stage.lag(runner, leader) for runner in stage.running}
-            stage.running = [r for r, (lag, error) in lags.items() if lag - rules.sigmas * error <= margin / 2]
+        leader = heats.running[0]
+        margin = rules.min_gain + rules.clear_loss / heats.rounds
+        heats.drop_if_best_sample_loses(leader, margin)
+        if heats.rounds >= rules.min_final_rounds:  # there are now enough samples to estimate the noise
+            heats.drop_if_surely_behind(leader, margin / 2)
+    return heats
 
 
-def _final(stage: _Stage[Entrant], rules: RaceRules) -> None:
-    while stage.rounds < rules.min_final_rounds or (
-        len(stage.running) > 1 and stage.rounds < rules.max_final_rounds and stage.spent_ms < rules.stage_ms
-    ):
-        stage.run_round()
-        if stage.rounds >= rules.min_final_rounds and stage.running:
-            margin = rules.clear_loss / stage.rounds / 2
-            lags = {runner: stage.lag(runner, stage.running[0]) for runner in stage.running}
-            stage.running = [r for r, (lag, error) in lags.items() if lag - rules.sigmas * error <= margin]
-
-
-class Screen(Generic[Entrant]):
-    """A first look at each of many entrants, one after another. It drops only those that no drift could excuse."""
-
-    def __init__(self, clock: Callable[[Entrant], float | None], rules: RaceRules) -> None:
-        self._clock, self._rules = clock, rules
-        self.samples_ms: dict[Entrant, tuple[float, ...]] = {}
-
-    def add(self, entrant: Entrant) -> float | None:
-        """Its best sample, or None if it fails."""
-        samples = []
-        for _ in range(self._rules.first_heats):
-            if (sample := self._clock(entrant)) is None:
-                return None
-            samples.append(sample)
-        self.samples_ms[entrant] = tuple(samples)
-        return min(samples)
-
-    def best_ms(self, entrant: Entrant) -> float | None:
-        return min(self.samples_ms.get(entrant, ()), default=None)
-
-    def contenders(self, entrants: Sequence[Entrant]) -> list[Entrant]:
-        """Those that are near the best, and those that have not been seen."""
-        limit = (1 + self._rules.screen_loss) * min(filter(None, map(self.best_ms, entrants)), default=0)
-        return [entrant for entrant in entrants if (self.best_ms(entrant) or 0) <= limit]
+def _run_final(entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: RaceRules, seed: int) -> _Stage[EntrantT]:
+    final = _Stage(entrants, clock, rules, seed)
+    while final.needs_round(rules.min_final_rounds, rules.max_final_rounds):
+        final.run_round()
+        if final.rounds >= rules.min_final_rounds and final.running:
+            margin = rules.clear_loss / final.rounds
+            final.drop_if_surely_behind(final.running[0], margin / 2)
+    return final
 
 
 def race(
-    entrants: Sequence[Entrant],
-    clock: Callable[[Entrant], float | None],
+    entrants: Sequence[EntrantT],
+    clock: Clock[EntrantT],
     *,
-    favourites: Sequence[Entrant] = (),
+    favourites: Sequence[EntrantT] = (),
     rules: RaceRules = _USUAL_RULES,
     seed: int = 0,
-) -> list[Standing[Entrant]]:
-    """The entrants from first to last. `clock` gives one sample, or None for an entrant that has failed.
+) -> list[Standing[EntrantT]]:
+    """The winner, and then the others by time. An entrant that fails is left out.
 
-    Favourites, such as the default, always run in the final. The first that is not really beaten wins.
+    Favourites, such as the default, always run in the final. The first of them that ties with the fastest wins.
     """
-    heats = _Stage(entrants, clock, seed)
-    if len(entrants) > 1:
-        _heats(heats, rules)
-
-    def by_time(stage: _Stage[Entrant]) -> list[Entrant]:
-        return sorted(stage.samples, key=lambda runner: float(np.median(stage.samples[runner] or [0])))
-
-    favourites = [runner for runner in favourites if runner in heats.samples]
+    heats = _run_heats(entrants, clock, rules, seed)
+    favourites = [entrant for entrant in favourites if entrant in heats.samples_ms]
     finalists = list(dict.fromkeys([*heats.running[: rules.max_finalists], *favourites]))
-    final = _Stage(finalists, clock, seed + 1)
-    _final(final, rules)
-    others = [runner for runner in by_time(heats) if runner not in finalists]
-    if len(final.samples) < len(finalists) and others:  # a finalist failed, and may have hidden a better one
-        return race([*final.samples, *others], clock, favourites=favourites, rules=rules, seed=seed + 2)
-    if not final.samples:
-        return []
+    final = _run_final(finalists, clock, rules, seed + 1)
 
-    order = by_time(final)
-    lags = {runner: final.lag(runner, order[0]) for runner in order}
-    tied = [r for r, (lag, error) in lags.items() if lag <= max(math.log1p(rules.min_gain), rules.sigmas * error)]
-    winner = next((runner for runner in favourites if runner in tied), order[0])
-    standings = [
-        *(Standing(r, tuple(final.samples[r]), True, r in tied and len(tied) > 1) for r in order),
-        *(Standing(r, tuple(heats.samples[r]), False, False) for r in others),
-    ]
+    eliminated = [entrant for entrant in heats.by_time() if entrant not in finalists]
+    a_finalist_failed = len(final.samples_ms) < len(finalists)
+    if a_finalist_failed and eliminated:  # the one that failed may have knocked out the best of the rest
+        return race([*final.samples_ms, *eliminated], clock, favourites=favourites, rules=rules, seed=seed + 2)
+
+    finishers = final.by_time()
+    if not finishers:
+        return []
+    fastest = finishers[0]
+    tied = [entrant for entrant in finishers if final.is_tied(entrant, fastest)]  # the fastest is among them
+    tied_favourites = [entrant for entrant in favourites if entrant in tied]
+    winner = tied_favourites[0] if tied_favourites else fastest
+
+    standings = []
+    for entrant in finishers:
+        is_tied = len(tied) > 1 and entrant in tied
+        standings.append(Standing(entrant, tuple(final.samples_ms[entrant]), finalist=True, tied=is_tied))
+    for entrant in eliminated:
+        standings.append(Standing(entrant, tuple(heats.samples_ms[entrant]), finalist=False, tied=False))
     return sorted(standings, key=lambda standing: (standing.entrant != winner, standing.time_ms))
+
+
+class Screen(Generic[EntrantT]):
+    """A first look at each of many entrants, which keeps the hopeless out of the race.
+
+    They are sampled one after another and not in rounds, so only a loss that no drift could explain counts.
+    """
+
+    def __init__(self, clock: Clock[EntrantT], rules: RaceRules) -> None:
+        self._clock = clock
+        self._rules = rules
+        self.samples_ms: dict[EntrantT, tuple[float, ...]] = {}
+
+    def add(self, entrant: EntrantT) -> bool:
+        """Take an entrant's first samples. Returns False if it fails."""
+        samples_ms = []
+        for _ in range(self._rules.first_heats):
+            sample_ms = self._clock(entrant)
+            if sample_ms is None:
+                return False
+            samples_ms.append(sample_ms)
+        self.samples_ms[entrant] = tuple(samples_ms)
+        return True
+
+    def best_ms(self, entrant: EntrantT) -> float | None:
+        """None if the entrant has not been screened, or has failed in the screen."""
+        return min(self.samples_ms.get(entrant, ()), default=None)
+
+    def contenders(self, entrants: Sequence[EntrantT]) -> list[EntrantT]:
+        """Those of the entrants that are near the best of them, and those that have not been screened."""
+        best_ms = {entrant: min(self.samples_ms[entrant]) for entrant in entrants if entrant in self.samples_ms}
+        limit_ms = (1 + self._rules.screen_loss) * min(best_ms.values(), default=0)
+        return [entrant for entrant in entrants if entrant not in best_ms or best_ms[entrant] <= limit_ms]

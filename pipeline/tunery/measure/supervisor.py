@@ -4,17 +4,17 @@ import math
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from tunery.errors import MachineFault, TuneryError, Unavailable
-from tunery.measure.child import START_S
-from tunery.measure.children import THREAD_VARIABLES, Children, Environment
+from tunery.measure.agent import Agent
+from tunery.measure.child import START_S, Variables
+from tunery.measure.children import Children, thread_limit
 from tunery.measure.job_runner import JobRunner
-from tunery.measure.jobs import Job, RaceResult
+from tunery.measure.jobs import Job, JobKey, RaceResult
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Setup, Status, provider_class
@@ -23,121 +23,168 @@ from tunery.runtime import Probe
 from tunery.support.files import need_room, sha256
 from tunery.support.janitor import Janitor
 
-# Compiled kernels can take gigabytes.
+# A library's installed files are sent in parts of this size, because compiled kernels can take gigabytes.
 _PART_BYTES = 32 << 20
+# The first child to run the probe may have been corrupted by a candidate, so a new one tries too.
+_PROBE_ATTEMPTS = 2
+
+Tiers = Sequence[Sequence[str]]
+"""Groups of providers' names, in order of preference. The first group that has an available provider is used."""
+
+
+@dataclass(frozen=True)
+class Startup:
+    """The providers that a supervisor has tried to start, by name."""
+
+    available: dict[str, ProviderInfo] = field(default_factory=dict)
+    why_unavailable: dict[str, str] = field(default_factory=dict)
 
 
 class Supervisor:
-    def __init__(self, settings: MeasureSettings, environment: Environment | None = None, neighbours: int = 1) -> None:
-        """`neighbours` is the number of supervisors that share this machine's cores."""
+    """Runs jobs on one device, one at a time, with the providers that it has started.
+
+    Children die with the thread that started them, so one lasting thread must make all calls. Only `give_away` and
+    `close` may come from another.
+    """
+
+    def __init__(self, settings: MeasureSettings, variables: Variables | None = None, neighbours: int = 1) -> None:
+        """Every child gets `variables`. `neighbours` is the number of supervisors that share this machine's cores."""
         self._settings = settings
         self._cores = max(1, len(psutil.Process().cpu_affinity()) // neighbours)
-        # Ray gives its workers one thread.
-        self._environment = dict.fromkeys(THREAD_VARIABLES, str(self._cores)) | dict(environment or {})
         self._janitor = Janitor()
         self._scratch = self._janitor.folder
-        self._environment |= self._janitor.mark
+        self._variables = thread_limit(self._cores)  # else children would inherit Ray's limit of one thread
+        if variables is not None:
+            self._variables.update(variables)
+        self._variables.update(self._janitor.mark)
         self._children: dict[str, Children] = {}
         self._profiles: dict[str, ProviderInfo] = {}
-        self._trials: dict[object, JobRunner] = {}
+        self._job_runners: dict[JobKey, JobRunner] = {}
+        """Of the running job, and of those that are prepared ahead."""
 
-    def start(self, provider: str) -> ProviderInfo | str:
-        """The provider's profile on this device, or why it is unavailable."""
+    def start(self, provider: str) -> ProviderInfo:
+        """Load a provider on this device. Raises Unavailable, which says why it cannot be used."""
         setup = Setup(Path(tempfile.mkdtemp(dir=self._scratch)), self._settings.options)
         try:
             on_host = not provider_class(provider).needs_gpu
-            self._children[provider] = Children(provider, setup, self._environment, self._cores, on_host)
-            profile = self._children[provider].start()
-            if not self._settings.allows(profile.device):
-                raise Unavailable(
-                    f"{profile.device.name} is not one of the devices {', '.join(self._settings.devices)}"
-                )
-            self._profiles[provider] = replace(profile, method=profile.method + "+flushed" * self._settings.flush_cache)
+            self._children[provider] = Children(provider, setup, self._variables, self._cores, on_host)
+            info = self._children[provider].start()
+            if not self._settings.allows(info.device):
+                raise Unavailable(f"{info.device.name} is not one of the devices {', '.join(self._settings.devices)}")
         except (TuneryError, CandidateError) as error:
-            if children := self._children.pop(provider, None):
-                children.close()
-            return str(error)
-        return self._profiles[provider]
+            if provider in self._children:
+                self._children.pop(provider).close()
+            raise Unavailable(str(error)) from error
+        if self._settings.flush_cache:
+            info = replace(info, method=f"{info.method}+flushed")
+        self._profiles[provider] = info
+        return info
 
-    def start_first(self, tiers: Sequence[Sequence[str]]) -> dict[str, ProviderInfo | str]:
+    def start_first(self, tiers: Tiers) -> Startup:
         """Start each tier of providers in turn, until one has a provider that is available."""
-        found: dict[str, ProviderInfo | str] = {}
+        startup = Startup()
         for tier in tiers:
-            if not self._profiles:
-                found |= {provider: self.start(provider) for provider in tier}
-        return found
+            for provider in tier:
+                try:
+                    startup.available[provider] = self.start(provider)
+                except Unavailable as error:
+                    startup.why_unavailable[provider] = str(error)
+            if startup.available:
+                break
+        return startup
+
+    def _installed_file(self, provider: str, index: int) -> Path:
+        return Path(self._profiles[provider].installed_files[index])
 
     def installed_digest(self, provider: str, index: int) -> str:
-        return sha256(Path(self._profiles[provider].installed_files[index]))
+        """The SHA-256 of one of the provider's `installed_files`."""
+        return sha256(self._installed_file(provider, index))
 
     def installed_part(self, provider: str, index: int, offset: int) -> bytes:
-        """Empty at the file's end."""
-        with Path(self._profiles[provider].installed_files[index]).open("rb") as file:
+        """Some bytes of one of the provider's `installed_files`. Empty at the file's end."""
+        with self._installed_file(provider, index).open("rb") as file:
             file.seek(offset)
             return file.read(_PART_BYTES)
 
-    def default(self, provider: str, problem: Problem) -> Candidate | str | None:
-        """What the library picks for the problem, or why it could not be asked."""
-        children, timeout_s = self._children[provider], self._settings.timeout_s
-        try:
-            (environment,) = children.shared({}).call("environments", "default", [None], timeout_s=timeout_s)
-            picked: Candidate | None = children.shared(environment).call("default", problem, timeout_s=timeout_s)
-        except CandidateError as error:
-            return str(error)
-        return picked
-
-    def _trial(self, job: Job) -> JobRunner:
-        if job.key not in self._trials:
-            self._trials[job.key] = JobRunner(
-                job, self._profiles[job.provider], self._children[job.provider], self._settings
-            )
-        return self._trials[job.key]
+    def default(self, provider: str, problem: Problem) -> Candidate | None:
+        """What the library picks for the problem. Raises CandidateError if it cannot be asked."""
+        children = self._children[provider]
+        timeout_s = self._settings.timeout_s
+        variables = children.shared({}).ask(Agent.environment, "default", timeout_s=timeout_s)
+        return children.shared(variables).ask(Agent.default, problem, timeout_s=timeout_s)
 
     def probe(self) -> Probe | None:
-        """Raises MachineFault. None if the device has no probe, or one cannot be set up."""
+        """Run a known kernel to test the device. None if it has no probe, or one cannot be set up.
+
+        Raises MachineFault if the disk is full.
+        """
         need_room(self._scratch)
-        children, fault = next(iter(self._children.values())), ""
-        for _ in range(2):  # the first process may have been spoilt by a candidate
+        children = next(iter(self._children.values()))  # any provider's will do, as they share the device
+        fault = ""
+        for _ in range(_PROBE_ATTEMPTS):
             try:
-                probe: Probe | None = children.shared({}).call("probe", timeout_s=START_S)
-                return probe
+                return children.shared({}).ask(Agent.probe, timeout_s=START_S)
             except CandidateError as error:
                 if error.status in (Status.OUT_OF_MEMORY, Status.COMPILE_ERROR):
                     return None
                 children.shared({}).kill()
                 fault = f"the probe kernel failed: {error}"
-        return Probe(math.inf, 1.0, fault)
-
-    def give_away(self, key: object) -> Job | None:
-        """A part of the running job. It is called from another thread than `run`."""
-        trial = self._trials.get(key)
-        return trial.give_away() if trial else None
-
-    def answer(self, method: str, *arguments: object) -> Any:
-        """Call a method for a scheduler. A fault of the machine that this process outlives is returned."""
-        try:
-            return getattr(self, method)(*arguments)
-        except (MachineFault, OSError) as fault:
-            if method not in ("run", "probe"):
-                raise
-            while self._trials:
-                self._trials.popitem()[1].discard()
-            return MachineFault(str(fault))
+        return Probe(time_ms=math.inf, allowed_slowdown=1.0, fault=fault)
 
     def run(self, job: Job, upcoming: Sequence[Job] = ()) -> RaceResult:
-        """`upcoming` are the jobs that this device will probably get next."""
+        """Run a job, and meanwhile prepare `upcoming`, the jobs that this device will probably get next."""
         started = time.monotonic()
-        for key in self._trials.keys() - {own.key for own in (job, *upcoming)}:
-            self._trials.pop(key).discard()
+        expected_jobs = [job, *upcoming]
+        for key in self._job_runners.keys() - {expected.key for expected in expected_jobs}:
+            self._job_runners.pop(key).discard()
         for name, lines in job.databases.items():
             job.write_database(self._children[job.provider].setup.databases / name, lines)
-        for own in (job, *upcoming):
-            if self._profiles[own.provider].device.vendor != "cpu":  # there, spare cores are the device
-                self._trial(own).look_ahead()
+        for expected in expected_jobs:
+            # Where the CPU is the device, work on spare cores would disturb the timings.
+            if self._profiles[expected.provider].device.vendor != "cpu":
+                self._runner_for(expected).look_ahead()
         try:
-            return self._trial(job).run(job, started)
+            return self._runner_for(job).run(job, started)
         finally:
-            self._trials.pop(job.key, None)
+            self._job_runners.pop(job.key, None)
+
+    def _runner_for(self, job: Job) -> JobRunner:
+        if job.key not in self._job_runners:
+            info = self._profiles[job.provider]
+            self._job_runners[job.key] = JobRunner(job, info, self._children[job.provider], self._settings)
+        return self._job_runners[job.key]
+
+    def try_run(self, job: Job, upcoming: Sequence[Job]) -> RaceResult | MachineFault:
+        """`run` for a scheduler, which takes an exception to mean that the supervisor is lost.
+
+        So a fault of the machine that the supervisor outlives, such as a full disk, is returned.
+        """
+        try:
+            return self.run(job, upcoming)
+        except (MachineFault, OSError) as fault:
+            self._discard_jobs()
+            return MachineFault(str(fault))
+
+    def try_probe(self) -> Probe | MachineFault | None:
+        """`probe` for a scheduler. It returns a fault of the machine, as `try_run` does."""
+        try:
+            return self.probe()
+        except (MachineFault, OSError) as fault:
+            self._discard_jobs()
+            return MachineFault(str(fault))
+
+    def _discard_jobs(self) -> None:
+        """What was prepared ahead may have met the same fault, and its jobs go to other devices."""
+        while self._job_runners:
+            _, runner = self._job_runners.popitem()
+            runner.discard()
+
+    def give_away(self, key: JobKey) -> Job | None:
+        """A part of the running job for an idle device, if enough of it is left."""
+        runner = self._job_runners.get(key)
+        if runner is None:
+            return None
+        return runner.give_away()
 
     def close(self) -> None:
         for children in self._children.values():

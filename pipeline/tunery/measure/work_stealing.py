@@ -1,4 +1,4 @@
-"""The part of a job that has not been begun, of which an idle device may take half."""
+"""Work stealing on the device that gives: the part of a job that has not begun, of which an idle one may take half."""
 
 import math
 import threading
@@ -9,30 +9,38 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 
-# A part costs another reference and a final, so a job is split only if it has run, and will run, this long.
+# A split costs another reference and a final, so a job is split only if it has run, and will run, this long.
 SPLIT_AFTER_S = 3.0
 
 
-class Untried(Generic[Item]):
-    """One thread works through it, while another gives items away."""
+class StealableQueue(Generic[Item]):
+    """One thread works through it from the front, while another may steal items from the back."""
 
     def __init__(self, items: Iterable[Item] = ()) -> None:
-        self._left, self._lock = deque(items), threading.Lock()
-        self._begun, self._since = 0, time.monotonic()
+        self._waiting = deque(items)
+        self._begun_count = 0
+        self._created_at = time.monotonic()
+        self._lock = threading.Lock()
 
     def __iter__(self) -> Iterator[Item]:
         while True:
             with self._lock:
-                if not self._left:
+                if not self._waiting:
                     return
-                item = self._left.popleft()
-                self._begun += 1
+                item = self._waiting.popleft()
+                self._begun_count += 1
             yield item
 
-    def give_away(self) -> list[Item]:
-        """The later half, or nothing if the rest will soon be done."""
+    def steal_half(self) -> list[Item]:
+        """Remove and return the later half, or nothing if a split would not pay."""
         with self._lock:
-            spent_s = time.monotonic() - self._since
-            if not self._begun or min(spent_s, spent_s / self._begun * len(self._left)) < SPLIT_AFTER_S:
+            if self._begun_count == 0:
                 return []
-            return [self._left.pop() for _ in range(math.ceil(len(self._left) / 2))][::-1]
+            spent_s = time.monotonic() - self._created_at
+            expected_s = spent_s / self._begun_count * len(self._waiting)
+            if spent_s < SPLIT_AFTER_S or expected_s < SPLIT_AFTER_S:
+                return []
+            count = math.ceil(len(self._waiting) / 2)
+            stolen = [self._waiting.pop() for _ in range(count)]
+            stolen.reverse()
+            return stolen

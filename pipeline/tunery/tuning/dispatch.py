@@ -2,16 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING
+from datetime import datetime
+from enum import Enum, auto
 
-from tunery.cluster.scheduler import Outcome, Scheduler
-from tunery.cluster.workers import Pool, Worker
+from tunery.cluster.outcomes import Finished, Outcome
+from tunery.cluster.scheduler import Scheduler
+from tunery.cluster.workers import Pool, Target, Worker
 from tunery.comparing.differences import Difference
 from tunery.comparing.gate import retiming_job
 from tunery.errors import log
-from tunery.measure.jobs import Job, RaceResult
+from tunery.measure.jobs import Job, JobKey, RaceResult
+from tunery.options.tuning import TuneOptions
 from tunery.providers.info import ProviderInfo
 from tunery.store import rows
 from tunery.store.schema import table_of
@@ -20,93 +23,170 @@ from tunery.tuning.following import with_databases
 from tunery.tuning.installed_files import fetch_installed_files
 from tunery.tuning.planning import sharer_jobs
 from tunery.tuning.recorder import Recorder
+from tunery.tuning.summary import TuneSummary, Work
 
-if TYPE_CHECKING:
-    from tunery.options.tuning import TuneOptions
-    from tunery.tuning.summary import TuneSummary, Work
-
-# Under a budget, the gate's re-timing may take this share of it again, or this long if that is more.
-_RETIMING_SHARE, _RETIMING_S = 0.1, 30.0
+# Under a budget, the gate's re-timing may take this share of it on top, and is given at least this long.
+_RETIMING_SHARE = 0.1
+_MIN_RETIMING_S = 30.0
 
 
-class Measuring:
+class _Stage(Enum):
+    """How far a run has come. A worker of a new target may arrive at any time, and this decides what it is given."""
+
+    LEADERS = auto()
+    """Providers that follow another wait, because they are to be timed with that one's winners."""
+    FOLLOWERS = auto()
+    RETIMING = auto()
+    """The release has been drafted, so it is too late for a new target."""
+
+
+def _can_retime(info: ProviderInfo, suspect: Difference) -> bool:
+    """Whether this is the GPU model, provider and build that the suspect's new winner was measured with."""
+    if suspect.new is None:
+        return False
+    return suspect.device == info.device.name and suspect.provider == info.provider and suspect.new.build == info.build
+
+
+class Dispatcher:
+    """Gives a run's jobs to a scheduler, stores the races, and counts them in the run's summary."""
+
     def __init__(
-        self, options: "TuneOptions", summary: "TuneSummary", work_for: Callable[[ProviderInfo], "Work"], store: Store
+        self,
+        pool: Pool,
+        store: Store,
+        *,
+        options: TuneOptions,
+        summary: TuneSummary,
+        work_for: Callable[[ProviderInfo], Work],
+        started: float,
     ) -> None:
-        assert summary.run_id
-        self._options, self._summary, self._work_for = options, summary, work_for
-        self._store, self._run_id = store, summary.run_id
-        self._followers_wait, self._retiming = True, False
+        """`work_for` gives a target's entry of `summary.work`, which it plans first if the target is new.
 
-    def run(self, pool: Pool, ready: Sequence[Worker], started: float, progress: Callable[[int, int], None]) -> None:
-        """`started` is when the budget began, on the monotonic clock."""
-        options, summary = self._options, self._summary
-        deadline = started + (options.budget_s or math.inf)
-        scheduler = self._scheduler = Scheduler(
-            pool, self._welcome, ready, deadline, options.patience, options.probe_every_s
+        `started` is when the budget began, on the monotonic clock.
+        """
+        assert summary.run_id, "the run is recorded first"
+        self._run_id = summary.run_id
+        self._store = store
+        self._options = options
+        self._summary = summary
+        self._work_for = work_for
+        self._budget_s = math.inf if options.budget_s is None else options.budget_s
+        self._stage = _Stage.LEADERS
+        self._scheduler = Scheduler(
+            pool,
+            self._on_new_target,
+            deadline=started + self._budget_s,
+            patience_s=options.patience,
+            probe_every_s=options.probe_every_s,
         )
 
-        def drain() -> None:
-            with closing(Recorder(self._store, self._run_id, options.measure.scope, options.patience)) as recorder:
-                for batch in scheduler.outcomes():
-                    recorder.add(batch)
-                    if batch:
-                        self._count(batch)
-                        progress(summary.measured, summary.measured + summary.remaining)
-                recorder.flush()
+    def run(self, ready: Sequence[Worker], progress: Callable[[int, int], None]) -> None:
+        """Run all jobs, in three passes. `ready` are the workers that have arrived from the pool already."""
+        self._scheduler.welcome(ready)
+        progress(0, self._summary.remaining)
+        self._run_queued_jobs(progress)
 
-        progress(0, summary.remaining)
-        drain()
-        for work in [work for work in summary.work if work.profile.searches]:
-            jobs = sharer_jobs(self._store, summary.workload, work.profile)
-            work.jobs += jobs
-            scheduler.add(work.profile, jobs)
-        drain()
-        self._followers_wait = False
-        for work in [work for work in summary.work if work.profile.follows]:
-            scheduler.add(work.profile, self._runnable(work.jobs, work.profile))
-        drain()
+        # Some problems must share one parameter set, so each races the sets that the others' searches have found.
+        for work in self._summary.work:
+            if work.profile.searches:
+                jobs = sharer_jobs(self._store, self._summary.workload, work.profile)
+                work.jobs += jobs
+                self._scheduler.add(work.profile, jobs)
+        self._run_queued_jobs(progress)
 
-    def _runnable(self, jobs: list[Job], profile: ProviderInfo) -> list[Job]:
-        if not profile.follows:
-            return jobs
-        return [] if self._followers_wait else with_databases(jobs, profile, self._store, self._options.publish)
+        self._stage = _Stage.FOLLOWERS
+        for work in self._summary.work:
+            if work.profile.follows:
+                self._scheduler.add(work.profile, self._runnable_now(work.jobs, work.profile))
+        self._run_queued_jobs(progress)
 
-    def _welcome(self, worker: Worker, profile: ProviderInfo) -> list[Job]:
-        if self._retiming:  # too late for this run
-            return []
-        files = fetch_installed_files(worker, profile, self._store)
-        self._store.append(builds=table_of("builds", [rows.build_row(self._run_id, profile, files)]))
-        return self._runnable(self._work_for(profile).jobs, profile)
-
-    def _count(self, batch: Sequence[Outcome]) -> None:
+    def _run_queued_jobs(self, progress: Callable[[int, int], None]) -> None:
+        """When it returns, every race is in the store, where the next pass reads it."""
         summary = self._summary
-        for _, tally, race in batch:
-            if race is None:
-                summary.measured -= tally.complete
-                summary.statuses -= tally.statuses
-                continue
-            summary.measured += tally.complete
-            summary.statuses.update(tally.statuses)
-            for phase, seconds in race.result.seconds.items():
+        recorder = Recorder(self._store, self._run_id, self._options.measure.scope, self._options.patience)
+        with closing(recorder):
+            for batch in self._scheduler.outcomes():
+                recorder.add(batch)
+                for outcome in batch:
+                    self._count(outcome)
+                if batch:
+                    progress(summary.measured, summary.measured + summary.remaining)
+            recorder.flush()
+
+    def _runnable_now(self, jobs: list[Job], info: ProviderInfo) -> list[Job]:
+        """A follower's jobs wait for their stage, and then carry the winners of the provider that it follows."""
+        if not info.follows:
+            return jobs
+        if self._stage is _Stage.LEADERS:
+            return []
+        return with_databases(jobs, info, self._store, self._options.publish)
+
+    def _on_new_target(self, worker: Worker, info: ProviderInfo) -> list[Job]:
+        """Record the build of a target's first worker, and return the target's jobs."""
+        if self._stage is _Stage.RETIMING:
+            return []
+        files = fetch_installed_files(worker, info, self._store)
+        self._store.append(builds=table_of("builds", [rows.build_row(self._run_id, info, files)]))
+        return self._runnable_now(self._work_for(info).jobs, info)
+
+    def _count(self, outcome: Outcome) -> None:
+        summary = self._summary
+        if isinstance(outcome, Finished):
+            if outcome.tally.complete:
+                summary.measured += 1
+            summary.statuses.update(outcome.tally.statuses)
+            for phase, seconds in outcome.result.seconds.items():
                 summary.device_seconds[phase] = summary.device_seconds.get(phase, 0.0) + seconds
+        else:  # the race no longer counts, but its device's time was spent all the same
+            if outcome.tally.complete:
+                summary.measured -= 1
+            summary.statuses -= outcome.tally.statuses
 
     def retime(self, suspects: Sequence[Difference]) -> list[RaceResult | None]:
-        """Race each old and new winner side by side, where this run has the device and the build."""
-        scheduler, budget_s, self._retiming = self._scheduler, self._options.budget_s or math.inf, True
-        scheduler.start_afresh(time.monotonic() + max(_RETIMING_S, _RETIMING_SHARE * budget_s))
-        keys: dict[Difference, object] = {}
-        for profile in filter(scheduler.serves, (work.profile for work in self._summary.work)):
-            own = [s for s in suspects if s.new and (s.device, s.provider, s.new.build) == profile.target[:3]]
-            jobs = list(map(retiming_job, own))
-            keys |= {suspect: (profile.target, job.key) for suspect, job in zip(own, jobs, strict=True)}
-            scheduler.add(profile, self._runnable(jobs, profile))
-        if keys:
-            log.info("Timing the old and new winners of %d problems side by side", len(keys))
-        # A race that is taken back comes again, as None.
-        latest = {finished_at: race for batch in scheduler.outcomes() for finished_at, _, race in batch}
-        races = [(finished_at, race) for finished_at, race in latest.items() if race]
-        table = [row for at, r in races for row in rows.race_rows(self._run_id, r.profile, r.job, r.result, "", at)]
-        self._store.append(retimed=table_of("retimed", table))
-        results: dict[object, RaceResult] = {(race.profile.target, race.job.key): race.result for _, race in races}
-        return [results.get(keys.get(suspect)) for suspect in suspects]
+        """Race each suspect's old and new winner side by side. None where this run lacks the device or the build."""
+        self._stage = _Stage.RETIMING
+        retiming_s = max(_MIN_RETIMING_S, _RETIMING_SHARE * self._budget_s)
+        self._scheduler.start_afresh(deadline=time.monotonic() + retiming_s)
+        queued = self._queue_retiming(suspects)
+        if queued:
+            log.info("Timing the old and new winners of %d problems side by side", len(queued))
+        races = self._trusted_races()
+        self._store_retimed(races)
+
+        results = {(race.info.target, race.job.key): race.result for race in races}
+        by_suspect = {suspect: results.get(key) for suspect, key in queued.items()}
+        return [by_suspect.get(suspect) for suspect in suspects]
+
+    def _queue_retiming(self, suspects: Sequence[Difference]) -> dict[Difference, tuple[Target, JobKey]]:
+        """Returns the suspects that got a job, each with what identifies that job's race."""
+        queued: dict[Difference, tuple[Target, JobKey]] = {}
+        for work in self._summary.work:
+            info = work.profile
+            if not self._scheduler.serves(info):
+                continue
+            jobs = []
+            for suspect in suspects:
+                if _can_retime(info, suspect):
+                    job = retiming_job(suspect)
+                    jobs.append(job)
+                    queued[suspect] = (info.target, job.key)
+            self._scheduler.add(info, self._runnable_now(jobs, info))
+        return queued
+
+    def _trusted_races(self) -> list[Finished]:
+        """Run the queued jobs, and return the races that were not taken back."""
+        races: dict[datetime, Finished] = {}
+        for batch in self._scheduler.outcomes():
+            for outcome in batch:
+                if isinstance(outcome, Finished):
+                    races[outcome.finished_at] = outcome
+                else:
+                    races.pop(outcome.finished_at, None)
+        return list(races.values())
+
+    def _store_retimed(self, races: Iterable[Finished]) -> None:
+        scope = ""  # these races go to a table apart, and decide no problem
+        retimed = []
+        for race in races:
+            retimed += rows.race_rows(self._run_id, race.info, race.job, race.result, scope, race.finished_at)
+        self._store.append(retimed=table_of("retimed", retimed))

@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
+from datetime import datetime
 
-from tunery.cluster.scheduler import Outcome
+from tunery.cluster.outcomes import Finished, Outcome
 from tunery.errors import TuneryError, log
 from tunery.store.changes import changing
 from tunery.store.rows import race_rows
@@ -17,70 +17,88 @@ from tunery.store.withdrawal import quarantine_races
 
 # With this many races unwritten the driver waits, so that its memory is bounded whatever the disk does.
 _MAX_UNWRITTEN = 256
+# How often a write to a full disk is tried again.
 _RETRY_S = 1.0
-# A write is followed by a rest this many times as long, as it takes the interpreter from the dispatching thread.
-_REST, _MAX_REST_S = 4, 0.2
+# A write takes Python's interpreter lock from the thread that feeds the devices. So after each the recorder rests for
+# this many times as long as the write took, up to a limit.
+_REST_FACTOR = 4
+_MAX_REST_S = 0.2
 
 
 class Recorder:
-    """What arrives during one write goes into the next, so the faster races come, the fewer files they take."""
+    """Stores a scheduler's outcomes in the background, one write at a time.
+
+    What arrives during one write goes into the next, so the faster races come, the fewer files they take.
+    """
 
     def __init__(self, store: Store, run_id: str, scope: str, patience_s: float) -> None:
-        """`patience_s` is how long it waits for room on a full disk."""
-        self._store, self._run_id, self._scope, self._patience_s = store, run_id, scope, patience_s
+        """`scope` is that of the run's `MeasureSettings`. `patience_s` is how long it waits for room on a full disk."""
+        self._store = store
+        self._run_id = run_id
+        self._scope = scope
+        self._patience_s = patience_s
         self._unwritten: list[Outcome] = []
-        self._thread, self._closing = ThreadPoolExecutor(1), threading.Event()
-        self._rested_at = 0.0
-        self._writing: Future[None] = self._thread.submit(self._write, [])
+        self._closing = threading.Event()
+        self._rest_until = 0.0
+        self._thread = ThreadPoolExecutor(1)
+        self._last_write: Future[None] = self._thread.submit(self._write, [])  # empty, so that there always is one
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
-        """To be called often, also with nothing. Raises what an earlier write did."""
+        """Call it often, also with nothing, because only a call starts a write. Raises what an earlier write raised."""
         self._unwritten += outcomes
-        if (self._writing.done() and time.monotonic() >= self._rested_at) or len(self._unwritten) >= _MAX_UNWRITTEN:
-            self._hand_over()
+        is_rested = self._last_write.done() and time.monotonic() >= self._rest_until
+        if is_rested or len(self._unwritten) >= _MAX_UNWRITTEN:
+            self._start_next_write()
 
-    def _hand_over(self) -> None:
-        self._writing.result()
+    def _start_next_write(self) -> None:
+        self._last_write.result()
         if self._unwritten:
-            batch, self._unwritten = self._unwritten, []
-            self._writing = self._thread.submit(self._write, batch)
+            batch = self._unwritten
+            self._unwritten = []
+            self._last_write = self._thread.submit(self._write, batch)
 
     def flush(self) -> None:
-        self._hand_over()
-        self._writing.result()
+        """Wait until all that has been added is in the store."""
+        self._start_next_write()
+        self._last_write.result()
 
     def close(self) -> None:
-        """Stores what it can of an interrupted run, without waiting for room."""
+        """Store what can be stored of an interrupted run, without waiting for room."""
         self._closing.set()
-        wait([self._writing])
-        if self._unwritten and not self._writing.exception():
-            self._hand_over()
+        wait([self._last_write])
+        if self._unwritten and not self._last_write.exception():
+            self._start_next_write()
         self._thread.shutdown()
 
     def _write(self, batch: Sequence[Outcome]) -> None:
         began = time.monotonic()
-        rows = [
-            row
-            for finished_at, _, race in batch
-            if race
-            for row in race_rows(self._run_id, race.profile, race.job, race.result, self._scope, finished_at)
-        ]
+        rows = []
+        retracted: list[tuple[str, datetime]] = []
+        for race in batch:
+            if isinstance(race, Finished):
+                rows += race_rows(self._run_id, race.info, race.job, race.result, self._scope, race.finished_at)
+            else:
+                retracted.append((self._run_id, race.finished_at))
+        # The rows go first, because a batch may hold both a race and its retraction.
         if rows:
-            self._patiently(partial(self._store.append, results=table_of("results", rows)))
-        if spoilt := [(self._run_id, finished_at) for finished_at, _, race in batch if not race]:
+            results = table_of("results", rows)
+            self._retry_while_disk_is_full(lambda: self._store.append(results=results))
+        if retracted:
+            self._retry_while_disk_is_full(lambda: self._quarantine(retracted))
+        ended = time.monotonic()
+        self._rest_until = ended + min(_MAX_REST_S, _REST_FACTOR * (ended - began))
 
-            def bench() -> None:
-                with changing(self._store.path) as change:
-                    quarantine_races(change, spoilt)
+    def _quarantine(self, races: Sequence[tuple[str, datetime]]) -> None:
+        with changing(self._store.path) as change:
+            quarantine_races(change, races)
 
-            self._patiently(bench)
-        self._rested_at = time.monotonic() + min(_MAX_REST_S, _REST * (time.monotonic() - began))
-
-    def _patiently(self, write: Callable[[], None]) -> None:
+    def _retry_while_disk_is_full(self, write: Callable[[], None]) -> None:
+        """Raises TuneryError when patience ends, or when the recorder is closed meanwhile."""
         give_up_at = None
         while True:
             try:
-                return write()
+                write()
+                return
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise

@@ -11,29 +11,39 @@ from tunery.providers.info import ProviderInfo
 
 @dataclass
 class Work:
-    """What one provider has to do on one kind of device."""
+    """The plan for one provider on one GPU model and build. All workers of that kind share its jobs."""
 
     profile: ProviderInfo
+    """The provider, its device and its build."""
     jobs: list[Job]
+    """One for each race to run. They stay here when they are done."""
     already_done: int
+    """How many of the workload's problems need no job, because the store has their results."""
 
 
 @dataclass
 class TuneSummary:
+    """What a tuning run has planned, measured and published. It is filled in as the run goes on."""
+
     workload: Workload
+    """The problems of all inputs together."""
     work: list[Work] = field(default_factory=list)
     run_id: str | None = None
+    """The run's id in the store. A dry run has none."""
     measured: int = 0
-    """Races that this run completed."""
+    """How many races this run completed."""
     statuses: Counter[str] = field(default_factory=Counter)
-    """Of this run's candidates."""
+    """How many of this run's candidates ended in each way, such as `ok` or `crash`."""
     stage_seconds: dict[str, float] = field(default_factory=dict)
+    """Wall time of the stages `start`, `plan`, `measure` and `publish`."""
     device_seconds: dict[str, float] = field(default_factory=dict)
-    """By phase, summed over the devices."""
+    """Wall time of the jobs' phases, such as `compiling` and `timing`, summed over the devices."""
     release: Path | None = None
+    """The folder of the release, if one was published."""
     refusal: str | None = None
     """Why nothing was published."""
 
     @property
     def remaining(self) -> int:
+        """How many planned races have not been completed."""
         return sum(len(work.jobs) for work in self.work) - self.measured

@@ -1,0 +1,79 @@
+"""The failures of one job, in a form that the store can hold.
+
+A provider may call its engines, solvers and algorithms what it likes, and spell its parameters as it likes. The store
+asks only that they are text which UTF-8 can encode.
+"""
+
+from pathlib import Path
+from typing import TypeGuard
+
+from tunery.measure.jobs import Failed
+from tunery.providers import Candidate, CandidateError, Status
+from tunery.support.files import need_room
+
+
+def _is_storable(value: object) -> TypeGuard[str]:
+    if not isinstance(value, str):
+        return False
+    try:
+        value.encode()
+    except UnicodeEncodeError:  # a lone surrogate, as Python makes of bytes that it cannot decode
+        return False
+    return True
+
+
+def _storable(value: object) -> str:
+    """The value, or else a description of it. The brackets keep the number 128 apart from the text "128"."""
+    if _is_storable(value):
+        return value
+    return f"<{type(value).__name__} {value!a}>"
+
+
+def _why_unstorable(candidate: Candidate) -> str | None:
+    texts = {
+        "engine": candidate.engine,
+        "solver's name": candidate.solver,
+        "parameters": candidate.params,
+        "algorithm": candidate.algorithm,
+    }
+    for name, value in texts.items():
+        if not _is_storable(value):
+            return f"the {name} must be a str that UTF-8 can encode, and the provider gave {value!a}"
+    return None
+
+
+class Failures:
+    """The candidates of one job that have failed, each with its latest failure."""
+
+    def __init__(self, scratch: Path) -> None:
+        """`scratch` is the folder in which the provider's children write."""
+        self._scratch = scratch
+        self._by_candidate: dict[Candidate, Failed] = {}
+
+    def __contains__(self, candidate: Candidate) -> bool:
+        return candidate in self._by_candidate
+
+    @property
+    def all(self) -> tuple[Failed, ...]:
+        return tuple(self._by_candidate.values())
+
+    def add(self, candidate: Candidate, failure: CandidateError, output_error: float | None = None) -> None:
+        """Raises MachineFault instead if the disk is full, because a compiler seldom says why it cannot write."""
+        if failure.status not in (Status.SKIPPED, Status.WRONG_RESULT):
+            need_room(self._scratch)
+        message = str(failure.message).encode(errors="backslashreplace").decode()
+        self._by_candidate[candidate] = Failed(candidate, failure.status, message, output_error)
+
+    def reject_if_unstorable(self, candidate: Candidate) -> bool:
+        """If the store cannot hold the candidate, record an error under a stand-in for it, and return True."""
+        reason = _why_unstorable(candidate)
+        if reason is None:
+            return False
+        stand_in = Candidate(
+            engine=_storable(candidate.engine),
+            solver=_storable(candidate.solver),
+            params=_storable(candidate.params),
+            algorithm=_storable(candidate.algorithm),
+        )
+        self.add(stand_in, CandidateError(Status.ERROR, reason))
+        return True

@@ -1,0 +1,133 @@
+"""Finding out from a provider which candidates a job has."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tunery.measure.agent import Agent
+from tunery.measure.candidate_runner import Entrant
+from tunery.measure.child import Arguments, Reply, Variables, retry_if_killed
+from tunery.measure.children import Children
+from tunery.measure.failures import Failures
+from tunery.measure.job_clock import JobClock
+from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job
+from tunery.measure.work_stealing import StealableQueue
+from tunery.options.measuring import MeasureSettings
+from tunery.problems.problem import Problem
+from tunery.providers import Candidate, CandidateError, Solver
+
+
+class CandidateLister:
+    """Lists one problem's candidates, and runs the library's own search where a provider cannot list them.
+
+    A solver's failure is added to `failures`. A CandidateError that escapes is a failure of the whole problem.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        searches: bool,
+        children: Children,
+        settings: MeasureSettings,
+        clock: JobClock,
+        failures: Failures,
+    ) -> None:
+        self._problem = problem
+        self._searches = searches
+        self._children = children
+        self._settings = settings
+        self._clock = clock
+        self._failures = failures
+        self.default: Candidate | None = None
+        """What the library picks untuned. `entrants` finds it."""
+        self.unsearched: StealableQueue[Solver] = StealableQueue()
+        """The solvers whose search has not begun, of which another device may take some."""
+
+    def entrants(self, job: Job) -> list[Entrant]:
+        """The default first, then the hints, then every other parameter set of every applicable solver."""
+        solvers: list[Solver] = []
+        if not job.candidates:
+            applicable = self.ask({}, Agent.applicable, self._problem)
+            if not applicable:
+                return []
+            solvers = self._wanted(applicable, job.solvers or self._settings.solvers)
+
+        default_variables = self.ask({}, Agent.environment, "default")
+        self.default = self._find_default(default_variables)
+
+        listed = dict.fromkeys([*job.candidates, *self._candidates_of_all(solvers)])
+        candidates = [candidate for candidate in listed if candidate != self.default]
+        candidates.sort(key=lambda candidate: candidate not in job.hints)  # False sorts first
+        variables = self.ask({}, Agent.environments, candidates)
+        if self.default is not None:
+            candidates.insert(0, self.default)
+            variables.insert(0, default_variables)
+        need_compiling = self.ask({}, Agent.need_compiling, self._problem, candidates)
+        return list(map(Entrant, candidates, variables, need_compiling))
+
+    def ask(self, variables: Variables, method: Callable[[Agent, *Arguments], Reply], *arguments: *Arguments) -> Reply:
+        """Put a question that runs no candidate to the shared child that has these variables."""
+
+        def ask_once() -> Reply:
+            return self._clock.ask(self._children.shared(variables), method, *arguments)
+
+        with self._clock.phase("listing"):
+            return retry_if_killed(ask_once)
+
+    def _wanted(self, solvers: Iterable[Solver], names: Sequence[str]) -> list[Solver]:
+        """The solvers with these names, or all if there are no names."""
+        wanted = []
+        for solver in solvers:
+            if names and solver.name not in names:
+                continue
+            if not self._failures.reject_if_unstorable(solver.candidate()):
+                wanted.append(solver)
+        return wanted
+
+    def _find_default(self, variables: Variables) -> Candidate | None:
+        try:
+            default = self.ask(variables, Agent.default, self._problem)
+        except CandidateError as error:
+            self._failures.add(NO_CANDIDATE, CandidateError(error.status, f"finding the default: {error.message}"))
+            return None
+        if default is None or self._failures.reject_if_unstorable(default):
+            return None
+        return default
+
+    def _candidates_of_all(self, solvers: Iterable[Solver]) -> list[Candidate]:
+        if self._searches:  # only a search takes long enough to be worth sharing with another device
+            self.unsearched = StealableQueue(solvers)
+            solvers = self.unsearched
+        candidates = []
+        for solver in solvers:
+            for params in self._parameter_sets(solver):
+                candidate = solver.candidate(params)
+                if not self._failures.reject_if_unstorable(candidate):
+                    candidates.append(candidate)
+        return candidates
+
+    def _parameter_sets(self, solver: Solver) -> list[str]:
+        """If the search fails, the sets that were listed before it still run."""
+        parameter_sets: list[str] = []
+        try:
+            parameter_sets += self.ask({}, Agent.listed, self._problem, solver)
+            may_be_tunable = solver.tunable is not False  # None means that the library does not tell
+            if self._searches and may_be_tunable:
+                if self._clock.is_out_of_time:
+                    self._clock.skipped_work = True
+                else:
+                    parameter_sets += retry_if_killed(lambda: self._search(solver))
+        except CandidateError as error:
+            self._failures.add(solver.candidate(SEARCH_PARAMS), error)
+        return parameter_sets
+
+    def _search(self, solver: Solver) -> list[str]:
+        """Run the library's search in a child of its own."""
+        # At most half of what is left, so that the other solvers and the race get their turn.
+        budget_s = min(self._settings.search_s, self._clock.left_s / 2)
+        variables = self.ask({}, Agent.environment, "search", solver.candidate())
+        child = self._children.fresh(variables)
+        try:
+            with self._clock.phase("search"):
+                return self._clock.ask(child, Agent.search, self._problem, solver, budget_s, extra_s=budget_s)
+        finally:
+            child.kill()
