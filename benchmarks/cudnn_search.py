@@ -19,72 +19,127 @@ from tunery.inputs.listing import problem_lines
 from tunery.problems.conv import Conv
 from tunery.providers import CandidateError, Setup, provider_class
 
-RUNS, LAUNCHES, RETIMING_ROUNDS = 5, 31, 60
+RUNS = 5
+LAUNCHES = 31
+RETIMING_ROUNDS = 60
+
+# PyTorch is imported inside the plain loop's functions, so that Tunery's timed process does not pay for it.
+
+
+def timed_out_plans(layers):
+    """The (problem id, solver, params) that Tunery's run gave up on."""
+    statement = "SELECT problem_id, solver, params FROM results WHERE status = 'timeout'"
+    rows = tunery.sql(statement, store=f"{layers}.store").to_pylist()
+    return {(row["problem_id"], row["solver"], row["params"]) for row in rows}
+
+
+def candidates_of(provider, problem):
+    for solver in provider.applicable(problem):
+        for params in provider.all_params(problem, solver):
+            yield solver.candidate(params)
+
+
+def pytorch_result(problem, tensors):
+    """In double precision."""
+    from cudnn_release import pytorch_launch
+
+    doubles = [tensor.double() for tensor in tensors.values()]
+    launch = pytorch_launch(Conv.of(problem), *doubles)
+    result = launch()
+    if isinstance(result, tuple):  # a backward pass gives three gradients, of which one was asked for
+        return next(gradient for gradient in result if gradient is not None)
+    return result
+
+
+def plain_time_ms(launch):
+    import torch
+
+    start = torch.cuda.Event(enable_timing=True)
+    stop = torch.cuda.Event(enable_timing=True)
+    start.record()
+    for _ in range(LAUNCHES):
+        launch()
+    stop.record()
+    stop.synchronize()
+    return start.elapsed_time(stop)
+
+
+def plain_times(provider, problem, spared):
+    """The time of each of the problem's candidates that gives the right result."""
+    import torch
+    from cudnn_release import bound_launch, random_tensors
+
+    tensors = random_tensors(problem)
+    expected = pytorch_result(problem, tensors)
+    output = tensors[problem.outputs[0].uid]
+    times_ms = {}
+    for candidate in candidates_of(provider, problem):
+        if (problem.id, candidate.solver, candidate.params) in spared:
+            continue
+        try:
+            kernel = provider.prepare(problem, candidate, b"")
+        except CandidateError:
+            continue
+        launch, _workspace = bound_launch(kernel, tensors)
+        output.fill_(torch.nan)
+        launch()
+        if (output - expected).norm() < 5e-3 * expected.norm():
+            times_ms[candidate] = plain_time_ms(launch)
+    return times_ms
 
 
 def plain_loop(layers):
     import torch
-    from cudnn_release import TYPES, pytorch_launch
 
-    provider, count = provider_class("cudnn")(Setup(Path(layers).parent)), 0
+    provider = provider_class("cudnn")(Setup(Path(layers).parent))
     torch.cuda.set_stream(torch.cuda.ExternalStream(provider.runtime.driver.stream))
-    hung = tunery.sql(
-        "SELECT problem_id, solver, params FROM results WHERE status = 'timeout'", store=f"{layers}.store"
-    )
-    spared = {tuple(row.values()) for row in hung.to_pylist()}
+    spared = timed_out_plans(layers)
+    count = 0
     for problem in tunery.read_problems(layers).problems:
-        tensors = {
-            t.uid: torch.empty_strided(t.dims, t.strides, dtype=TYPES[t.dtype], device="cuda").uniform_(-0.1, 0.1)
-            for t in problem.tensors.values()
-        }
-        expected = pytorch_launch(Conv.of(problem), *(t.double() for t in tensors.values()))()
-        expected = next(t for t in expected if t is not None) if isinstance(expected, tuple) else expected
-        out, times = tensors[problem.outputs[0].uid], {}
-        for solver in provider.applicable(problem):
-            for candidate in map(solver.candidate, provider.all_params(problem, solver)):
-                if (problem.id, candidate.solver, candidate.params) in spared:
-                    continue
-                try:
-                    kernel = provider.prepare(problem, candidate, b"")
-                except CandidateError:
-                    continue
-                workspace = torch.empty(kernel.workspace_bytes + 1, dtype=torch.uint8, device="cuda")
-                launch = kernel.bind({uid: t.data_ptr() for uid, t in tensors.items()}, workspace.data_ptr())
-                out.fill_(torch.nan)
-                launch()
-                if (out - expected).norm() < 5e-3 * expected.norm():
-                    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                    start.record()
-                    for _ in range(LAUNCHES):
-                        launch()
-                    stop.record()
-                    stop.synchronize()
-                    times[candidate] = start.elapsed_time(stop)
-        count += len(times)
+        count += len(plain_times(provider, problem, spared))
         print(f"  the plain loop has timed {count} plans", end="\r", flush=True)
     print()
 
 
 def with_tunery(layers):
-    places, settings = {"store": f"{layers}.store", "out": f"{layers}.out"}, tunery.MeasureSettings(timeout_s=15)
-    summary = tunery.tune(layers, providers=["cudnn"], use_ray=False, measure=settings, **places)
-    print(f"  Tunery tried {dict(summary.statuses)}", {name: round(s, 1) for name, s in summary.device_seconds.items()})
+    summary = tunery.tune(
+        layers,
+        providers=["cudnn"],
+        use_ray=False,
+        measure=tunery.MeasureSettings(timeout_s=15),
+        store=f"{layers}.store",
+        out=f"{layers}.out",
+    )
+    device_seconds = {name: round(seconds, 1) for name, seconds in summary.device_seconds.items()}
+    print(f"  Tunery tried {dict(summary.statuses)}", device_seconds)
+
+
+def losses_of_winners(provider, problem, releases):
+    """For each release, by what share its winner is slower than the true best."""
+    plans = [tunery.open_release(release).select(problem) for release in releases]
+    # The true best is taken to be among those that took less than 1.5 times the winner's time in any run.
+    contenders = set()
+    for plan in plans:
+        limit_ms = 1.5 * plan[0].time_ms
+        contenders |= {(provider, candidate_of(choice)) for choice in plan if choice.time_ms < limit_ms}
+    times_ms = retimed(problem, contenders, RETIMING_ROUNDS)
+    best_ms = min(times_ms.values())
+    return [times_ms[provider, candidate_of(plan[0])] / best_ms - 1 for plan in plans]
 
 
 def repeatability(folder, layers):
-    places = {"store": folder / "store", "out": folder / "out"}
-    runs = []
+    releases = []
     for number in range(1, RUNS + 1):
-        runs.append(tunery.tune(layers, providers=["cudnn"], use_ray=False, remeasure=True, **places))
+        summary = tunery.tune(
+            layers, providers=["cudnn"], use_ray=False, remeasure=True, store=folder / "store", out=folder / "out"
+        )
+        releases.append(summary.release)
         print(f"  run {number} of {RUNS} is done")
-    provider, losses = provider_class("cudnn")(Setup(folder)), []
+    provider = provider_class("cudnn")(Setup(folder))
+    losses = []
     for problem in tunery.read_problems(layers).problems:
-        plans = [tunery.open_release(run.release).select(problem) for run in runs]
-        # The true best is among those that came within half of a winner's time in any run.
-        near = {(provider, candidate_of(c)) for plan in plans for c in plan if c.time_ms < 1.5 * plan[0].time_ms}
-        times = retimed(problem, near, RETIMING_ROUNDS)
-        losses += [times[provider, candidate_of(plan[0])] / min(times.values()) - 1 for plan in plans]
-    within = sum(loss <= 0.02 for loss in losses)
+        losses += losses_of_winners(provider, problem, releases)
+    within = len([loss for loss in losses if loss <= 0.02])
     print(f"{within} of {len(losses)} winners ({within / len(losses):.1%}) are within 2%; worst {max(losses):.1%}")
 
 
@@ -106,7 +161,10 @@ def main():
 
 
 if __name__ == "__main__":
-    if sys.argv[1] not in ("tunery", "plain"):
-        main()
-    else:
-        {"tunery": with_tunery, "plain": plain_loop}[sys.argv[1]](sys.argv[2])
+    match sys.argv[1:]:
+        case ["tunery", layers_file]:
+            with_tunery(layers_file)
+        case ["plain", layers_file]:
+            plain_loop(layers_file)
+        case _:
+            main()

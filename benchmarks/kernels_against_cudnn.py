@@ -15,22 +15,36 @@ import tunery
 from tunery.providers import Setup, provider_class
 
 
+def time_ratio(problem, providers, releases):
+    """Our winner's time over that of cuDNN's winner."""
+    winners = {}
+    for name, release in releases.items():
+        best = release.select(problem, provider=name)[0]
+        winners[name] = (providers[name], candidate_of(best))
+    times_ms = retimed(problem, list(winners.values()), rounds=15)
+    return times_ms[winners["kernels"]] / times_ms[winners["cudnn"]]
+
+
+def print_ratios(label, ratios):
+    mean = geometric_mean(ratios)
+    print(f"{label:11} {mean:.2f}x cuDNN's time (geometric mean), {min(ratios):.2f}x to {max(ratios):.2f}x")
+
+
 def main():
     releases = {"kernels": tunery.open_release(sys.argv[1]), "cudnn": tunery.open_release(sys.argv[-1])}
-    ratios = {}
+    ratios_by_op = {}
     with tempfile.TemporaryDirectory() as scratch:
         providers = {name: provider_class(name)(Setup(Path(scratch))) for name in releases}
-        # Both by plain launches, since graph replay would flatter our short kernels.
+        # Both are timed by plain launches, since graph replay would flatter our short kernels.
         providers["kernels"].runtime = providers["cudnn"].runtime
         for problem in tunery.read_problems("resnet50:dtype=fp16,layout=nhwc").problems:
-            entries = [
-                (providers[name], candidate_of(releases[name].select(problem, provider=name)[0])) for name in releases
-            ]
-            ours, theirs = retimed(problem, entries, rounds=15).values()
-            ratios.setdefault(problem.op, []).append(ours / theirs)
-    ratios["all"] = [ratio for own in ratios.values() for ratio in own]
-    for op, own in ratios.items():
-        print(f"{op:11} {geometric_mean(own):.2f}x cuDNN's time (geometric mean), {min(own):.2f}x to {max(own):.2f}x")
+            ratio = time_ratio(problem, providers, releases)
+            ratios_by_op.setdefault(problem.op, []).append(ratio)
+    all_ratios = []
+    for op, ratios in ratios_by_op.items():
+        print_ratios(op, ratios)
+        all_ratios += ratios
+    print_ratios("all", all_ratios)
 
 
 if __name__ == "__main__":

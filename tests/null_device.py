@@ -12,6 +12,8 @@ from helpers import ROOT, TUNERY
 
 @dataclass(frozen=True)
 class NullDevice:
+    """A made-up AMD GPU. `base` is what its MIOpen databases are called."""
+
     arch: str = "gfx90a"
     units: int = 104
     base: str = "gfx90a68"
@@ -23,30 +25,40 @@ class NullDevice:
         return f"null-device-synthetic-times-{self.base}"
 
     def run(self, *command, expect=0, **variables):
-        """MIOpen's kernels are placeholders unless ROCM_NULL_COMPILE=1. Only the current folder is shared."""
-        folders = {str(ROOT), sys.prefix, sys.base_prefix}
-        environment = os.environ | {"ROCM_NULL_BIND": ":".join(folders), "ROCM_NULL_COMPILE": "0"}
-        environment |= {"ROCM_NULL_ARCH": self.arch, "ROCM_NULL_CUS": str(self.units)}
-        environment |= {"TUNERY_CACHE": str(Path("cache").resolve()), "HOME": str(Path("home").resolve())}
-        if self.executing_cache:
-            environment |= self._executing(environment["ROCM_NULL_BIND"])
+        """Run a command with these further variables, and check that its exit status is `expect`.
+
+        MIOpen's kernels are placeholders unless ROCM_NULL_COMPILE=1. Of the test's files, the command sees only the
+        current folder.
+        """
         launcher = Path(os.environ["ROCM_NULL"], "run")
-        done = subprocess.run(
-            [launcher, *map(str, command)], env=environment | variables, capture_output=True, text=True
-        )
+        environment = os.environ | self._variables() | variables
+        done = subprocess.run([launcher, *map(str, command)], env=environment, capture_output=True, text=True)
         assert done.returncode == expect, done.stdout + done.stderr
         return done
 
-    def _executing(self, bound):
-        """Assembly, Winograd and implicit-GEMM solvers cannot execute there, so they are turned off."""
-        off = ("MIOPEN_DEBUG_GCN_ASM_KERNELS", "MIOPEN_DEBUG_CONV_WINOGRAD", "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM")
-        return dict.fromkeys(off, "0") | {
+    def _variables(self):
+        visible_folders = ":".join({str(ROOT), sys.prefix, sys.base_prefix})
+        variables = {
+            "ROCM_NULL_BIND": visible_folders,
+            "ROCM_NULL_COMPILE": "0",
+            "ROCM_NULL_ARCH": self.arch,
+            "ROCM_NULL_CUS": str(self.units),
+            "TUNERY_CACHE": str(Path("cache").resolve()),
+            "HOME": str(Path("home").resolve()),
+        }
+        if self.executing_cache is None:
+            return variables
+        return variables | {
             "ROCM_NULL_EXECUTE": "1",
             "ROCM_NULL_COMPILE": "1",
-            "ROCM_NULL_BIND": f"{bound}:{self.executing_cache}",
+            "ROCM_NULL_BIND": f"{visible_folders}:{self.executing_cache}",
             "TUNERY_CACHE": str(self.executing_cache),
             "MIOPEN_CUSTOM_CACHE_DIR": str(self.executing_cache / "miopen"),
             "MIOPEN_DRIVER_USE_GPU_REFERENCE": "0",
+            # These kinds of solver cannot execute on the CPU.
+            "MIOPEN_DEBUG_GCN_ASM_KERNELS": "0",
+            "MIOPEN_DEBUG_CONV_WINOGRAD": "0",
+            "MIOPEN_DEBUG_CONV_IMPLICIT_GEMM": "0",
         }
 
     def tunery(self, *arguments, **more):
@@ -63,4 +75,6 @@ class NullDevice:
         return json.loads(done.stdout)["solvers"]
 
 
-MI210, MI300X, W7900 = NullDevice(), NullDevice("gfx942", 304, "gfx942130"), NullDevice("gfx1100", 48, "gfx1100_48")
+MI210 = NullDevice()
+MI300X = NullDevice("gfx942", 304, "gfx942130")
+W7900 = NullDevice("gfx1100", 48, "gfx1100_48")

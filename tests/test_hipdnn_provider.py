@@ -23,7 +23,8 @@ from tunery_kernels.hipdnn import backend as api
 
 LINE = "conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1"
 PLUGIN = "Plugin1::CustomEngine"
-MIOPEN, DETERMINISTIC = "MIOPEN_ENGINE", "MIOPEN_ENGINE_DETERMINISTIC"
+MIOPEN = "MIOPEN_ENGINE"
+DETERMINISTIC = "MIOPEN_ENGINE_DETERMINISTIC"
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,7 @@ def plug_in():
 
 @pytest.fixture
 def provider_with(tmp_path):
+    """Makes a provider with some options. The variables that it sets are restored after the test."""
     with patch.dict(os.environ):
         (tmp_path / "databases").mkdir()
         yield lambda **options: DoubledHipdnnProvider(Setup(tmp_path, {"plugin_dir": "plugins", **options}))
@@ -56,37 +58,55 @@ def tune(*more):
 
 
 def rules():
+    """The engine of each rule in the current release."""
     table = json.loads(Path("tunery-releases/current/scripted/hipdnn/engine_overrides.json").read_text())
     return [rule["engine_name"] for rule in table["engine_overrides"]]
+
+
+def assert_nothing_is_left(provider):
+    """Only the handle for questions stays."""
+    assert provider.double.live == {}
+    assert list(provider.double.handles) == [provider._backend.handle]
 
 
 def test_every_engine_and_knob_runs_and_no_descriptor_is_left(provider):
     checks = check_candidates(provider, tunery.fused(conv(), "bias", "relu_fwd"))
     assert not faults(checks)
-    assert [(c.engine, c.params) for c in checks] == [
-        ("MIOPEN_ENGINE", ""),
-        ("MIOPEN_ENGINE", "global.benchmarking,1"),
-        ("MIOPEN_ENGINE", "global.workspace_size_limit,0"),
-        ("MIOPEN_ENGINE_DETERMINISTIC", ""),
+    assert [(candidate.engine, candidate.params) for candidate in checks] == [
+        (MIOPEN, ""),
+        (MIOPEN, "global.benchmarking,1"),
+        (MIOPEN, "global.workspace_size_limit,0"),
+        (DETERMINISTIC, ""),
     ]
+    assert_nothing_is_left(provider)
+
+
+def test_a_problem_that_no_engine_accepts_leaves_no_descriptor(provider):
     assert provider.applicable(tunery.matmul(m=2, n=2, k=2)) == []
+    assert_nothing_is_left(provider)
+
+
+def test_an_engine_that_refuses_a_problem_leaves_no_descriptor(provider):
+    candidate = provider.all_solvers()[-1].candidate()
+    problem = conv(direction="data")
     with pytest.raises(CandidateError, match="does not accept"):
-        provider.prepare(conv(direction="data"), provider.all_solvers()[-1].candidate(), b"")
-    assert provider.double.live == {}
-    assert list(provider.double.handles) == [provider._backend.handle]
+        provider.prepare(problem, candidate, b"")
+    assert_nothing_is_left(provider)
 
 
 def test_the_double_refuses_misuse(provider):
     backend = provider._backend
     with ExitStack() as owner:
-        unfinalized = backend.empty(owner, api.Kind.ENGINE)
-        for attributes, cause in [
-            ({api.CONFIG_ENGINE: [unfinalized]}, "not finalized"),
-            ({(200, api.Type.INT64): [1]}, "wrong type"),
-            ({}, "incomplete"),
-        ]:
+        unfinalized = backend.empty(owner, api.DescriptorType.ENGINE)
+        mistyped = api.CONFIG_ENGINE._replace(element_type=api.ElementType.INT64)
+        attributes_by_cause = {
+            "not finalized": {api.CONFIG_ENGINE: [unfinalized]},
+            "wrong type": {mistyped: [1]},
+            "incomplete": {},
+        }
+        for cause, attributes in attributes_by_cause.items():
             with pytest.raises(CandidateError, match=cause):
-                backend.make(owner, api.Kind.ENGINE_CONFIG, attributes)
+                backend.make(owner, api.DescriptorType.ENGINE_CONFIG, attributes)
 
 
 def test_a_win_that_needs_a_knob_is_reported_and_the_rule_names_the_best_without():
@@ -119,8 +139,8 @@ def test_doctor_lists_the_plug_ins():
     assert "libcustom.so" in with_doubles("doctor", "--provider", "hipdnn").stdout
 
 
-def engines(provider, problem=None):
-    return [solver.engine for solver in provider.applicable(problem or conv())]
+def engines(provider, problem):
+    return [solver.engine for solver in provider.applicable(problem)]
 
 
 @pytest.mark.parametrize(
@@ -138,8 +158,9 @@ def engines(provider, problem=None):
     ],
 )
 def test_an_old_library_is_unavailable_for_what_it_lacks(provider_with, options, lack):
+    provider = provider_with(**options)
     with pytest.raises(Unavailable, match=f"{lack}.*ROCm 7.14 or later"):
-        provider_with(**options).build()
+        provider.build()
 
 
 def test_doctor_says_which_version_is_needed():
@@ -159,7 +180,9 @@ def test_the_probes_leave_nothing_behind(provider):
 
 
 def test_a_releases_rules_apply_after_the_probes(provider_with):
-    Path("engine_overrides.json").write_text("\n".join(table_lines([Rule(graph_keys(conv().graph)[0], PLUGIN)])))
+    (key,) = graph_keys(conv().graph)
+    lines = table_lines([Rule(key, PLUGIN)])
+    Path("engine_overrides.json").write_text("\n".join(lines))
     provider = provider_with(release=".")
     provider.build()
     assert provider.default(conv()).engine == PLUGIN
@@ -167,7 +190,7 @@ def test_a_releases_rules_apply_after_the_probes(provider_with):
 
 def test_the_exact_match_cache_does_not_choose_the_default(provider):
     os.environ["HIPDNN_DISABLE_EXACT_ENGINE_CACHE"] = "0"
-    assert engines(provider) == [MIOPEN, PLUGIN, DETERMINISTIC]
+    assert engines(provider, conv()) == [MIOPEN, PLUGIN, DETERMINISTIC]
 
 
 def test_each_candidate_runs_its_own_kernel_while_the_others_are_prepared(provider):
@@ -178,11 +201,12 @@ def test_each_candidate_runs_its_own_kernel_while_the_others_are_prepared(provid
         deterministic.candidate(): (DETERMINISTIC, {}),
     }
     ran = {}
-    with closing(DeviceBuffers(provider, conv(), write_problem_data(conv(), Path("case"), verify=False))) as bench:
+    data = write_problem_data(conv(), Path("data"), verify=False)
+    with closing(DeviceBuffers(provider, conv(), data)) as buffers:
         for candidate in kernels:
-            bench.prepare(candidate, b"")
+            buffers.prepare(candidate, b"")
         for candidate in kernels:
-            bench.sample(candidate)
+            buffers.sample(candidate)
             ran[candidate] = provider.double.last_kernel
     assert ran == kernels
 
@@ -190,7 +214,7 @@ def test_each_candidate_runs_its_own_kernel_while_the_others_are_prepared(provid
 @pytest.mark.parametrize("failing", [MIOPEN, PLUGIN, f"{DETERMINISTIC},{MIOPEN}"])
 def test_an_engine_without_a_config_keeps_its_place(provider_with, failing):
     provider = provider_with(no_workspace=failing)
-    assert engines(provider) == [MIOPEN, PLUGIN, DETERMINISTIC]
+    assert engines(provider, conv()) == [MIOPEN, PLUGIN, DETERMINISTIC]
     assert engines(provider, conv(direction="data")) == [MIOPEN, DETERMINISTIC]
 
 
@@ -207,3 +231,13 @@ def test_no_engine_applies_to_what_hipdnn_cannot_be_told(provider, key, value):
     document = graph_to_json(conv().graph)
     document["nodes"][0][key] = value
     assert engines(provider, Problem.of(graph_from_json(document))) == []
+
+
+def test_no_engine_applies_to_a_data_type_that_hipdnn_lacks(provider):
+    assert engines(provider, conv(dtype="int8x4")) == []
+
+
+def test_the_path_of_a_plug_in_is_absolute_wherever_hipdnn_found_it(provider, monkeypatch):
+    """A relative one would count as a part of the build."""
+    monkeypatch.setattr(api.Backend, "plugin_paths", lambda backend: ["plugins/libcustom.so"])
+    assert provider.build()["plugin_path"] == str(Path.cwd() / "plugins/libcustom.so")

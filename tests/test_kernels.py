@@ -18,7 +18,21 @@ from tunery_kernels.native.implicit_gemm import MatrixCoreGemm, TiledGemm, gemm_
 from tunery_kernels.native.provider import KernelsProvider
 
 H100 = Device("h100", "H100", "nvidia", "sm_90", 132, "sm90_132")
-OTHERS = {dtype: matmuls(dtype) | batch_norms(dtype) for dtype in ("fp32", "fp16")}
+MATMULS_AND_NORMS = {dtype: matmuls(dtype) | batch_norms(dtype) for dtype in ("fp32", "fp16")}
+
+
+def only_the_default(param_sets):
+    return [param_sets[0]]
+
+
+def first_and_last(param_sets):
+    return list(dict.fromkeys([param_sets[0], param_sets[-1]]))
+
+
+def hold_launch(runtime, *, ticks, max_rounds):
+    """A launch of the kernel that only waits."""
+    hold = runtime.function(measuring_code(runtime.device.arch), "hold")
+    return runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("2q", ticks, max_rounds))
 
 
 @pytest.fixture(scope="module")
@@ -37,44 +51,53 @@ def on_gpu(tmp_path_factory):
 @every_direction
 @pytest.mark.parametrize("dtype, channels_last", [("fp32", False), ("bf16", True)])
 def test_portable_kernels_are_right_when_emulated(emulated, shape, direction, dtype, channels_last):
-    checks = check_candidates(emulated, shaped(shape, direction, dtype, channels_last), lambda sets: sets[:1])
+    checks = check_candidates(emulated, shaped(shape, direction, dtype, channels_last), only_the_default)
     assert not faults(checks)
     assert {candidate.solver for candidate in checks} == {"TuneryNaiveDirect", "TuneryImplicitGemm"}
 
 
-@pytest.mark.parametrize("name", OTHERS["fp16"])
+@pytest.mark.parametrize("name", MATMULS_AND_NORMS["fp16"])
 def test_matmul_and_batch_norm_are_right_when_emulated(emulated, name):
-    assert not faults(check_candidates(emulated, OTHERS["fp16"][name], lambda sets: sets[:1]))
+    assert not faults(check_candidates(emulated, MATMULS_AND_NORMS["fp16"][name], only_the_default))
 
 
 def test_other_tiles_and_many_splits_are_right_when_emulated(emulated):
+    def other_tiles(param_sets):
+        if param_sets == [""]:  # the naive solver has no tiles
+            return param_sets
+        return ["128,128,16,8,8,1", "32,64,8,4,4,3", "128,64,8,8,4,20"]
+
     problem = conv(n=12, c=12, k=70, image=(15, 15), dtype="fp16", direction="weights")
-    sets = ["128,128,16,8,8,1", "32,64,8,4,4,3", "128,64,8,8,4,20"]
-    assert not faults(check_candidates(emulated, problem, lambda own: sets if own[0] else own))
+    assert not faults(check_candidates(emulated, problem, other_tiles))
 
 
 def test_a_kernel_that_writes_nothing_fails_the_check_on_the_device(emulated, monkeypatch):
     monkeypatch.setattr("tunery_kernels.native.implicit_gemm.InTurn", lambda launches: lambda: None)
-    wrong = faults(check_candidates(emulated, conv(), lambda sets: sets[:1]))
-    assert {c.solver: fault for c, fault in wrong.items()} == {
-        "TuneryImplicitGemm": "an output element is unwritten or not finite"
-    }
+    wrong = faults(check_candidates(emulated, conv(), only_the_default))
+    by_solver = {candidate.solver: fault for candidate, fault in wrong.items()}
+    assert by_solver == {"TuneryImplicitGemm": "an output element is unwritten or not finite"}
 
 
-def test_parameter_sets_are_valid_and_rubbish_is_not():
-    problem, solver = conv(n=32, c=256, k=256, image=(14, 14), direction="weights"), TiledGemm()
-    sets = solver.param_sets(problem, H100)
-    assert len(set(sets)) == len(sets) > 20
-    assert all(solver.is_valid(problem, H100, params) for params in sets)
-    assert not any(
-        solver.is_valid(problem, H100, text) for text in ("", "64", "64,64,16,4,4,0", "63,64,16,4,4,1", "a,b")
-    )
+def test_parameter_sets_are_many_distinct_and_valid():
+    problem = conv(n=32, c=256, k=256, image=(14, 14), direction="weights")
+    solver = TiledGemm()
+    param_sets = solver.param_sets(problem, H100)
+    assert len(param_sets) > 20
+    assert len(set(param_sets)) == len(param_sets)
+    assert all(solver.is_valid(problem, H100, params) for params in param_sets)
+
+
+@pytest.mark.parametrize("params", ["", "64", "64,64,16,4,4,0", "63,64,16,4,4,1", "a,b"])
+def test_rubbish_is_not_a_valid_parameter_set(params):
+    problem = conv(n=32, c=256, k=256, image=(14, 14), direction="weights")
+    assert not TiledGemm().is_valid(problem, H100, params)
 
 
 @every_direction
 def test_matrix_instructions_need_16_bits_and_channels_in_runs_of_8(direction):
-    def applies(**changes):
-        return bool(MatrixCoreGemm().param_sets(conv(**{"c": 16, "k": 24, "direction": direction} | changes), H100))
+    def applies(c=16, **changes):
+        problem = conv(c=c, k=24, direction=direction, **changes)
+        return bool(MatrixCoreGemm().param_sets(problem, H100))
 
     assert applies(dtype="fp16", layout="NHWC")
     assert applies(dtype="bf16", layout="NHWC", stride=2, filter=1, pad=0)
@@ -87,15 +110,24 @@ def test_tensors_beyond_32_bit_offsets_are_left_to_the_naive_kernel():
     assert gemm_of(conv(n=1024, c=256, image=(128, 128))) is None
 
 
+@pytest.mark.parametrize("dtype", ["int8", "fp8"])
+def test_no_kernel_applies_to_a_type_that_it_lacks(emulated, dtype):
+    assert emulated.applicable(conv(dtype=dtype)) == []
+
+
 @every_direction
-def test_every_solver_compiles_with_nvrtc(tmp_path, direction):
+def test_every_convolution_solver_compiles_with_nvrtc(tmp_path, direction):
     pytest.importorskip("cuda.bindings")
-    provider, problem = (
-        KernelsProvider(Setup(tmp_path)),
-        conv(c=64, k=64, dtype="fp16", layout="NHWC", direction=direction),
-    )
-    for solver, params in zip(provider.all_solvers()[:3], ["64,64,32,2,2,3,1", "64,64,16,4,4,1", ""], strict=True):
-        assert provider.compile(problem, solver.candidate(params), "sm_90").startswith(b"\x7fELF")
+    provider = KernelsProvider(Setup(tmp_path))
+    problem = conv(c=64, k=64, dtype="fp16", layout="NHWC", direction=direction)
+    params_by_solver = {
+        "TuneryImplicitGemmMma": "64,64,32,2,2,3,1",
+        "TuneryImplicitGemm": "64,64,16,4,4,1",
+        "TuneryNaiveDirect": "",
+    }
+    for solver in provider.solvers(params_by_solver):
+        code = provider.compile(problem, solver.candidate(params_by_solver[solver.name]), "sm_90")
+        assert code.startswith(b"\x7fELF")
 
 
 def test_a_compile_error_carries_the_compilers_message():
@@ -111,26 +143,26 @@ def test_a_compile_error_carries_the_compilers_message():
 @pytest.mark.parametrize("dtype, channels_last", [("fp32", False), ("fp16", True), ("bf16", True)])
 def test_kernels_are_right_on_the_gpu(on_gpu, shape, direction, dtype, channels_last):
     problem = shaped(shape, direction, dtype, channels_last)
-    assert not faults(check_candidates(on_gpu, problem, lambda sets: dict.fromkeys([sets[0], sets[-1]])))
+    assert not faults(check_candidates(on_gpu, problem, first_and_last))
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", OTHERS["fp16"])
-@pytest.mark.parametrize("dtype", OTHERS)
+@pytest.mark.parametrize("name", MATMULS_AND_NORMS["fp16"])
+@pytest.mark.parametrize("dtype", MATMULS_AND_NORMS)
 def test_matmul_and_batch_norm_are_right_on_the_gpu(on_gpu, name, dtype):
-    assert not faults(check_candidates(on_gpu, OTHERS[dtype][name], lambda sets: dict.fromkeys([sets[0], sets[-1]])))
+    assert not faults(check_candidates(on_gpu, MATMULS_AND_NORMS[dtype][name], first_and_last))
 
 
 @pytest.mark.gpu
 def test_graph_replay_times_the_kernel_that_was_last_put_in(on_gpu):
     runtime = on_gpu.runtime
-    hold = runtime.function(measuring_code(runtime.device.arch), "hold")
-    short, long = (
-        runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("2q", n, n)) for n in (2000, 400_000)
-    )
-    times = [runtime.time_ms(launch, 8) for launch in (short, long, short)]
+    short = hold_launch(runtime, ticks=2000, max_rounds=2000)
+    long = hold_launch(runtime, ticks=400_000, max_rounds=400_000)
+    short_ms = runtime.time_ms(short, 8)
+    long_ms = runtime.time_ms(long, 8)
+    short_again_ms = runtime.time_ms(short, 8)
     assert runtime.timing == "graph-replay"
-    assert times[1] > 10 * max(times[0], times[2])
+    assert long_ms > 10 * max(short_ms, short_again_ms)
     assert runtime.conditions().clock_mhz > 0
 
 
@@ -140,13 +172,16 @@ def test_the_probe_kernel_knows_its_answer(where, request, monkeypatch):
     probe = run_probe(runtime)
     assert probe.time_ms > 0
     assert not probe.fault
-    fill = runtime.fill
-    monkeypatch.setattr(runtime, "fill", lambda address, nbytes, byte: fill(address, nbytes, byte or 1))
+
+    real_fill = runtime.fill
+
+    def fill_that_cannot_write_zeros(address, nbytes, byte):
+        real_fill(address, nbytes, max(1, byte))
+
+    monkeypatch.setattr(runtime, "fill", fill_that_cannot_write_zeros)
     assert run_probe(runtime).fault
 
 
 def test_the_hold_kernel_ends_even_if_its_time_never_comes(emulated):
-    runtime = emulated.runtime
-    hold = runtime.function(measuring_code(runtime.device.arch), "hold")
-    launch = runtime.driver.launcher(hold, (1, 1, 1), (1, 1, 1), struct.pack("2q", 2**62, 1000))
-    assert runtime.time_ms(launch, 1) > 0
+    launch = hold_launch(emulated.runtime, ticks=2**62, max_rounds=1000)
+    assert emulated.runtime.time_ms(launch, 1) > 0

@@ -28,56 +28,76 @@ both_devices = pytest.mark.parametrize("device", [MI210, MI300X], ids=lambda dev
 
 
 def log_of(*commands):
-    Path("model.log").write_text(
-        "".join(f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {c}\n" for c in commands)
-    )
+    """Write a MIOpen log of these commands, and return its name."""
+    lines = [f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {command}\n" for command in commands]
+    Path("model.log").write_text("".join(lines))
     return "model.log"
 
 
-def records(text):
-    """Each key's solvers with a positive time, fastest first."""
-    items = (
-        (key, [item.replace(":", ",").split(",") for item in rest.split(";")])
-        for key, rest in (line.split("=") for line in text.splitlines())
-    )
-    return {
-        key: sorted(((item[0], float(item[1])) for item in own if float(item[1]) > 0), key=lambda pair: pair[1])
-        for key, own in items
-    }
+def rankings(find_db):
+    """For each key in the text of a find-db, its (solver, time) pairs with a positive time, fastest first."""
+    by_key = {}
+    for line in find_db.splitlines():
+        key, entries = line.split("=")
+        ranking = []
+        for entry in entries.split(";"):
+            solver, time_ms, *_ = entry.replace(":", ",").split(",")
+            if float(time_ms) > 0:
+                ranking.append((solver, float(time_ms)))
+        by_key[key] = sorted(ranking, key=lambda pair: pair[1])
+    return by_key
+
+
+def ranking_in(answer):
+    """The (solver, time) pairs in what `NullDevice.ask` returned."""
+    return [(solution["solver"], solution["time_ms"]) for solution in answer]
+
+
+def loaded_params_in(answer):
+    """The parameters that MIOpen took from a perf-db, by solver, in what `NullDevice.ask` returned."""
+    return {solution["solver"]: solution["params"] for solution in answer if solution["perf_db"] == "loaded"}
+
+
+def launches_in(log_name):
+    return [json.loads(line) for line in Path(log_name).read_text().splitlines()]
+
+
+def has_an_answer_in_this_build(key, ranking):
+    """This build lacks Composable Kernel and MLIR, and drops their solvers. It does have the naive ones."""
+    return "INT8" not in key and any("Naive" in solver for solver, _ in ranking)
 
 
 def test_amds_database_goes_through_and_miopen_reads_it_back(shared):
-    original, tuned = shared / "miopen/gfx90a68.HIP.fdb.txt.bz2", shared / "miopen-observed/user-db"
+    original = shared / "miopen/gfx90a68.HIP.fdb.txt.bz2"
     assert tunery.import_files(original).invalid_times == 1179
-    expected = {
-        key: ranking for key, ranking in records(bz2.decompress(original.read_bytes()).decode()).items() if ranking
-    }
-    assert records((tunery.publish() / "gfx90a68/miopen/gfx90a68.HIP.fdb.txt").read_text()) == expected
+    original_rankings = rankings(bz2.decompress(original.read_bytes()).decode())
+    expected = {key: ranking for key, ranking in original_rankings.items() if ranking}
+    assert rankings((tunery.publish() / "gfx90a68/miopen/gfx90a68.HIP.fdb.txt").read_text()) == expected
 
-    tunery.import_files(*tuned.glob("gfx90a68*"))
-    system = tunery.publish() / "gfx90a68/miopen"
-    user = tunery.publish(miopen=tunery.MiopenTarget("6.4", user=True)) / "gfx90a68/miopen"
-    assert tunery.verify(system.parents[1]) == []
-    published = records((system / "gfx90a68.HIP.fdb.txt").read_text())
+    tunery.import_files(*(shared / "miopen-observed/user-db").glob("gfx90a68*"))
+    release = tunery.publish()
+    system_folder = release / "gfx90a68/miopen"
+    user_folder = tunery.publish(miopen=tunery.MiopenTarget("6.4", user=True)) / "gfx90a68/miopen"
+    flags_by_folder = {system_folder: [], user_folder: ["--user"]}
+    assert tunery.verify(release) == []
+
+    published = rankings((system_folder / "gfx90a68.HIP.fdb.txt").read_text())
     known = {solver["name"] for solver in json.loads((shared / "miopen-observed/solver-ids.json").read_text())}
-    # This build lacks Composable Kernel and MLIR, and drops their solvers.
-    keys = [
-        key for key, ranking in expected.items() if "INT8" not in key and any("Naive" in name for name, _ in ranking)
-    ]
+    keys = [key for key, ranking in expected.items() if has_an_answer_in_this_build(key, ranking)]
     for key in random.Random(0).sample(keys, 6):
-        for folder, flags in ((system, []), (user, ["--user"])):
-            answer = [
-                (s["solver"], s["time_ms"])
-                for s in MI210.ask(folder, driver_command(tunery.parse_problem(key)), *flags)
-            ]
-            ours = [(name, pytest.approx(time, rel=1e-5)) for name, time in published[key] if name in dict(answer)]
-            assert answer == ours
-            assert set(dict(answer)) <= known
-    plan = {c.solver: c.params for c in tunery.open_release(system.parents[1]).select(POINTWISE) if c.params}
-    for folder, flags in ((system, []), (user, ["--user"])):
-        answer = MI210.ask(folder, POINTWISE, "--params", *flags)
-        assert plan
-        assert {s["solver"]: s["params"] for s in answer if s["perf_db"] == "loaded"} == plan
+        command = driver_command(tunery.parse_problem(key))
+        for folder, flags in flags_by_folder.items():
+            theirs = ranking_in(MI210.ask(folder, command, *flags))
+            answered = {solver for solver, _ in theirs}
+            ours = [(solver, pytest.approx(ms, rel=1e-5)) for solver, ms in published[key] if solver in answered]
+            assert theirs == ours
+            assert answered <= known
+
+    plan = tunery.open_release(release).select(POINTWISE)
+    published_params = {choice.solver: choice.params for choice in plan if choice.params}
+    assert published_params
+    for folder, flags in flags_by_folder.items():
+        assert loaded_params_in(MI210.ask(folder, POINTWISE, "--params", *flags)) == published_params
 
 
 @both_devices
@@ -90,50 +110,65 @@ def test_nothing_executes_so_the_check_rejects_every_candidate(device):
     ]
 
 
+def solvers_of_a_normal_find(device, command):
+    """A normal Find records every applicable solver."""
+    shutil.rmtree("found", ignore_errors=True)
+    variables = {"MIOPEN_FIND_MODE": "NORMAL", "MIOPEN_USER_DB_PATH": "found", "MIOPEN_CUSTOM_CACHE_DIR": "found/cache"}
+    device.run("MIOpenDriver", *command.split(), "-V", "0", "-i", "1", **variables)
+    find_db = next(Path("found").glob("*.ufdb.txt"))
+    (ranking,) = rankings(find_db.read_text()).values()
+    return {solver for solver, _ in ranking}
+
+
+def raced_candidates(command):
+    """The (solver, params) pairs of a problem's latest race, the best last."""
+    problem = tunery.parse_problem(command)
+    return query(f"SELECT solver, params FROM latest WHERE problem_id = '{problem.id}' ORDER BY rank DESC")
+
+
+def best_tuned_candidates(command):
+    """Each solver's best candidate, if that has parameters."""
+    best_params = dict(raced_candidates(command))
+    return {(solver, params) for solver, params in best_params.items() if params}
+
+
 @both_devices
 def test_from_a_log_to_a_release_that_miopen_reads_back(device):
-    commands = [POINTWISE, STRIDED.format(13), STRIDED.format(14), GROUPED]
+    # These two share a perf key.
+    odd = STRIDED.format(13)
+    even = STRIDED.format(14)
+    commands = [POINTWISE, odd, even, GROUPED]
     device.tune(log_of(*commands), *UNVERIFIED)
     assert manifest()["unverified"]
     assert query("SELECT DISTINCT checked, method FROM results") == [(False, "synthetic")]
     assert query("SELECT DISTINCT status FROM results") == [("ok",)]
     assert not list(Path("home").rglob("miopen")), "the user's own databases and cache are not touched"
+
     folder = Path("tunery-releases/current", device.name, "miopen")
-    ours = records((folder / f"{device.base}.HIP.fdb.txt").read_text())
-    params = dict(line.split("=") for line in (folder / f"{device.base}.db.txt").read_text().splitlines())
+    find_db = rankings((folder / f"{device.base}.HIP.fdb.txt").read_text())
+    perf_db = dict(line.split("=") for line in (folder / f"{device.base}.db.txt").read_text().splitlines())
     for command in commands:
-        problem, answer = tunery.parse_problem(command), device.ask(folder, command, "--params")
-        assert [(s["solver"], s["time_ms"]) for s in answer] == ours[find_key(problem)]
-        loaded = {f"{s['solver']}:{s['params']}" for s in answer if s["perf_db"] == "loaded"}
-        assert loaded == set(filter(None, params.get(perf_key(problem), "").split(";")))
+        problem = tunery.parse_problem(command)
+        answer = device.ask(folder, command, "--params")
+        assert ranking_in(answer) == find_db[find_key(problem)]
+        loaded = {f"{solver}:{params}" for solver, params in loaded_params_in(answer).items()}
+        published = {entry for entry in perf_db.get(perf_key(problem), "").split(";") if entry}
+        assert loaded == published
+        raced = {solver for solver, _ in raced_candidates(command)}
+        assert raced == solvers_of_a_normal_find(device, command)
 
-        # A normal Find records every applicable solver.
-        shutil.rmtree("found", ignore_errors=True)
-        variables = {
-            "MIOPEN_FIND_MODE": "NORMAL",
-            "MIOPEN_USER_DB_PATH": "found",
-            "MIOPEN_CUSTOM_CACHE_DIR": "found/cache",
-        }
-        device.run("MIOpenDriver", *command.split(), "-V", "0", "-i", "1", **variables)
-        (found,) = records(next(Path("found").glob("*.ufdb.txt")).read_text()).values()
-        raced = query(f"SELECT DISTINCT solver FROM latest WHERE problem_id = '{problem.id}'")
-        assert {name for (name,) in raced} == set(dict(found))
-
-    # Both problems of the shared perf key have met each other's best parameters.
-    odd, even = (
-        query(f"SELECT solver, params FROM latest WHERE problem_id = '{tunery.parse_problem(c).id}' ORDER BY rank DESC")
-        for c in commands[1:3]
-    )
-    best = {(solver, params) for own in (odd, even) for solver, params in dict(own).items() if params}
+    best = best_tuned_candidates(odd) | best_tuned_candidates(even)
     assert best
-    assert best <= set(odd) & set(even)
+    assert best <= set(raced_candidates(odd)), "it has met the other problem's best parameters"
+    assert best <= set(raced_candidates(even)), "it has met the other problem's best parameters"
     assert "Asked miopen about 4 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
     assert "Measured 0 problems" in device.tune("model.log", *UNVERIFIED).stdout
 
 
 def bundled_miopen(folder, tail=b""):
-    """A wheel's layout: its own MIOpen and HIP runtime, and its own databases."""
-    root, libraries = Path(os.environ["ROCM_NULL_ROOT"]), Path(folder, "torch/lib")
+    """Lay out a wheel with its own MIOpen, HIP runtime and databases. `tail` makes the library another build."""
+    root = Path(os.environ["ROCM_NULL_ROOT"])
+    libraries = Path(folder, "torch/lib")
     libraries.mkdir(parents=True, exist_ok=True)
     (libraries / "libMIOpen.so").write_bytes((root / "usr/lib/x86_64-linux-gnu/libMIOpen.so.1.0").read_bytes() + tail)
     shutil.copy(root / "opt/rocm-null/lib/libamdhip64.so.6", libraries)
@@ -144,7 +179,8 @@ def bundled_miopen(folder, tail=b""):
 def test_an_applications_own_library_gives_the_default_and_the_base():
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "app"], check=True)
     packages = next(Path("app/lib").glob("python*/site-packages"))
-    library, problem = bundled_miopen(packages), tunery.parse_problem(POINTWISE)
+    library = bundled_miopen(packages)
+    problem = tunery.parse_problem(POINTWISE)
     installed = packages / "torch/share/miopen/db"
     shipped = "ConvBinWinogradRxSf3x2:0.5,0,miopenConvolutionFwdAlgoWinograd"
     untuned = f"{find_key(tunery.parse_problem(POINTWISE + ' -n 2'))}={shipped}"
@@ -154,8 +190,10 @@ def test_an_applications_own_library_gives_the_default_and_the_base():
 
     MI210.tune(log_of(POINTWISE), *UNVERIFIED, "--from-python", "app/bin/python")
     assert query("SELECT solver, params FROM results WHERE is_default") == [("ConvBinWinogradRxSf3x2", "77")]
-    facts, folder = manifest()["folders"][0]["facts"], Path("tunery-releases/current", MI210.name, "miopen")
-    assert (facts["library_path"], facts["miopen"]) == (str(library.resolve()), "3.4.0")
+    facts = manifest()["folders"][0]["facts"]
+    folder = Path("tunery-releases/current", MI210.name, "miopen")
+    assert facts["library_path"] == str(library.resolve())
+    assert facts["miopen"] == "3.4.0"
     assert Path(facts["hip_path"]).parent == library.resolve().parent
     assert untuned in (folder / "gfx90a68.HIP.fdb.txt").read_text()
     assert (folder / "gfx90a_extra.model").exists()
@@ -179,28 +217,32 @@ def test_with_real_compiling_a_solver_that_does_not_build_is_a_row():
     solvers = ("--solver", "ConvHipImplicitGemmV4R4Fwd", "--solver", "ConvOclDirectFwd1x1", "--search-time", "2s")
     MI210.tune(log_of(POINTWISE), *UNVERIFIED, *solvers, "--timeout", "45s", ROCM_NULL_COMPILE="1")
     statuses = dict(query("SELECT solver, status FROM results WHERE params = ''"))
-    assert (statuses["ConvHipImplicitGemmV4R4Fwd"], statuses["ConvOclDirectFwd1x1"]) == ("compile_error", "ok")
+    assert statuses["ConvHipImplicitGemmV4R4Fwd"] == "compile_error"
+    assert statuses["ConvOclDirectFwd1x1"] == "ok"
 
 
 def test_batch_norm(shared):
     shutil.copy(shared / "miopen/commands/batch_norm.txt", ".")
     MI210.tune("batch_norm.txt", *UNVERIFIED)
-    assert query("SELECT count(*), bool_and(solver LIKE 'Bn%') FROM best") == [
-        (len(tunery.read_problems("batch_norm.txt")), True)
-    ]
+    winners = [solver for (solver,) in query("SELECT solver FROM best")]
+    assert len(winners) == len(tunery.read_problems("batch_norm.txt"))
+    assert all(solver.startswith("Bn") for solver in winners)
 
 
 @pytest.mark.parametrize("device", [MI210, MI300X, W7900], ids=lambda device: device.base)
 def test_our_kernels_compile_with_hiprtc_and_launch(device):
-    few = "convbfp16 -n 64 -c 8 -H 8 -W 8 -k 4 -y 3 -x 3 -F 4", "convfp16 -n 1 -c 4 -H 8 -W 8 -k 4 -y 1 -x 1 -F 1"
-    log = log_of(*few, "bnormfp16 -n 2 -c 8 -H 4 -W 4 -m 1 --forw 0 -b 1 -s 1")
+    log = log_of(
+        "convbfp16 -n 64 -c 8 -H 8 -W 8 -k 4 -y 3 -x 3 -F 4",
+        "convfp16 -n 1 -c 4 -H 8 -W 8 -k 4 -y 1 -x 1 -F 1",
+        "bnormfp16 -n 2 -c 8 -H 4 -W 4 -m 1 --forw 0 -b 1 -s 1",
+    )
     device.tune(log, "--provider", "kernels", expect=1)
     assert query("SELECT DISTINCT status FROM results") == [("wrong_result",)]
     device.tune(
         log, "--provider", "kernels", "--no-verify", "--allow-unverified", ROCM_NULL_LOG=str(Path("launches").resolve())
     )
     assert query("SELECT DISTINCT status, time_ms > 0 FROM latest") == [("ok", True)]
-    launches = [json.loads(line) for line in Path("launches").read_text().splitlines()]
+    launches = launches_in("launches")
     assert {launch["kernel"] for launch in launches} == {
         "hold",
         "mark",
@@ -242,10 +284,10 @@ graph()
 
 def test_updating_a_graphs_node_takes_effect_through_hip_python():
     MI210.run(sys.executable, "-c", GRAPH_UPDATE, ROCM_NULL_LOG=str(Path("launches").resolve()))
-    launches = map(json.loads, Path("launches").read_text().splitlines())
-    assert [(own["kernel"], own["grid"][0], own["args"][:2]) for own in launches] == [("hold", 1, "01")] * 3 + [
-        ("mark", 3, "02")
-    ]
+    # Each as its kernel, its blocks, and the first byte of its arguments in hex.
+    launches = [(launch["kernel"], launch["grid"][0], launch["args"][:2]) for launch in launches_in("launches")]
+    hold = ("hold", 1, "01")
+    assert launches == [hold, hold, hold, ("mark", 3, "02")]
 
 
 def test_compiling_without_a_gpu_fills_the_cache_that_tuning_uses():

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,12 @@ from null_device import MI210
 
 pytestmark = pytest.mark.rocm
 
-NHWC, NDHWC = (f"-I {layout} -f {layout} -O {layout}" for layout in ("NHWC", "NDHWC"))
+NHWC = "-I NHWC -f NHWC -O NHWC"
+NDHWC = "-I NDHWC -f NDHWC -O NDHWC"
 PLANE = "-n 2 -c 8 -H 10 -W 12 -k 8 -y 3 -x 3 -p 1 -q 1"
 VOLUME = "-n 2 -c 4 --in_d 4 -H 6 -W 5 -k 6 --fil_d 2 -y 3 -x 3 -p 1 -q 1 --spatial_dim 3"
 SUFFIXES = ("", "fp16", "bfp16")
-# Times are synthetic, which is all that needs the flag: the tests see that every winner was checked.
+# This flag is needed only because the times are synthetic. The tests see to it that every winner was checked.
 SYNTHETIC = "--allow-unverified"
 
 
@@ -28,14 +30,14 @@ def device(tmp_path_factory):
 
 
 def convolutions(suffix):
-    """Each stands for all three passes."""
+    """Driver commands. Each stands for all three directions."""
     shapes = [PLANE, f"{PLANE} {NHWC}", f"{PLANE} -g 2 -u 2 -v 2", f"{PLANE} -g 4 {NHWC}", VOLUME, f"{VOLUME} {NDHWC}"]
     return [f"conv{suffix} {shape}" for shape in shapes]
 
 
 def batch_norms(suffix):
     passes = ("--forw 1 -s 1 -r 1", "--forw 2", "--forw 0 -b 1 -s 1")
-    return [f"bnorm{suffix} -n 4 -c 8 -H 5 -W 6 -m {mode} {flags}" for mode in (0, 1) for flags in passes]
+    return [f"bnorm{suffix} -n 4 -c 8 -H 5 -W 6 -m {mode} {flags}" for mode, flags in product((0, 1), passes)]
 
 
 def write(commands):
@@ -44,10 +46,12 @@ def write(commands):
 
 
 def assert_all_is_right(count):
+    """No candidate failed, and each of `count` problems has a checked winner."""
     # This solver's search can end on parameters with which MIOpenDriver finds it wrong too.
     excused = "solver LIKE 'ConvOclBwdWrW2<%' AND params <> '' AND status = 'wrong_result'"
     assert query(f"SELECT solver, find_key, message FROM results WHERE status <> 'ok' AND NOT ({excused})") == []
-    assert query("SELECT count(*), bool_and(checked) FROM best") == [(count, True)]
+    assert query("SELECT count(*) FROM best") == [(count,)]
+    assert query("SELECT problem_id FROM best WHERE NOT checked") == []
     assert manifest()["folders"][0]["unverified"] == 0
 
 
@@ -63,7 +67,7 @@ def test_from_captured_calls_to_checked_winners_that_miopen_then_runs(device, su
     script = f'eval "$({shlex.join(TUNERY)} env tunery-releases)"; {application}'
     done = device.run("sh", "-ec", script, MIOPEN_LOG_LEVEL="5")
     release = tunery.open_release("tunery-releases")
-    winners = [release.select(f"{command} -F {bit}")[0].solver for command in commands for bit in (1, 2, 4)]
+    winners = [release.select(f"{command} -F {bit}")[0].solver for command, bit in product(commands, (1, 2, 4))]
     assert re.findall(r"Chosen Algorithm: ([\w<>]+)", done.stderr) == winners
     assert "Find-db regenerating" not in done.stderr
     assert done.stdout.count("Verifies OK on CPU reference") == len(winners)
@@ -83,8 +87,9 @@ def test_a_batch_norm_of_two_values_has_a_winner(device):
 
 
 def test_a_problem_for_which_miopen_has_no_solver_is_skipped_once(device):
-    commands = ["bnorm -n 4 -c 3 -H 5 -W 7 -m 1 --forw 2 --layout NHWC", batch_norms("")[-2]]
-    device.tune(write(commands), "--provider", "miopen", SYNTHETIC)
+    without_solver = "bnorm -n 4 -c 3 -H 5 -W 7 -m 1 --forw 2 --layout NHWC"
+    with_solver = "bnorm -n 4 -c 8 -H 5 -W 6 -m 1 --forw 2"
+    device.tune(write([without_solver, with_solver]), "--provider", "miopen", SYNTHETIC)
     ((message,),) = query("SELECT message FROM results WHERE status = 'skipped'")
     assert "No solver found" in message
     assert "Measured 0 problems" in device.tune("problems.txt", "--provider", "miopen", SYNTHETIC).stdout
@@ -94,7 +99,9 @@ def test_a_problem_that_allows_tf32_is_plain_fp32_where_miopen_has_none(device):
     command = f"conv {PLANE} -F 1"
     device.tune(write([f"{command} -M 0"]), "--provider", "miopen", SYNTHETIC, MIOPEN_TF32_OVERRIDE="1")
     assert_all_is_right(1)
-    assert query("SELECT find_key LIKE '%TF32', perf_key LIKE '%TF32' FROM best") == [(False, False)]
+    ((find_key, perf_key),) = query("SELECT find_key, perf_key FROM best")
+    assert not find_key.endswith("TF32")
+    assert not perf_key.endswith("TF32")
     assert "Measured 0 problems" in device.tune("problems.txt", "--provider", "miopen", SYNTHETIC).stdout
     application = f"MIOpenDriver {command} -i 1 -V 0".split()
     device.tunery("capture", "--release", "tunery-releases", "--", *application, MIOPEN_TF32_OVERRIDE="1")

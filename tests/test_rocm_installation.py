@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import manifest, query
+from helpers import TUNERY, manifest, query
 from null_device import MI210, NullDevice
 from tunery.formats.miopen.driver import read_command
 from tunery.formats.miopen.keys import find_key, perf_key
@@ -30,12 +30,22 @@ FOLDER = Path("tunery-releases/current", MI210.name, "miopen")
 
 
 def write(name, text):
+    """Write a file, with its folders, and return its absolute path."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text)
     return str(Path(name).resolve())
 
 
+def python_path_with(folder):
+    """This test's PYTHONPATH, with the folder in front."""
+    folders = [str(Path(folder).resolve())]
+    if inherited := os.environ.get("PYTHONPATH"):
+        folders.append(inherited)
+    return os.pathsep.join(folders)
+
+
 def facts(**variables):
+    """The build facts of the `miopen` provider, in a process with these variables."""
     script = "import json, tunery; print(json.dumps(tunery.doctor(['miopen'])['miopen'].facts))"
     return json.loads(MI210.run(sys.executable, "-c", script, **variables).stdout)
 
@@ -61,19 +71,22 @@ def test_an_installed_entry_with_colons_survives_beside_one_that_miopen_loads():
     assert line in published.splitlines()
     assert "BnFwdTrainingSpatial:1" in published
     (answer,) = MI210.ask(FOLDER, untuned, "--params")
-    assert (answer["perf_db"], answer["params"]) == ("loaded", "77")
+    assert answer["perf_db"] == "loaded"
+    assert answer["params"] == "77"
 
 
 def test_solvers_find_their_models_while_the_databases_are_hidden():
     """The file is no model, so MIOpen fails in another way once it has found it."""
     mi100 = NullDevice("gfx908:sramecc+:xnack-", 120, "gfx90878")
 
-    def failures(system_folder):
-        flags = ("--solver", "ConvAsm1x1U", "--remeasure", "--store", f"store-{system_folder}", "--out", system_folder)
-        arguments = ("tune", write("a.txt", POINTWISE), *UNVERIFIED, *flags, "--no-prefect", "--no-ray")
-        mi100.run("sh", "-c", '"$@" || true', "sh", sys.executable, "-m", "tunery_flows", *arguments,
-                  MIOPEN_SYSTEM_DB_PATH=str(Path(f"{system_folder}-db").resolve()))  # fmt: skip
-        return str(query("SELECT message FROM results WHERE solver = 'ConvAsm1x1U'", f"store-{system_folder}"))
+    def failures(name):
+        """The messages of a run whose system folder is `<name>-db`."""
+        store = f"store-{name}"
+        flags = ("--solver", "ConvAsm1x1U", "--remeasure", "--store", store, "--out", name, "--no-prefect", "--no-ray")
+        command = (*TUNERY, "tune", write("a.txt", POINTWISE), *UNVERIFIED, *flags)
+        whatever_its_status = ("sh", "-c", '"$@" || true', "sh")
+        mi100.run(*whatever_its_status, *command, MIOPEN_SYSTEM_DB_PATH=str(Path(f"{name}-db").resolve()))
+        return str(query("SELECT message FROM results WHERE solver = 'ConvAsm1x1U'", store))
 
     write("with-db/gfx908_ConvAsm1x1U_metadata.ktn.model", "no model")
     assert "Unable to load file" in failures("without")
@@ -93,8 +106,8 @@ def test_the_ck_plugin_is_not_taken_for_miopen_and_is_part_of_the_build():
         f"    if 'libMIOpen.so' in str(name): ctypes.CDLL({str(plugin)!r})\n"
         "ctypes.CDLL.__init__ = with_plugin\n",
     )
-    plain, found = facts(), facts(PYTHONPATH=str(Path("site").resolve()))
-    assert found == plain | {"ck_plugin_path": str(plugin), "ck_plugin_sha256": sha256(plugin)}
+    found = facts(PYTHONPATH=python_path_with("site"))
+    assert found == facts() | {"ck_plugin_path": str(plugin), "ck_plugin_sha256": sha256(plugin)}
 
 
 def test_a_release_carries_what_miopen_reads_and_no_other_cu_counts_records():
@@ -108,27 +121,32 @@ def test_a_release_carries_what_miopen_reads_and_no_other_cu_counts_records():
     carried = manifest()["folders"][0]["databases"]["base"]
     assert sorted(carried) == ["gfx908.tn.model", "gfx90a68.kdb", "lgbm_rank.bin", "next/weights.bin"]
 
-    variables = {"MIOPEN_SYSTEM_DB_PATH": str(FOLDER.resolve()), "MIOPEN_CUSTOM_CACHE_DIR": "empty"}
-    variables["MIOPEN_FIND_MODE"] = "NORMAL"  # so that it needs the kernels of every solver
-    done = MI210.run("MIOpenDriver", *POINTWISE.split(), "-V", "0", "-i", "1", MIOPEN_LOG_LEVEL="6", **variables)
+    variables = {
+        "MIOPEN_SYSTEM_DB_PATH": str(FOLDER.resolve()),
+        "MIOPEN_CUSTOM_CACHE_DIR": "empty",
+        "MIOPEN_FIND_MODE": "NORMAL",  # so that it needs the kernels of every solver
+        "MIOPEN_LOG_LEVEL": "6",
+    }
+    done = MI210.run("MIOpenDriver", *POINTWISE.split(), "-V", "0", "-i", "1", **variables)
     assert "Successfully loaded binary" in done.stderr
     assert tunery.verify("tunery-releases") == []
 
 
 def test_inherited_variables_do_not_narrow_the_race():
     def solvers(store, **variables):
-        MI210.tune(
-            write("a.txt", f"{POINTWISE} -F 4"), *UNVERIFIED, "--store", store, "--out", store + "s", **variables
-        )
+        problems = write("a.txt", f"{POINTWISE} -F 4")
+        MI210.tune(problems, *UNVERIFIED, "--store", store, "--out", f"{store}-releases", **variables)
         return query("SELECT DISTINCT solver FROM results ORDER BY ALL", store)
 
-    assert solvers("a", MIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC="1", MIOPEN_SEARCH_CUTOFF="1") == solvers("b")
+    with_variables = solvers("a", MIOPEN_DEBUG_CONVOLUTION_DETERMINISTIC="1", MIOPEN_SEARCH_CUTOFF="1")
+    assert with_variables == solvers("b")
 
 
 def wheels(folder):
     """ROCm as pip installs it, with a `rocm_sdk` that finds its libraries."""
     root = Path(os.environ["ROCM_NULL_ROOT"])
-    core, libraries = (Path(folder, name, "lib").resolve() for name in ("_rocm_sdk_core", "_rocm_sdk_libraries"))
+    core = Path(folder, "_rocm_sdk_core/lib").resolve()
+    libraries = Path(folder, "_rocm_sdk_libraries/lib").resolve()
     core.mkdir(parents=True)
     libraries.mkdir(parents=True)
     paths = {
@@ -143,8 +161,9 @@ def wheels(folder):
 
 def test_miopen_comes_from_the_wheels_that_hip_comes_from():
     paths = wheels("ours")
-    found = facts(PYTHONPATH=str(Path("ours").resolve()))
-    assert (found["library_path"], found["hip_path"]) == (paths["miopen"], paths["amdhip64"])
+    found = facts(PYTHONPATH=python_path_with("ours"))
+    assert found["library_path"] == paths["miopen"]
+    assert found["hip_path"] == paths["amdhip64"]
 
 
 def test_an_applications_wheels_win_over_those_beside_tunery():
@@ -154,33 +173,39 @@ def test_an_applications_wheels_win_over_those_beside_tunery():
     write("app/python", '#!/bin/sh\nPYTHONPATH= exec app/bin/python "$@"\n')
     Path("app/python").chmod(0o755)
     flags = ("--solver", "GemmFwd1x1_0_1", "--from-python", "app/python")
-    MI210.tune(write("a.txt", POINTWISE), *UNVERIFIED, *flags, PYTHONPATH=str(Path("ours").resolve()))
+    MI210.tune(write("a.txt", POINTWISE), *UNVERIFIED, *flags, PYTHONPATH=python_path_with("ours"))
     found = manifest()["folders"][0]["facts"]
-    assert (found["library_path"], found["hip_path"]) == (paths["miopen"], paths["amdhip64"])
+    assert found["library_path"] == paths["miopen"]
+    assert found["hip_path"] == paths["amdhip64"]
 
 
-def level_6_log(commands):
+def level_6_logs(commands):
+    """What MIOpen logs for each driver command."""
     script = "; ".join(f"echo NEXT >&2; MIOpenDriver {command} -V 0 -i 1" for command in commands)
     variables = {"MIOPEN_LOG_LEVEL": "6", "MIOPEN_ENABLE_LOGGING_CMD": "1", "MIOPEN_CUSTOM_CACHE_DIR": "kernels"}
     return MI210.run("sh", "-c", f"{script}; true", **variables).stderr.split("NEXT")[1:]
 
 
 def test_tensors_with_axes_of_one_have_the_keys_that_miopen_looks_up():
+    heights_and_filters = ((1, 1), (3, 1), (3, 3))
     sizes = [
         f"-n {n} -c {c} -k {k} -H {h} -W {w} -y {y} -x 1"
-        for n, c, k, (h, y), w in itertools.product((1, 3), (1, 4), (1, 2), ((1, 1), (3, 1), (3, 3)), (1, 2))
+        for n, c, k, (h, y), w in itertools.product((1, 3), (1, 4), (1, 2), heights_and_filters, (1, 2))
     ]
     layouts = ["-I NHWC -f NHWC -O NHWC", "-f NHWC", "-I NHWC -O NHWC"]
     cases = random.Random(0).sample(list(itertools.product(sizes, layouts, (1, 2))), 100)
     commands = [f"conv {size} {layout} -F {bit}" for size, layout, bit in cases]
     compared = 0
-    for typed, log in zip(commands, level_6_log(commands), strict=True):
-        key, logged = re.search(r"Looking for key (\d+-\S+)", log), re.search(r"Command .*MIOpenDriver (.*)", log)
-        if not (key and logged):  # the driver crashes on a few
+    for typed, log in zip(commands, level_6_logs(commands), strict=True):
+        looked_up = re.search(r"Looking for key (\d+-\S+)", log)
+        logged = re.search(r"Command .*MIOpenDriver (.*)", log)
+        if looked_up is None or logged is None:  # the driver crashes on a few
             continue
-        for (one,) in (read_command(typed.split()), read_command(logged[1].split(), logged=True)):
-            if not one.doubt:
-                assert find_key(one.problem) == key[1], typed
+        (from_typed,) = read_command(typed.split())
+        (from_logged,) = read_command(logged[1].split(), logged=True)
+        for reading in (from_typed, from_logged):
+            if not reading.doubt:
+                assert find_key(reading.problem) == looked_up[1], typed
                 compared += 1
     assert compared > len(commands)
 
@@ -188,6 +213,6 @@ def test_tensors_with_axes_of_one_have_the_keys_that_miopen_looks_up():
 def test_a_real_log_gives_the_key_that_its_commands_misstate(caplog):
     padded = "conv -n 2 -c 8 -H 7 -W 7 -k 8 -y 3 -x 3 -p 1 -q 1 -u 2 -v 2 -Y 1 -X 1 -m trans -g 2"
     commands = [f"{padded} -F {bit}" for bit in (1, 2, 4)]
-    write("a.log", "".join(level_6_log(commands)))
+    write("a.log", "".join(level_6_logs(commands)))
     assert tunery.read_problems("a.log", strict=True).problems == list(map(tunery.parse_problem, commands))
     assert caplog.messages == []

@@ -5,6 +5,11 @@ from importlib import resources
 
 
 def source_digest(*packages: str) -> str:
-    files = [file for package in packages for file in resources.files(package).iterdir()]
-    sources = sorted((file.name, file.read_bytes()) for file in files if file.name.endswith((".py", ".cu")))
-    return hashlib.sha256(b"".join(source for _, source in sources)).hexdigest()[:16]
+    """A hash of the .py and .cu files in the packages. Those of their subpackages are not included."""
+    sources = []
+    for package in packages:
+        for file in resources.files(package).iterdir():
+            if file.name.endswith((".py", ".cu")):
+                sources.append((file.name, file.read_bytes()))
+    joined = b"".join(source for _, source in sorted(sources))
+    return hashlib.sha256(joined).hexdigest()[:16]

@@ -7,6 +7,7 @@ import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
 from tunery.runtime import Device, HostRuntime
 from tunery_kernels.custom.provider import CustomProvider
@@ -20,32 +21,27 @@ KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\((?:co
 
 
 class HostCompiler(Compiler):
-    version = f"g++ with {HEADER}"
+    """Compiles to a shared library, which has a function `launch_<name>` for each kernel."""
+
+    version = f"g++ with {HEADER}"  # so that a change of the header misses the cache
 
     def compile(self, source, options, arch):
-        entries = "".join(f"ENTRY({name}, {argument})\n" for name, argument in KERNEL.findall(source))
-        with tempfile.NamedTemporaryFile() as out:
-            command = [
-                "g++",
-                "-O1",
-                "-w",
-                "-shared",
-                "-fPIC",
-                "-fno-gnu-unique",
-                *options,
-                "-xc++",
-                "-",
-                "-o",
-                out.name,
-            ]
-            subprocess.run(command, input=f"{HEADER}{source}\n{entries}", text=True, check=True)
-            return Path(out.name).read_bytes()
+        entry_points = "".join(f"ENTRY({name}, {argument})\n" for name, argument in KERNEL.findall(source))
+        flags = ["-O1", "-w", "-shared", "-fPIC", "-fno-gnu-unique", *options]
+        with tempfile.NamedTemporaryFile() as library:
+            command = ["g++", *flags, "-xc++", "-", "-o", library.name]
+            subprocess.run(command, input=f"{HEADER}{source}\n{entry_points}", text=True, check=True)
+            return Path(library.name).read_bytes()
 
 
 class HostDriver(Driver):
-    device = Device("emulated", "emulated", "amd", "host", 8, "host_8", synthetic=True)
-    device_count, version, stream, cache_bytes = 1, "0", 0, 1 << 20
+    """Runs each launch at once. A graph is a list of nodes, and nodes and events are namespaces."""
 
+    device = Device("emulated", "emulated", "amd", "host", 8, "host_8", synthetic=True)
+    device_count = 1
+    version = "0"
+    stream = 0
+    cache_bytes = 1 << 20
     end_marker = 0
 
     def __init__(self):
@@ -82,44 +78,46 @@ class HostDriver(Driver):
 
     def launch(self, launch):
         packed = launch.arguments.packed
-        assert launch.function(packed, len(packed), *launch.grid, launch.block[0]) == 0, (
-            "the arguments have another size"
-        )
+        status = launch.function(packed, len(packed), *launch.grid, launch.block[0])
+        assert status == 0, "the arguments have another size"
 
     def new_graph(self, launches):
-        nodes = [[launch] for launch in launches]
+        nodes = [SimpleNamespace(launch=launch) for launch in launches]
         return nodes, nodes
 
     def set_node(self, executable, node, launch):
-        node[0] = launch
+        node.launch = launch
 
     def node_grid(self, node):
-        return node[0].grid
+        return node.launch.grid
 
     def launch_graph(self, executable):
-        for (launch,) in executable:
-            launch()
+        for node in executable:
+            node.launch()
 
     def new_event(self):
-        return [0.0]
+        return SimpleNamespace(time_s=0.0)
 
     def record(self, event):
-        event[0] = time.perf_counter()
+        event.time_s = time.perf_counter()
 
     def has_happened(self, event):
-        return False
+        return False  # as if the stream were still held, so that no timing is tried again
 
     def elapsed_ms(self, start, stop):
-        return 1e3 * (stop[0] - start[0])
+        return 1e3 * (stop.time_s - start.time_s)
 
 
 class Emulated:
-    needs_gpu, automatic = False, None
+    """Makes a compiling provider run on the emulated GPU. It teaches `vendors` the architecture `host` for good."""
+
+    needs_gpu = False
+    automatic = None
 
     def __init__(self, setup):
         super().__init__(setup)
-        real = vendors.compiler_for
-        vendors.compiler_for = lambda arch: HostCompiler() if arch == "host" else real(arch)
+        real_compiler_for = vendors.compiler_for
+        vendors.compiler_for = lambda arch: HostCompiler() if arch == "host" else real_compiler_for(arch)
 
     @cached_property
     def runtime(self):
@@ -127,8 +125,8 @@ class Emulated:
 
 
 class EmulatedKernelsProvider(Emulated, KernelsProvider):
-    pass
+    """The provider `emulated`."""
 
 
 class EmulatedCustomProvider(Emulated, CustomProvider):
-    pass
+    """The provider `emulated-custom`."""

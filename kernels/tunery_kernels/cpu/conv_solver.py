@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -11,14 +11,19 @@ from tunery.problems.conv import Conv
 from tunery.providers import Solver
 from tunery.runtime import Array
 
-DIRECT_ENGINE, GEMM_ENGINE, TRANSFORM_ENGINE = "CPU_DIRECT_ENGINE", "CPU_GEMM_ENGINE", "CPU_TRANSFORM_ENGINE"
+DIRECT_ENGINE = "CPU_DIRECT_ENGINE"
+GEMM_ENGINE = "CPU_GEMM_ENGINE"
+TRANSFORM_ENGINE = "CPU_TRANSFORM_ENGINE"
 
-Index = tuple[Any, ...]
-"""Of an array's last axes."""
+Index = tuple[EllipsisType | slice | int, ...]
+"""A NumPy index that begins with `...`, so that it selects along an array's last axes."""
 
 
 class ConvSolver(ABC):
-    """Computes in single precision. Images are (n, group, channel, ...) and filters (group, k, c, ...)."""
+    """One way to compute a convolution with NumPy, in single precision.
+
+    The images x and y have the axes (n, group, channel, ...), and the filter w has (group, k, c, ...).
+    """
 
     solver: Solver
 
@@ -26,7 +31,7 @@ class ConvSolver(ABC):
         return True
 
     def param_sets(self, conv: Conv) -> Sequence[str]:
-        """The default first."""
+        """The parameter sets to try, the default first."""
         return [""]
 
     def workspace_floats(self, conv: Conv, params: str) -> int:
@@ -34,7 +39,7 @@ class ConvSolver(ABC):
 
     @abstractmethod
     def run(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
-        """Fill the one of x, w and y that `conv.op` writes. It is contiguous, and holds anything."""
+        """Fill the one of x, w and y that `conv.op` writes. It is contiguous, and not initialized."""
 
 
 def interior(conv: Conv) -> Index:
@@ -43,20 +48,42 @@ def interior(conv: Conv) -> Index:
 
 
 def padded_zeros(conv: Conv, leading: Sequence[int]) -> Array:
-    axes = zip(conv.image, conv.out, conv.filter, conv.pad, conv.stride, conv.dilation, strict=True)
-    size = [max(p + i, (o - 1) * s + (f - 1) * d + 1) for i, o, f, p, s, d in axes]
-    return np.zeros((*leading, *size), dtype=np.float32)
+    """Zeros with room for the image and all the padding that the filter reads, after axes of the sizes `leading`."""
+    sizes = []
+    for axis, image_size in enumerate(conv.image):
+        image_end = conv.pad[axis] + image_size
+        last_read = (conv.out[axis] - 1) * conv.stride[axis] + (conv.filter[axis] - 1) * conv.dilation[axis]
+        sizes.append(max(image_end, last_read + 1))
+    return np.zeros((*leading, *sizes), dtype=np.float32)
 
 
 def padded(conv: Conv, images: Array) -> Array:
+    """A copy of the images with the convolution's padding around each."""
     result = padded_zeros(conv, images.shape[: -len(conv.image)])
     result[interior(conv)] = images
     return result
 
 
+def flattened(array: Array, kept_axes: int) -> Array:
+    """The array with all axes after the first `kept_axes` merged into one. A view, if the array is contiguous."""
+    return array.reshape(*array.shape[:kept_axes], -1)
+
+
+def flipped(filters: Array) -> Array:
+    """A view of (group, k, c, ...) filters with their taps in reverse order."""
+    tap_axes = tuple(range(3, filters.ndim))
+    return np.flip(filters, tap_axes)
+
+
 def tap_windows(conv: Conv, rows: range | None = None) -> Iterator[tuple[Index, Index]]:
     """Each filter tap, with the part of the padded image that it meets. `rows` limits the first output axis."""
-    spans = [rows or range(conv.out[0]), *map(range, conv.out[1:])]
+    outputs_by_axis = [range(size) for size in conv.out]
+    if rows is not None:
+        outputs_by_axis[0] = rows
     for tap in product(*map(range, conv.filter)):
-        axes = zip(tap, spans, conv.stride, conv.dilation, strict=True)
-        yield (..., *tap), (..., *(slice(t * d + span[0] * s, t * d + span[-1] * s + 1, s) for t, span, s, d in axes))
+        window = []
+        for position, outputs, stride, dilation in zip(tap, outputs_by_axis, conv.stride, conv.dilation, strict=True):
+            first = position * dilation + outputs[0] * stride
+            last = position * dilation + outputs[-1] * stride
+            window.append(slice(first, last + 1, stride))
+        yield (..., *tap), (..., *window)

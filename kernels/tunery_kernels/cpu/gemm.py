@@ -8,12 +8,22 @@ import numpy as np
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv, output_size
 from tunery.providers import Solver
 from tunery.runtime import Array
-from tunery_kernels.cpu.conv_solver import GEMM_ENGINE, ConvSolver, interior, padded, padded_zeros, tap_windows
+from tunery_kernels.cpu.conv_solver import (
+    GEMM_ENGINE,
+    ConvSolver,
+    flattened,
+    interior,
+    padded,
+    padded_zeros,
+    tap_windows,
+)
+from tunery_kernels.rounding import ceil_div
 
 _MAX_COLUMN_FLOATS = 1 << 26
 
 
 def _blocking(params: str) -> tuple[int, int]:
+    """The images and the output rows in a block."""
     images, rows = map(int, params.split(","))
     return images, rows
 
@@ -25,65 +35,78 @@ class Im2colGemm(ConvSolver):
 
     def param_sets(self, conv: Conv) -> Sequence[str]:
         height = conv.out[0]
-        blocks = [(1, height), (4, height), (16, height), (1, -(-height // 4)), (4, -(-height // 4))]
-        sets = dict.fromkeys(f"{min(images, conv.n)},{rows}" for images, rows in blocks)
-        return [params for params in sets if self.workspace_floats(conv, params) <= _MAX_COLUMN_FLOATS] or ["1,1"]
+        quarter = ceil_div(height, 4)
+        blocks = [(1, height), (4, height), (16, height), (1, quarter), (4, quarter)]
+        distinct = dict.fromkeys(f"{min(images, conv.n)},{rows}" for images, rows in blocks)
+        fitting = [params for params in distinct if self.workspace_floats(conv, params) <= _MAX_COLUMN_FLOATS]
+        if not fitting:
+            return ["1,1"]
+        return fitting
 
     def workspace_floats(self, conv: Conv, params: str) -> int:
-        return prod(_blocking(params)) * prod(conv.out[1:]) * conv.c * prod(conv.filter)
+        images, rows = _blocking(params)
+        pixels = images * rows * prod(conv.out[1:])
+        return pixels * conv.c * prod(conv.filter)
 
     def run(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
         images, rows = _blocking(params)
         if conv.op == WGRAD:
             w[...] = 0
         for first in range(0, conv.n, images):
-            # Channels lead, so that the images of a block lie side by side in one matrix.
-            block, results = (np.moveaxis(array[first : first + images], 0, 2) for array in (x, y))
-            source = padded_zeros(conv, block.shape[:3]) if conv.op == DGRAD else padded(conv, block)
+            # As (group, channel, image, ...), so that the images of a block lie side by side in one matrix.
+            x_block = np.moveaxis(x[first : first + images], 0, 2)
+            y_block = np.moveaxis(y[first : first + images], 0, 2)
+            padded_x = padded_zeros(conv, x_block.shape[:3]) if conv.op == DGRAD else padded(conv, x_block)
             for top in range(0, conv.out[0], rows):
-                span = range(top, min(top + rows, conv.out[0]))
-                self._block(conv, source, w, results[:, :, :, span.start : span.stop], span, workspace)
+                bottom = min(top + rows, conv.out[0])
+                self._run_block(conv, padded_x, w, y_block[:, :, :, top:bottom], range(top, bottom), workspace)
             if conv.op == DGRAD:
-                block[...] = source[interior(conv)]
+                x_block[...] = padded_x[interior(conv)]
 
-    def _block(self, conv: Conv, source: Array, w: Array, y: Array, rows: range, workspace: Array) -> None:
-        shape = (*source.shape[:2], *conv.filter, *y.shape[2:])
+    def _run_block(self, conv: Conv, padded_x: Array, w: Array, y: Array, rows: range, workspace: Array) -> None:
+        """Fill y, or add this block's share to padded_x or w. y holds only the output rows `rows`."""
+        # `matrix` and `by_tap` are two views of the same columns in the workspace.
+        shape = (*padded_x.shape[:2], *conv.filter, *y.shape[2:])
         columns = workspace[: prod(shape)].reshape(shape)
-        weights = w.reshape(*w.shape[:2], -1)
+        weights = flattened(w, 2)
         matrix = columns.reshape(conv.groups, weights.shape[2], -1)
+        spatial_rank = len(conv.filter)
+        by_tap = np.moveaxis(columns, range(2, 2 + spatial_rank), range(-spatial_rank, 0))
         if conv.op == DGRAD:
-            np.matmul(weights.swapaxes(1, 2), y.reshape(*y.shape[:2], -1), out=matrix)
-        by_tap = np.moveaxis(columns, range(2, 2 + len(conv.filter)), range(-len(conv.filter), 0))
+            np.matmul(weights.swapaxes(1, 2), flattened(y, 2), out=matrix)
+            for tap, window in tap_windows(conv, rows):
+                padded_x[window] += by_tap[tap]
+            return
         for tap, window in tap_windows(conv, rows):
-            if conv.op == DGRAD:
-                source[window] += by_tap[tap]
-            else:
-                by_tap[tap] = source[window]
+            by_tap[tap] = padded_x[window]
         if conv.op == FPROP:
             y[...] = (weights @ matrix).reshape(y.shape)
-        elif conv.op == WGRAD:
-            weights += y.reshape(*y.shape[:2], -1) @ matrix.swapaxes(1, 2)
+        else:
+            weights += flattened(y, 2) @ matrix.swapaxes(1, 2)
 
 
 class Gemm1x1(ConvSolver):
-    """With a 1x1 filter the image is a matrix already."""
+    """For 1x1 filters without padding, where the image is a matrix already and need not be unfolded."""
 
     solver = Solver("CpuGemm1x1", 3, "GEMM", GEMM_ENGINE)
 
     def applies(self, conv: Conv) -> bool:
-        unpadded = output_size(conv.image, conv.filter, (0,) * len(conv.pad), conv.stride, conv.dilation)
-        return max(conv.filter) == 1 and max(conv.pad) == 0 and conv.out == unpadded
+        if max(conv.filter) != 1 or max(conv.pad) != 0:
+            return False
+        # `conv.pad` is only the padding before the image. Padding after it shows as a larger output.
+        return conv.out == output_size(conv.image, conv.filter, conv.pad, conv.stride, conv.dilation)
 
     def run(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
-        ((_, window),) = tap_windows(conv)
-        met = x[window]
-        weights, flat = w.reshape(w.shape[:3]), y.reshape(*y.shape[:3], -1)
+        _, window = next(tap_windows(conv))  # of the only tap
+        strided_x = x[window]
+        weights = w.reshape(w.shape[:3])
+        flat_y = flattened(y, 3)
         if conv.op == FPROP:
-            np.matmul(weights, met.reshape(*x.shape[:3], -1), out=flat)
+            np.matmul(weights, flattened(strided_x, 3), out=flat_y)
         elif conv.op == DGRAD:
             x[...] = 0
-            met[...] = (weights.swapaxes(1, 2) @ flat).reshape(met.shape)
+            strided_x[...] = (weights.swapaxes(1, 2) @ flat_y).reshape(strided_x.shape)
         else:
             weights[...] = 0
-            for image, gradient in zip(met, flat, strict=True):
-                weights += gradient @ image.reshape(*image.shape[:2], -1).swapaxes(1, 2)
+            for image, gradient in zip(strided_x, flat_y, strict=True):
+                weights += gradient @ flattened(image, 2).swapaxes(1, 2)

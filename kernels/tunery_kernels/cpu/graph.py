@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tunery.ops import operation
-from tunery.problems.conv import ROLES, WRITTEN, Conv
-from tunery.problems.graph import Node
+from tunery.problems.conv import ROLES, WGRAD, Conv
+from tunery.problems.graph import Node, Tensor
 from tunery.problems.problem import Problem
 from tunery.runtime import Array
-from tunery_kernels.cpu.conv_solver import ConvSolver
+from tunery_kernels.cpu.conv_solver import ConvSolver, flipped
 
 
 def convolutions(problem: Problem) -> list[Conv]:
+    """The problem's convolutions, in the order of its nodes."""
     return [Conv.at(node, problem.operands(node)) for node in problem.nodes if node.op in ROLES]
 
 
@@ -24,42 +25,67 @@ def params_of_each(solver: ConvSolver, convs: Sequence[Conv], params: str) -> li
 def _convolve(
     solver: ConvSolver, node: Node, conv: Conv, params: str, arrays: Mapping[str, Array], workspace: Array
 ) -> None:
+    """Fill the node's output. `arrays` has that and the node's inputs, by role."""
     x, w, y = (arrays[role] for role in ROLES[conv.op])
-    x, y = (image.reshape(conv.n, conv.groups, -1, *image.shape[2:]) for image in (x, y))
+    x = x.reshape(conv.n, conv.groups, -1, *x.shape[2:])
+    y = y.reshape(conv.n, conv.groups, -1, *y.shape[2:])
     w = w.reshape(conv.groups, -1, *w.shape[1:])
-    taps = tuple(range(3, w.ndim))
-    turned = np.flip(w, taps).copy() if node.attributes.get("conv_mode") == "CONVOLUTION" else w
-    solver.run(conv, params, x, turned, y, workspace[: solver.workspace_floats(conv, params)])
-    if turned is not w and WRITTEN[conv.op] == "dw":
-        w[...] = np.flip(turned, taps)
+    workspace = workspace[: solver.workspace_floats(conv, params)]
+    if node.attributes.get("conv_mode") != "CONVOLUTION":
+        solver.run(conv, params, x, w, y, workspace)
+        return
+    # The solvers compute cross-correlations. A true convolution is one with the filter flipped.
+    flipped_w = flipped(w).copy()
+    solver.run(conv, params, x, flipped_w, y, workspace)
+    if conv.op == WGRAD:
+        w[...] = flipped(flipped_w)
+
+
+def _input_array(tensor: Tensor, buffers: Mapping[int, Array]) -> Array:
+    if tensor.value is not None:
+        return np.full(tensor.dims, tensor.value, np.float32)
+    return np.ascontiguousarray(buffers[tensor.uid], np.float32)
+
+
+def _output_array(tensor: Tensor, buffers: Mapping[int, Array]) -> Array:
+    """The tensor's own buffer if a solver can write straight into it, and otherwise a new array."""
+    buffer = buffers.get(tensor.uid)
+    if buffer is not None and buffer.dtype == np.float32 and buffer.flags.c_contiguous:
+        return buffer
+    return np.empty(tensor.dims, dtype=np.float32)
+
+
+def _solve_node(problem: Problem, node: Node, inputs: Mapping[str, Array]) -> dict[int, Array]:
+    """The outputs by uid, as the node's operation itself computes them."""
+    node_operation = operation(node.op)
+    assert node_operation is not None
+    by_role = node_operation.solve(node, problem.operands(node), inputs)
+    return {
+        uid: np.asarray(by_role[role], np.float32).reshape(problem.tensors[uid].dims)
+        for role, uid in node.outputs.items()
+    }
 
 
 def run_graph(
     problem: Problem, solver: ConvSolver | None, params: str, buffers: Mapping[int, Array], workspace: Array
 ) -> None:
-    """`solver` is for the convolutions; other operations have one way each. All compute in single precision."""
-    values = {
-        t.uid: np.ascontiguousarray(buffers[t.uid], np.float32)
-        if t.value is None
-        else np.full(t.dims, t.value, np.float32)
-        for t in problem.inputs
-    }
+    """Fill the output buffers, computing in single precision.
+
+    `solver` is for the convolutions, and is None if there are none. Other operations have one way each.
+    """
+    values = {tensor.uid: _input_array(tensor, buffers) for tensor in problem.inputs}
     convs = convolutions(problem)
-    pending = zip(convs, params_of_each(solver, convs, params) if solver else [], strict=True)
+    conv_params = [] if solver is None else params_of_each(solver, convs, params)
+    remaining_convs = zip(convs, conv_params, strict=True)
     for node in problem.nodes:
-        inputs, known = {role: values[uid] for role, uid in node.inputs.items()}, operation(node.op)
-        assert known
-        if solver and node.op in ROLES:
+        inputs = {role: values[uid] for role, uid in node.inputs.items()}
+        if solver is not None and node.op in ROLES:
+            conv, params_of_conv = next(remaining_convs)
             ((role, uid),) = node.outputs.items()
-            out = buffers.get(uid)
-            if out is None or out.dtype != np.float32 or not out.flags.c_contiguous:
-                out = np.empty(problem.tensors[uid].dims, dtype=np.float32)
-            _convolve(solver, node, *next(pending), inputs | {role: out}, workspace)
-            values[uid] = out
+            values[uid] = _output_array(problem.tensors[uid], buffers)
+            _convolve(solver, node, conv, params_of_conv, inputs | {role: values[uid]}, workspace)
         else:
-            outputs = known.solve(node, problem.operands(node), inputs)
-            for role, uid in node.outputs.items():
-                values[uid] = np.asarray(outputs[role], np.float32).reshape(problem.tensors[uid].dims)
+            values |= _solve_node(problem, node, inputs)
     for tensor in problem.outputs:
         if values[tensor.uid] is not buffers[tensor.uid]:
             buffers[tensor.uid][...] = values[tensor.uid]

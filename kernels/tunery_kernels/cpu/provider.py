@@ -20,60 +20,79 @@ from tunery_kernels.cpu.transforms import Fft, Winograd
 from tunery_kernels.fingerprint import source_digest
 
 # The first is the default.
-_CONV_SOLVERS = {own.solver.name: own for own in (Im2colGemm(), Direct(), Gemm1x1(), Winograd(), Fft())}
+_CONV_SOLVERS = {
+    conv_solver.solver.name: conv_solver for conv_solver in (Im2colGemm(), Direct(), Gemm1x1(), Winograd(), Fft())
+}
+# The one solver for problems without a convolution.
 _NODE_BY_NODE = Solver("CpuNodeByNode", 6, "Direct", DIRECT_ENGINE)
+_FLOAT_BYTES = 4
 
 
 class CpuProvider(Provider):
+    """Runs problems with NumPy, so that the whole pipeline can be tried on a machine without a GPU."""
+
     automatic = 0
+    consumers = ("hipdnn", "miopen")
 
     @cached_property
     def runtime(self) -> HostRuntime:
         return HostRuntime()
 
     def build(self) -> Mapping[str, str]:
-        threads = os.environ.get("OPENBLAS_NUM_THREADS", "")
         return {
             "numpy": np.__version__,
-            "threads": threads,
+            "threads": os.environ.get("OPENBLAS_NUM_THREADS", ""),
             "source": source_digest("tunery_kernels.cpu", "tunery.ops"),
         }
 
     def all_solvers(self) -> Sequence[Solver]:
-        return [*(own.solver for own in _CONV_SOLVERS.values()), _NODE_BY_NODE]
+        conv_solvers = [conv_solver.solver for conv_solver in _CONV_SOLVERS.values()]
+        return [*conv_solvers, _NODE_BY_NODE]
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
-        if why_uncheckable(problem) or problem.op == CUSTOM:  # what has no reference has no solver either
+        # The solvers rely on Tunery's own code for each operation, which is also what computes the reference.
+        if why_uncheckable(problem) or problem.op == CUSTOM:
             return False
         convs = convolutions(problem)
-        if solver.name not in _CONV_SOLVERS:
+        conv_solver = _CONV_SOLVERS.get(solver.name)
+        if conv_solver is None:
             return not convs
-        return bool(convs) and all(map(_CONV_SOLVERS[solver.name].applies, convs))
+        if not convs:
+            return False
+        return all(conv_solver.applies(conv) for conv in convs)
 
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
         if not self.is_applicable(problem, solver):
             return []
-        return _CONV_SOLVERS[solver.name].param_sets(convolutions(problem)[0]) if solver != _NODE_BY_NODE else [""]
+        if solver == _NODE_BY_NODE:
+            return [""]
+        first_conv = convolutions(problem)[0]
+        return _CONV_SOLVERS[solver.name].param_sets(first_conv)
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
-        return next(iter(self.all_params(problem, solver)), "")
+        param_sets = self.all_params(problem, solver)
+        return param_sets[0] if param_sets else ""
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
-        solver, convs = _CONV_SOLVERS.get(candidate.solver), convolutions(problem)
-        return (
-            4 * max(map(solver.workspace_floats, convs, params_of_each(solver, convs, candidate.params)))
-            if solver
-            else 0
-        )
+        conv_solver = _CONV_SOLVERS.get(candidate.solver)
+        if conv_solver is None:
+            return 0
+        convs = convolutions(problem)
+        conv_params = params_of_each(conv_solver, convs, candidate.params)
+        # The convolutions run one after another, and share the workspace.
+        return _FLOAT_BYTES * max(map(conv_solver.workspace_floats, convs, conv_params))
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        if candidate.params not in self.all_params(problem, *self.solvers([candidate.solver])):
+        (solver,) = self.solvers([candidate.solver])
+        if candidate.params not in self.all_params(problem, solver):
             raise CandidateError(Status.SKIPPED, f"{candidate.solver}({candidate.params}) does not apply")
+        conv_solver = _CONV_SOLVERS.get(candidate.solver)
         workspace_bytes = self.workspace_bytes(problem, candidate)
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
             buffers = {uid: host_array(address, problem.tensors[uid]) for uid, address in addresses.items()}
-            floats = host_array(workspace, packed_tensor(0, "workspace", "fp32", (workspace_bytes // 4,)))
-            return lambda: run_graph(problem, _CONV_SOLVERS.get(candidate.solver), candidate.params, buffers, floats)
+            workspace_tensor = packed_tensor(0, "workspace", "fp32", (workspace_bytes // _FLOAT_BYTES,))
+            workspace_array = host_array(workspace, workspace_tensor)
+            return lambda: run_graph(problem, conv_solver, candidate.params, buffers, workspace_array)
 
         return Kernel(bind, workspace_bytes)

@@ -10,31 +10,41 @@ import numpy as np
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
 from tunery.providers import Solver
 from tunery.runtime import Array
-from tunery_kernels.cpu.conv_solver import TRANSFORM_ENGINE, ConvSolver, padded
+from tunery_kernels.cpu.conv_solver import TRANSFORM_ENGINE, ConvSolver, flipped, padded
+from tunery_kernels.rounding import ceil_div
 
 _MAX_WORKSPACE_FLOATS = 1 << 27
 
 
 def _as_forward(conv: Conv) -> Conv:
-    """At stride 1, backward data is a forward pass from y to x with the filter turned round."""
+    """At stride 1, backward data is a forward pass from y to x with the filter flipped."""
     if conv.op == FPROP:
         return conv
-    pad = tuple(f - 1 - p for f, p in zip(conv.filter, conv.pad, strict=True))
+    pad = tuple(taps - 1 - forward_pad for taps, forward_pad in zip(conv.filter, conv.pad, strict=True))
     return conv._replace(op=FPROP, c=conv.k, k=conv.c, image=conv.out, out=conv.image, pad=pad)
 
 
 class _Transformed(ConvSolver):
+    """A solver that has only a forward pass, and uses it for backward data too."""
+
     def applies(self, conv: Conv) -> bool:
-        plain = max(conv.stride + conv.dilation) == 1 and conv.op != WGRAD and min(_as_forward(conv).pad) >= 0
-        return plain and self.workspace_floats(conv, self.param_sets(conv)[0]) <= _MAX_WORKSPACE_FLOATS
+        if conv.op == WGRAD or max(conv.stride) != 1 or max(conv.dilation) != 1:
+            return False
+        if min(_as_forward(conv).pad) < 0:
+            return False
+        default_params = self.param_sets(conv)[0]
+        return self.workspace_floats(conv, default_params) <= _MAX_WORKSPACE_FLOATS
 
     def run(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
         if conv.op == DGRAD:
-            x, w, y = y, np.flip(w.swapaxes(1, 2), tuple(range(3, w.ndim))), x
-        self.forward(_as_forward(conv), params, x, w, y, workspace)
+            backward_w = flipped(w.swapaxes(1, 2))
+            self.forward(_as_forward(conv), params, x=y, w=backward_w, y=x, workspace=workspace)
+        else:
+            self.forward(conv, params, x, w, y, workspace)
 
     @abstractmethod
-    def forward(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None: ...
+    def forward(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
+        """Fill y."""
 
 
 @cache
@@ -42,15 +52,21 @@ def _winograd_matrices(tile: int) -> tuple[Array, ...]:
     """The 2D transforms of input, filter and output for F(tile, 3), by Toom-Cook interpolation."""
     points = np.array([0, 1, -1, 2, -2][: tile + 1], dtype=np.float64)
 
-    def evaluation(terms: int) -> Array:  # at the points, and at infinity
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+    def evaluation(terms: int) -> Array:
+        """The matrix that evaluates a polynomial with that many terms at the points, and at infinity."""
+        at_points = np.vander(points, terms, increasing=True)
+        at_infinity = np.eye(terms)[-1]
+        return np.vstack([at_points, at_infinity])
 
-    matrices = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
-    return tuple(np.kron(matrix, matrix).astype(np.float32) for matrix in matrices)
+    of_input = np.linalg.inv(evaluation(tile + 2)).T
+    of_filter = evaluation(3)
+    of_output = evaluation(tile).T
+    # The Kronecker product applies a 1D transform along both axes of a flattened tile.
+    return tuple(np.kron(matrix, matrix).astype(np.float32) for matrix in (of_input, of_filter, of_output))
 
 
 class Winograd(_Transformed):
-    """For 3x3 filters. Its parameter is the side of an output tile."""
+    """Winograd's algorithm, for 3x3 filters. Its parameter is the side of an output tile."""
 
     solver = Solver("CpuWinograd", 4, "Winograd", TRANSFORM_ENGINE, tunable=True)
 
@@ -61,27 +77,33 @@ class Winograd(_Transformed):
         return ["2", "4"]
 
     def workspace_floats(self, conv: Conv, params: str) -> int:
-        tile, forward = int(params), _as_forward(conv)
-        return (tile + 2) ** 2 * forward.c * prod(-(-size // tile) for size in forward.out)
+        tile = int(params)
+        forward = _as_forward(conv)
+        tile_count = prod(ceil_div(size, tile) for size in forward.out)
+        return (tile + 2) ** 2 * forward.c * tile_count
 
     def forward(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
         tile = int(params)
-        side, (rows, columns) = tile + 2, (-(-size // tile) for size in conv.out)
+        side = tile + 2  # of an input tile
+        rows, columns = (ceil_div(size, tile) for size in conv.out)
+        height = rows * tile
+        width = columns * tile
         of_input, of_filter, of_output = _winograd_matrices(tile)
         filters = (of_filter @ w.reshape(-1, 9).T).reshape(side**2, conv.k, conv.c)
         tiles = workspace.reshape(side, side, conv.c, rows, columns)
-        whole_tiles = conv._replace(out=(rows * tile, columns * tile))
-        for image, result in zip(x[:, 0], y[:, 0], strict=True):
+        whole_tiles = conv._replace(out=(height, width))
+        for image, result in zip(x[:, 0], y[:, 0], strict=True):  # of the only group
             windows = np.lib.stride_tricks.sliding_window_view(padded(whole_tiles, image), (side, side), axis=(1, 2))
-            tiles[...] = windows[:, : rows * tile : tile, : columns * tile : tile].transpose(3, 4, 0, 1, 2)
-            products = filters @ (of_input @ tiles.reshape(side**2, -1)).reshape(side**2, conv.c, -1)
-            out = (of_output @ products.reshape(side**2, -1)).reshape(tile, tile, conv.k, rows, columns)
-            out = out.transpose(2, 3, 0, 4, 1).reshape(conv.k, rows * tile, -1)
+            tiles[...] = windows[:, :height:tile, :width:tile].transpose(3, 4, 0, 1, 2)
+            transformed = of_input @ tiles.reshape(side**2, -1)
+            products = filters @ transformed.reshape(side**2, conv.c, -1)
+            out_tiles = (of_output @ products.reshape(side**2, -1)).reshape(tile, tile, conv.k, rows, columns)
+            out = out_tiles.transpose(2, 3, 0, 4, 1).reshape(conv.k, height, width)
             result[...] = out[:, : conv.out[0], : conv.out[1]]
 
 
 class Fft(_Transformed):
-    """Its cost does not grow with the filter, so it is tried on large ones."""
+    """Multiplies in the frequency domain. Its cost does not grow with the filter, so it is tried on large ones."""
 
     solver = Solver("CpuFft", 5, "FFT", TRANSFORM_ENGINE)
 
@@ -90,18 +112,29 @@ class Fft(_Transformed):
 
     @staticmethod
     def _lengths(conv: Conv) -> list[int]:
-        """Long enough that nothing wraps round, and multiples of 8, which transform quickly."""
-        axes = zip(conv.image, conv.out, conv.filter, conv.pad, strict=True)
-        return [-(-max(p + i, o + f - 1) // 8) * 8 for i, o, f, p in axes]
+        """The transform's length along each axis: enough that nothing wraps round, and a multiple of 8 for speed."""
+        lengths = []
+        for image, out, taps, pad in zip(conv.image, conv.out, conv.filter, conv.pad, strict=True):
+            needed = max(pad + image, out + taps - 1)
+            lengths.append(8 * ceil_div(needed, 8))
+        return lengths
 
     def workspace_floats(self, conv: Conv, params: str) -> int:
-        *rest, last = self._lengths(_as_forward(conv))
-        return 2 * conv.k * conv.c // conv.groups * prod(rest) * (last // 2 + 1)
+        """The workspace holds the filters' spectra, which are complex."""
+        *other_lengths, last_length = self._lengths(_as_forward(conv))
+        frequencies = prod(other_lengths) * (last_length // 2 + 1)
+        filter_count = conv.k * conv.c // conv.groups
+        return 2 * filter_count * frequencies
 
     def forward(self, conv: Conv, params: str, x: Array, w: Array, y: Array, workspace: Array) -> None:
-        lengths, axes = self._lengths(conv), range(-len(conv.image), 0)
-        spectrum = np.fft.rfftn(w, lengths, axes)
-        filters = np.conjugate(spectrum, out=workspace.view(np.complex64).reshape(spectrum.shape))
+        lengths = self._lengths(conv)
+        axes = range(-len(conv.image), 0)
+        filter_spectra = np.fft.rfftn(w, lengths, axes)
+        # With the conjugate, the product is a cross-correlation.
+        filters = workspace.view(np.complex64).reshape(filter_spectra.shape)
+        np.conjugate(filter_spectra, out=filters)
         for image, result in zip(x, y, strict=True):
-            mixed = np.einsum("gkc...,gc...->gk...", filters, np.fft.rfftn(padded(conv, image), lengths, axes))
-            result[...] = np.fft.irfftn(mixed, lengths, axes)[tuple(map(slice, result.shape))]
+            image_spectra = np.fft.rfftn(padded(conv, image), lengths, axes)
+            mixed = np.einsum("gkc...,gc...->gk...", filters, image_spectra)
+            wanted = tuple(slice(size) for size in result.shape)
+            result[...] = np.fft.irfftn(mixed, lengths, axes)[wanted]

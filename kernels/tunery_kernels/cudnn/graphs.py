@@ -10,21 +10,29 @@ from tunery.problems.conv import ROLES, TF32
 from tunery.problems.graph import Node, Tensor
 from tunery.problems.problem import Problem
 
+# The members of cudnn.data_type.
 _TYPES = {"fp32": "FLOAT", "fp16": "HALF", "bf16": "BFLOAT16", "fp64": "DOUBLE", "boolean": "BOOLEAN"}
 _CONV_INPUTS = {"conv_fprop": ("x", "w"), "conv_dgrad": ("dy", "w"), "conv_wgrad": ("x", "dy")}
+# The frontend's keyword for each of our attributes.
 _RELU_SETTINGS = {
     "relu_lower_clip_slope": "negative_slope",
     "relu_lower_clip": "lower_clip",
     "relu_upper_clip": "upper_clip",
 }
+# Only their default of 1 is supported.
+_FIXED_SETTINGS = ("swish_beta", "elu_alpha", "softplus_beta")
+_MIN_RANK = 3
+
+_ByRole = Mapping[str, Any]
+"""The frontend's tensors, by their roles in a node."""
 
 
 class Unsupported(Exception):
-    """The frontend has no way to say this."""
+    """The problem has something that cuDNN's frontend cannot express."""
 
 
 def cudnn_uid(problem: Problem, uid: int) -> int:
-    """cuDNN keeps uid 0 for itself."""
+    """The uid by which cuDNN knows a tensor. They count from 1, because cuDNN keeps 0 for itself."""
     return 1 + list(problem.tensors).index(uid)
 
 
@@ -35,100 +43,156 @@ def _type(dtype: str) -> Any:
 
 
 class _Builder:
+    """Adds a problem's tensors and nodes to a new graph of the frontend."""
+
     def __init__(self, problem: Problem, handle: int) -> None:
         self._problem = problem
         compute_type = _type(problem.nodes[0].compute_type)
-        self.graph = cudnn.pygraph(intermediate_data_type=_type("fp32"), compute_data_type=compute_type, handle=handle)
-        # cuDNN wants one rank throughout, and at least 3.
-        self._rank = max(3, *(len(tensor.dims) for tensor in problem.tensors.values()))
-        self._made = {tensor.uid: self._input(tensor) for tensor in problem.inputs}
-        for node in problem.nodes:
-            given = {role: self._made[uid] for role, uid in node.inputs.items()}
-            outputs = self._add(node, given)
+        self._graph = cudnn.pygraph(intermediate_data_type=_type("fp32"), compute_data_type=compute_type, handle=handle)
+        # cuDNN wants all tensors to have the same rank.
+        highest_rank = max(len(tensor.dims) for tensor in problem.tensors.values())
+        self._rank = max(_MIN_RANK, highest_rank)
+
+    def build(self) -> Any:
+        by_uid = {tensor.uid: self._add_input(tensor) for tensor in self._problem.inputs}
+        for node in self._problem.nodes:
+            inputs = {role: by_uid[uid] for role, uid in node.inputs.items()}
+            outputs = self._add_node(node, inputs)
             for role, uid in node.outputs.items():
                 if outputs.get(role) is None:
                     raise Unsupported(f"the output {role}")
-                self._made[uid] = self._output(outputs[role], problem.tensors[uid])
+                by_uid[uid] = self._describe_output(outputs[role], self._problem.tensors[uid])
+        return self._graph
 
-    def _shape(self, tensor: Tensor) -> tuple[list[int], list[int]]:
+    def _dims_and_strides(self, tensor: Tensor) -> tuple[list[int], list[int]]:
+        """With leading axes of size 1, up to the graph's rank."""
         missing = self._rank - len(tensor.dims)
-        return [*[1] * missing, *tensor.dims], [*[tensor.span] * missing, *tensor.strides]
+        dims = [1] * missing + list(tensor.dims)
+        strides = [tensor.span] * missing + list(tensor.strides)
+        return dims, strides
 
-    def _input(self, tensor: Tensor) -> Any:
+    def _add_input(self, tensor: Tensor) -> Any:
         by_value = tensor.value is not None
-        uid, dtype = cudnn_uid(self._problem, tensor.uid), _type("fp32" if by_value else tensor.dtype)
-        return self.graph.tensor(*self._shape(tensor), dtype, is_pass_by_value=by_value, uid=uid)
+        uid = cudnn_uid(self._problem, tensor.uid)
+        dtype = _type("fp32" if by_value else tensor.dtype)
+        dims, strides = self._dims_and_strides(tensor)
+        return self._graph.tensor(dims, strides, dtype, is_pass_by_value=by_value, uid=uid)
 
-    def _output(self, made: Any, tensor: Tensor) -> Any:
-        dims, strides = self._shape(tensor)
-        made.set_dim(dims).set_stride(strides).set_data_type(_type(tensor.dtype))
-        return made.set_output(not tensor.virtual).set_uid(cudnn_uid(self._problem, tensor.uid))
+    def _describe_output(self, output: Any, tensor: Tensor) -> Any:
+        dims, strides = self._dims_and_strides(tensor)
+        output.set_dim(dims).set_stride(strides).set_data_type(_type(tensor.dtype))
+        return output.set_output(not tensor.virtual).set_uid(cudnn_uid(self._problem, tensor.uid))
 
-    def _add(self, node: Node, t: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The node's outputs by role."""
-        graph, attributes, op = self.graph, node.attributes, node.op
-        if attributes.get("miopen_variant", TF32) != TF32:
-            raise Unsupported(f"{op} with {attributes['miopen_variant']}")
-        if op in ROLES and attributes.get("conv_mode") != "CONVOLUTION":
-            geometry = {name: attributes[name] for name in ("pre_padding", "post_padding", "stride", "dilation")}
-            return dict.fromkeys(node.outputs, getattr(graph, op)(*(t[role] for role in _CONV_INPUTS[op]), **geometry))
-        if op == "matmul":
-            return {"c": graph.matmul(t["a"], t["b"])}
-        if op == "pointwise":
-            return {"out_0": self._pointwise(node, [t[role] for role in sorted(t)])}
-        if op == "reduction":
-            return {"out": graph.reduction(t["in"], getattr(cudnn.reduction_mode, str(attributes["mode"]).upper()))}
-        if op == "sdpa_fwd":
-            return self._attention(node, t)
-        if op in ("layernorm", "rmsnorm"):
-            phase = getattr(cudnn.norm_forward_phase, "TRAINING" if len(node.outputs) > 1 else "INFERENCE")
-            results = getattr(graph, op)(phase, t["x"], t["scale"], t.get("bias"), t["epsilon"])
-            roles = ("y", "mean", "inv_variance") if op == "layernorm" else ("y", "inv_rms")
-            return dict(zip(roles, results, strict=True))
-        return self._batch_norm(node, t)
+    def _add_node(self, node: Node, inputs: _ByRole) -> _ByRole:
+        """Returns the node's outputs."""
+        variant = node.attributes.get("miopen_variant")
+        if variant not in (None, TF32):
+            raise Unsupported(f"{node.op} with {variant}")
+        if node.op in ROLES:
+            return self._convolution(node, inputs)
+        if node.op == "matmul":
+            return {"c": self._graph.matmul(inputs["a"], inputs["b"])}
+        if node.op == "pointwise":
+            return {"out_0": self._pointwise(node, inputs)}
+        if node.op == "reduction":
+            mode = getattr(cudnn.reduction_mode, str(node.attributes["mode"]).upper())
+            return {"out": self._graph.reduction(inputs["in"], mode)}
+        if node.op == "sdpa_fwd":
+            return self._attention(node, inputs)
+        if node.op in ("layernorm", "rmsnorm"):
+            return self._layer_or_rms_norm(node, inputs)
+        if node.op == "batchnorm_training" and "mean" in node.outputs:
+            return self._batch_norm_training(inputs)
+        if node.op == "batchnorm_backward" and "mean" in inputs:
+            return self._batch_norm_backward(inputs)
+        if node.op.startswith("batchnorm_inference"):
+            return self._batch_norm_inference(inputs)
+        raise Unsupported(node.op)
 
-    def _pointwise(self, node: Node, inputs: list[Any]) -> Any:
+    def _convolution(self, node: Node, inputs: _ByRole) -> _ByRole:
+        if node.attributes.get("conv_mode") == "CONVOLUTION":  # with a flipped filter, and not a cross-correlation
+            raise Unsupported(node.op)
+        operands = [inputs[role] for role in _CONV_INPUTS[node.op]]
+        geometry = {name: node.attributes[name] for name in ("pre_padding", "post_padding", "stride", "dilation")}
+        output = getattr(self._graph, node.op)(*operands, **geometry)
+        return dict.fromkeys(node.outputs, output)
+
+    def _pointwise(self, node: Node, inputs: _ByRole) -> Any:
+        operands = [inputs[role] for role in sorted(inputs)]
         mode = str(node.attributes["operation"])
-        name = mode.removesuffix("_fwd").removesuffix("_op").replace("_bwd", "_backward")
-        settings = {own: node.attributes[ours] for ours, own in _RELU_SETTINGS.items() if ours in node.attributes}
-        others = [node.attributes.get(name, 1) for name in ("swish_beta", "elu_alpha", "softplus_beta")]
-        if not hasattr(self.graph, name) or set(others) != {1} or mode == "swish_bwd":
+        method = mode.removesuffix("_fwd").removesuffix("_op").replace("_bwd", "_backward")
+        if not hasattr(self._graph, method):
             raise Unsupported(mode)
-        if mode == "swish_fwd":  # the frontend's own binding has two of its arguments swapped, and cannot be called
-            return self.graph.mul(*inputs, self.graph.sigmoid(*inputs))
+        if any(node.attributes.get(name, 1) != 1 for name in _FIXED_SETTINGS):
+            raise Unsupported(mode)
+        if mode == "swish_bwd":
+            raise Unsupported(mode)
+        if mode == "swish_fwd":  # the frontend's binding for it has two arguments swapped, and cannot be called
+            return self._graph.mul(*operands, self._graph.sigmoid(*operands))
         if mode == "gen_index":
-            return self.graph.gen_index(*inputs, node.attributes.get("axis", 0))
-        return getattr(self.graph, name)(*inputs, **settings if mode.startswith("relu") else {})
+            return self._graph.gen_index(*operands, node.attributes.get("axis", 0))
+        settings = {}
+        if mode.startswith("relu"):
+            for attribute, keyword in _RELU_SETTINGS.items():
+                if attribute in node.attributes:
+                    settings[keyword] = node.attributes[attribute]
+        return getattr(self._graph, method)(*operands, **settings)
 
-    def _attention(self, node: Node, t: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _attention(self, node: Node, inputs: _ByRole) -> _ByRole:
         operands = self._problem.operands(node)
-        offset, shift = causal_offset(node, operands), operands["k"].dims[2] - operands["q"].dims[2]
-        if t.keys() - {"q", "k", "v", "attn_mask"} or offset not in (None, 0, shift):
+        # cuDNN's causal mask starts in the top left corner of the scores, or ends in their bottom right one.
+        offset = causal_offset(node, operands)
+        bottom_right_offset = operands["k"].dims[2] - operands["q"].dims[2]
+        other_inputs = inputs.keys() - {"q", "k", "v", "attn_mask"}
+        if other_inputs or offset not in (None, 0, bottom_right_offset):
             raise Unsupported("this kind of attention")
-        mask = {} if offset is None else {"use_causal_mask_bottom_right" if offset else "use_causal_mask": True}
-        settings = {"attn_scale": score_scale(node, operands), "generate_stats": "stats" in node.outputs, **mask}
-        o, stats = self.graph.sdpa(t["q"], t["k"], t["v"], bias=t.get("attn_mask"), **settings)
+        settings = {"attn_scale": score_scale(node, operands), "generate_stats": "stats" in node.outputs}
+        if offset == 0:
+            settings["use_causal_mask"] = True
+        elif offset is not None:
+            settings["use_causal_mask_bottom_right"] = True
+        o, stats = self._graph.sdpa(inputs["q"], inputs["k"], inputs["v"], bias=inputs.get("attn_mask"), **settings)
         return {"o": o, "stats": stats}
 
-    def _batch_norm(self, node: Node, t: Mapping[str, Any]) -> Mapping[str, Any]:
-        graph = self.graph
-        if node.op == "batchnorm_training" and "mean" in node.outputs:
-            running = t.get("prev_running_mean"), t.get("prev_running_variance")
-            results = graph.batchnorm(t["x"], t["scale"], t["bias"], *running, t["epsilon"], t.get("momentum"))
-            roles = ("y", "mean", "inv_variance", "next_running_mean", "next_running_variance")
-            return dict(zip(roles, results, strict=True))
-        if node.op == "batchnorm_backward" and "mean" in t:
-            results = graph.batchnorm_backward(t["dy"], t["x"], t["scale"], t["mean"], t["inv_variance"])
-            return dict(zip(("dx", "dscale", "dbias"), results, strict=True))
-        if node.op.startswith("batchnorm_inference"):
-            inverse = t["inv_variance"] if "inv_variance" in t else graph.rsqrt(graph.add(t["variance"], t["epsilon"]))
-            return {"y": graph.batchnorm_inference(t["x"], t["mean"], inverse, t["scale"], t["bias"])}
-        raise Unsupported(node.op)
+    def _layer_or_rms_norm(self, node: Node, inputs: _ByRole) -> _ByRole:
+        saves_statistics = len(node.outputs) > 1
+        phase = cudnn.norm_forward_phase.TRAINING if saves_statistics else cudnn.norm_forward_phase.INFERENCE
+        add_norm = getattr(self._graph, node.op)
+        outputs = add_norm(phase, inputs["x"], inputs["scale"], inputs.get("bias"), inputs["epsilon"])
+        roles = ("y", "mean", "inv_variance") if node.op == "layernorm" else ("y", "inv_rms")
+        return dict(zip(roles, outputs, strict=True))
+
+    def _batch_norm_training(self, inputs: _ByRole) -> _ByRole:
+        outputs = self._graph.batchnorm(
+            inputs["x"],
+            inputs["scale"],
+            inputs["bias"],
+            inputs.get("prev_running_mean"),
+            inputs.get("prev_running_variance"),
+            inputs["epsilon"],
+            inputs.get("momentum"),
+        )
+        roles = ("y", "mean", "inv_variance", "next_running_mean", "next_running_variance")
+        return dict(zip(roles, outputs, strict=True))
+
+    def _batch_norm_backward(self, inputs: _ByRole) -> _ByRole:
+        outputs = self._graph.batchnorm_backward(
+            inputs["dy"], inputs["x"], inputs["scale"], inputs["mean"], inputs["inv_variance"]
+        )
+        return dict(zip(("dx", "dscale", "dbias"), outputs, strict=True))
+
+    def _batch_norm_inference(self, inputs: _ByRole) -> _ByRole:
+        if "inv_variance" in inputs:
+            inv_variance = inputs["inv_variance"]
+        else:
+            inv_variance = self._graph.rsqrt(self._graph.add(inputs["variance"], inputs["epsilon"]))
+        y = self._graph.batchnorm_inference(inputs["x"], inputs["mean"], inv_variance, inputs["scale"], inputs["bias"])
+        return {"y": y}
 
 
 def operation_graph(problem: Problem, handle: int) -> Any:
-    """Ready to be given plans. Raises Unsupported, or one of the frontend's errors."""
-    graph = _Builder(problem, handle).graph
+    """A graph of the frontend that is ready to be given plans. Raises Unsupported, or one of the frontend's errors."""
+    graph = _Builder(problem, handle).build()
     graph.validate()
     graph.build_operation_graph()
     return graph

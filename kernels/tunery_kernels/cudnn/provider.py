@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from tunery.errors import Unavailable
 from tunery.problems.problem import Problem
-from tunery.providers import LOOK_AHEAD, Candidate, CandidateError, Kernel, Provider, Solver, Status
+from tunery.providers import LOOK_AHEAD, Candidate, CandidateError, Kernel, Provider, Setup, Solver, Status
 from tunery.runtime import Launch
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.compiling import cached
 from tunery_kernels.gpu.runtime import GpuRuntime
 
+# The modules `graphs` and `plans` import cuDNN's frontend, so they are imported only once it is known to load.
 if TYPE_CHECKING:
     from tunery_kernels.cudnn.plans import PlanConfig, Plans
 
@@ -22,14 +23,29 @@ _MAX_ENGINES = 128
 
 
 def _solver(engine: int) -> Solver:
-    """cuDNN does not say which algorithm an engine is."""
+    """cuDNN does not say which algorithm an engine uses, so all are given the same."""
     return Solver(f"eng{engine}", engine, "ImplicitGEMM", f"CUDNN_ENGINE_{engine}", dynamic=None, tunable=None)
 
 
+def _multiplies_fp32(problem: Problem) -> bool:
+    """Whether tensor cores would compute the problem in TF32."""
+    has_fp32_input = any(tensor.dtype == "fp32" and tensor.value is None for tensor in problem.inputs)
+    multiplies = any(node.op.startswith(("conv", "matmul", "sdpa")) for node in problem.nodes)
+    return has_fp32_input and multiplies
+
+
 class CudnnProvider(Provider):
+    """Runs cuDNN's execution plans. A solver is an engine, such as `eng36`, and parameters are its knobs' settings."""
+
     needs_gpu = True
     automatic = 0
     compiles = True
+    consumers = ("hipdnn", "miopen")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._recent_plans: deque[Plans] = deque(maxlen=LOOK_AHEAD + 1)
+        """Those of the problem that is being measured, and of the problems that are being compiled ahead."""
 
     @cached_property
     def runtime(self) -> GpuRuntime:
@@ -52,24 +68,24 @@ class CudnnProvider(Provider):
         self._cudnn.set_stream(handle, stream)
         return handle
 
-    @cached_property
-    def _recent(self) -> deque["Plans"]:
-        return deque(maxlen=LOOK_AHEAD + 1)
-
     def _plans(self, problem: Problem) -> "Plans":
-        handle = self._handle
+        handle = self._handle  # raises Unavailable where the import below would fail
         from tunery_kernels.cudnn.plans import Plans
 
-        if known := [
-            plans for plans in self._recent if plans.problem == problem and plans.problem.graph == problem.graph
-        ]:
-            return known[0]
-        self._recent.append(Plans(problem, handle))
-        return self._recent[-1]
+        for plans in self._recent_plans:
+            # Equal problems may give their tensors other uids, so the graphs must be equal too.
+            if plans.problem == problem and plans.problem.graph == problem.graph:
+                return plans
+        plans = Plans(problem, handle)
+        self._recent_plans.append(plans)
+        return plans
 
     def build(self) -> Mapping[str, str]:
-        versions = {"cudnn": self._cudnn.backend_version_string(), "frontend": self._cudnn.__version__}
-        return versions | {"driver": self.runtime.driver.version}
+        return {
+            "cudnn": self._cudnn.backend_version_string(),
+            "frontend": self._cudnn.__version__,
+            "driver": self.runtime.driver.version,
+        }
 
     def all_solvers(self) -> Sequence[Solver]:
         return list(map(_solver, range(_MAX_ENGINES)))
@@ -82,19 +98,24 @@ class CudnnProvider(Provider):
 
     def default(self, problem: Problem) -> Candidate | None:
         choice = self._plans(problem).first_choice()
-        return choice and _solver(choice[0]).candidate(choice[1])
+        if choice is None:
+            return None
+        return _solver(choice.engine).candidate(choice.params)
 
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
         return list(self._plans(problem).of_engine(solver.id))
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
-        return next(iter(self.all_params(problem, solver)), "")
+        param_sets = self.all_params(problem, solver)
+        return param_sets[0] if param_sets else ""
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
         return self.prepare(problem, candidate, b"").workspace_bytes
 
     def _find(self, problem: Problem, candidate: Candidate) -> tuple["Plans", int, "PlanConfig"]:
-        plans, engine = self._plans(problem), int(candidate.solver.removeprefix("eng"))
+        """The problem's plans, the number of the candidate's engine, and the candidate's plan."""
+        plans = self._plans(problem)
+        engine = int(candidate.solver.removeprefix("eng"))
         config = plans.find(engine, candidate.params)
         if config is None:
             raise CandidateError(Status.SKIPPED, "this cuDNN has no such plan for the problem")
@@ -105,35 +126,43 @@ class CudnnProvider(Provider):
         return plans.compiles_at_run_time(engine, config)
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
-        """Some engines compile for each plan, which takes a second or so. The plan then travels serialized."""
+        """Some engines compile for each plan, which takes a second or so. This gives such a plan, serialized."""
 
-        def serialized() -> bytes:
-            graph = self._find(problem, candidate)[2].built()
+        def serialized_plan() -> bytes:
+            _, _, config = self._find(problem, candidate)
+            graph = config.built()
             try:
                 return bytes(graph.serialize())
-            except RuntimeError:  # not every engine can; `prepare` then builds it again
+            except RuntimeError:  # not every engine's plans can be serialized, and `prepare` then builds it again
                 return b""
 
-        key = problem.graph, candidate, self.build(), self.runtime.device
-        return cached(key, serialized) if self.needs_compiling(problem, candidate) else b""
+        key = (problem.graph, candidate, self.build(), self.runtime.device)
+        if not self.needs_compiling(problem, candidate):
+            return b""
+        return cached(key, serialized_plan)
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        (plans, engine, config), handle = self._find(problem, candidate), self._handle
+        plans, engine, config = self._find(problem, candidate)
+        handle = self._handle
         from tunery_kernels.cudnn.graphs import cudnn_uid
 
         if code:
-            graph, index = self._cudnn.pygraph(handle=handle), 0
+            graph = self._cudnn.pygraph(handle=handle)
             graph.deserialize(handle, list(code))
+            index = 0
         else:
-            graph, index = config.built(), config.index
-        scalars = {t.uid: ctypes.c_float(t.value) for t in problem.inputs if t.value is not None}
+            graph = config.built()
+            index = config.index
+        # cuDNN reads these from the host's memory at each launch. They live as long as the Kernel, through `bind`.
+        scalars = {tensor.uid: ctypes.c_float(tensor.value) for tensor in problem.inputs if tensor.value is not None}
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
-            everything = {**addresses, **{uid: ctypes.addressof(scalar) for uid, scalar in scalars.items()}}
-            pack = {cudnn_uid(problem, uid): address for uid, address in everything.items()}
-            return lambda: graph.execute_plan_at_index(pack, workspace, index, handle)
+            variant_pack = {cudnn_uid(problem, uid): address for uid, address in addresses.items()}
+            for uid, scalar in scalars.items():
+                variant_pack[cudnn_uid(problem, uid)] = ctypes.addressof(scalar)
+            return lambda: graph.execute_plan_at_index(variant_pack, workspace, index, handle)
 
-        single = any(t.dtype == "fp32" and t.value is None for t in problem.inputs)
-        multiplies = any(node.op.startswith(("conv", "matmul", "sdpa")) for node in problem.nodes)
-        tf32 = single and multiplies and plans.uses_tensor_cores(engine, config)
-        return Kernel(bind, graph.get_workspace_size_plan_at_index(index), "tf32" if tf32 else "")
+        math = ""
+        if _multiplies_fp32(problem) and plans.uses_tensor_cores(engine, config):
+            math = "tf32"
+        return Kernel(bind, graph.get_workspace_size_plan_at_index(index), math)

@@ -7,29 +7,32 @@ from cuda.bindings import driver as cu
 from cuda.bindings import nvrtc
 
 from tunery.errors import Unavailable
-from tunery.providers import CandidateError, Status
+from tunery.providers import CandidateError
 from tunery.runtime import Array, Conditions, Device
 from tunery.support.names import slug
-from tunery_kernels.gpu.driver import Compiler, Driver, Extent, checked, is_done
-from tunery_kernels.gpu.launches import KernelLaunch
+from tunery_kernels.gpu.driver import Compiler, Driver, Extent, KernelLaunch, checked, compile_error, is_done
 from tunery_kernels.gpu.sensors import nvidia_conditions
 
 
 class Nvrtc(Compiler):
+    """NVIDIA's run-time compiler."""
+
     def __init__(self) -> None:
         try:
-            self.version = "nvrtc {}.{}".format(*checked(nvrtc.nvrtcVersion()))
+            major, minor = checked(nvrtc.nvrtcVersion())
         except RuntimeError as error:
             raise Unavailable(f"NVRTC cannot be loaded: {str(error).splitlines()[0]}") from None
+        self.version = f"nvrtc {major}.{minor}"
 
     def compile(self, source: str, options: list[str], arch: str) -> bytes:
         program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
         try:
             words = [word.encode() for word in (f"--gpu-architecture={arch}", "--std=c++17", *options)]
-            if int(nvrtc.nvrtcCompileProgram(program, len(words), words)[0]):
+            status = nvrtc.nvrtcCompileProgram(program, len(words), words)[0]
+            if int(status) != 0:
                 log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
                 checked(nvrtc.nvrtcGetProgramLog(program, log))
-                raise CandidateError(Status.COMPILE_ERROR, log.decode(errors="replace").strip("\0\n")[:2000])
+                raise compile_error(log)
             code = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
             checked(nvrtc.nvrtcGetCUBIN(program, code))
             return bytes(code)
@@ -37,8 +40,29 @@ class Nvrtc(Compiler):
             nvrtc.nvrtcDestroyProgram(program)
 
 
+def _attribute(handle: Any, name: str) -> int:
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(cu.cuDeviceGetAttribute(attribute, handle)))
+
+
+def _c_string(buffer: bytes) -> str:
+    return buffer.partition(b"\0")[0].decode()
+
+
+def _describe_device(handle: Any) -> Device:
+    product = _c_string(checked(cu.cuDeviceGetName(256, handle)))
+    major = _attribute(handle, "COMPUTE_CAPABILITY_MAJOR")
+    minor = _attribute(handle, "COMPUTE_CAPABILITY_MINOR")
+    compute_units = _attribute(handle, "MULTIPROCESSOR_COUNT")
+    arch = f"sm_{major}{minor}"
+    db_name = f"sm{major}{minor}_{compute_units}"
+    return Device(slug(product), product, "nvidia", arch, compute_units, db_name)
+
+
 class CudaDriver(Driver):
-    end_marker = 0
+    """The first visible NVIDIA GPU."""
+
+    end_marker = 0  # CU_LAUNCH_PARAM_END
 
     def __init__(self) -> None:
         try:
@@ -49,21 +73,13 @@ class CudaDriver(Driver):
             raise Unavailable(f"CUDA finds no device ({error.message})") from None
         handle = checked(cu.cuDeviceGet(0))
         # The primary context is the one that cuDNN and PyTorch use too.
-        checked(cu.cuCtxSetCurrent(checked(cu.cuDevicePrimaryCtxRetain(handle))))
-
-        def attribute(name: str) -> int:
-            return int(
-                checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle))
-            )
-
-        product = checked(cu.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
-        arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
-        units = attribute("MULTIPROCESSOR_COUNT")
-        self.device = Device(slug(product), product, "nvidia", arch, units, f"{arch.replace('_', '')}_{units}")
+        context = checked(cu.cuDevicePrimaryCtxRetain(handle))
+        checked(cu.cuCtxSetCurrent(context))
+        self.device = _describe_device(handle)
         self.device_count = checked(cu.cuDeviceGetCount())
         self.version = f"cuda {checked(cu.cuDriverGetVersion())}"
-        self.cache_bytes = attribute("L2_CACHE_SIZE")
-        self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, handle)).partition(b"\0")[0].decode()
+        self.cache_bytes = _attribute(handle, "L2_CACHE_SIZE")
+        self._bus_id = _c_string(checked(cu.cuDeviceGetPCIBusId(32, handle)))
         self._stream = checked(cu.cuStreamCreate(0))
         self.stream = int(self._stream)
 
@@ -109,7 +125,8 @@ class CudaDriver(Driver):
     @staticmethod
     def _node_parameters(launch: KernelLaunch) -> Any:
         parameters = cu.CUDA_KERNEL_NODE_PARAMS()
-        parameters.func, parameters.sharedMemBytes = launch.function, launch.shared_bytes
+        parameters.func = launch.function
+        parameters.sharedMemBytes = launch.shared_bytes
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = launch.grid
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = launch.block
         parameters.extra = launch.arguments.address
@@ -119,9 +136,12 @@ class CudaDriver(Driver):
         graph = checked(cu.cuGraphCreate(0))
         nodes: list[Any] = []
         for launch in launches:
-            before = nodes[-1:]
-            nodes.append(checked(cu.cuGraphAddKernelNode(graph, before, len(before), self._node_parameters(launch))))
-        return checked(cu.cuGraphInstantiate(graph, 0)), nodes
+            dependencies = [nodes[-1]] if nodes else []
+            parameters = self._node_parameters(launch)
+            node = checked(cu.cuGraphAddKernelNode(graph, dependencies, len(dependencies), parameters))
+            nodes.append(node)
+        executable = checked(cu.cuGraphInstantiate(graph, 0))
+        return executable, nodes
 
     def set_node(self, executable: Any, node: Any, launch: KernelLaunch) -> None:
         parameters = self._node_parameters(launch)

@@ -9,34 +9,39 @@ from rocm.bindings import hip, hiprtc
 
 from tunery.errors import Unavailable
 from tunery.formats.miopen.names import base_name
-from tunery.providers import CandidateError, Status
+from tunery.providers import CandidateError
 from tunery.runtime import Array, Conditions, Device
 from tunery.support.names import slug
-from tunery_kernels.gpu.driver import Compiler, Driver, Extent, checked, is_done
-from tunery_kernels.gpu.launches import KernelLaunch
+from tunery_kernels.gpu.driver import Compiler, Driver, Extent, KernelLaunch, checked, compile_error, is_done
 from tunery_kernels.gpu.sensors import amd_conditions
 
 # For GPUs that report no rate. It is the highest in use, so a hold is at worst too long.
 _USUAL_WALL_CLOCK_HZ = 100e6
+# HIP does not report the Infinity Cache. This is its size on the largest parts.
+_INFINITY_CACHE_BYTES = 256 << 20
 
 
 class Hiprtc(Compiler):
+    """AMD's run-time compiler."""
+
     def __init__(self) -> None:
         try:
             # hiprtc's own number has been 9.0 for years; the runtime's tells releases apart.
             major, minor = checked(hiprtc.hiprtcVersion())
-            self.version = f"hiprtc {major}.{minor} of hip {hip.hipRuntimeGetVersion()[1]}"
+            _, runtime_version = hip.hipRuntimeGetVersion()
         except RuntimeError as error:
             raise Unavailable(f"hiprtc cannot be loaded: {error}") from None
+        self.version = f"hiprtc {major}.{minor} of hip {runtime_version}"
 
     def compile(self, source: str, options: list[str], arch: str) -> bytes:
         program = checked(hiprtc.hiprtcCreateProgram(source.encode(), b"kernel.hip", 0, [], []))
         try:
             words = [word.encode() for word in (f"--offload-arch={arch}", "-std=c++17", "-O3", *options)]
-            if int(hiprtc.hiprtcCompileProgram(program, len(words), words)[0]):
+            status = hiprtc.hiprtcCompileProgram(program, len(words), words)[0]
+            if int(status) != 0:
                 log = bytearray(checked(hiprtc.hiprtcGetProgramLogSize(program)) + 1)
                 checked(hiprtc.hiprtcGetProgramLog(program, log))
-                raise CandidateError(Status.COMPILE_ERROR, log.decode(errors="replace").strip("\0\n")[:2000])
+                raise compile_error(log)
             code = bytearray(checked(hiprtc.hiprtcGetCodeSize(program)))
             checked(hiprtc.hiprtcGetCode(program, code))
             return bytes(code)
@@ -46,14 +51,27 @@ class Hiprtc(Compiler):
 
 def _wall_clock_hz() -> float:
     status, kilohertz = hip.hipDeviceGetAttribute(hip.hipDeviceAttribute_t.hipDeviceAttributeWallClockRate, 0)
-    if int(status) or not kilohertz:
-        hip.hipGetLastError()  # or a library would take the failure for its own
+    if int(status) != 0 or not kilohertz:
+        hip.hipGetLastError()  # clears the error, which a library would otherwise report as its own
         return _USUAL_WALL_CLOCK_HZ
     return 1e3 * float(kilohertz)
 
 
+def _describe_device(properties: Any) -> Device:
+    product = properties.name
+    target = properties.gcnArchName  # such as gfx90a:sramecc+:xnack-
+    compute_units = properties.multiProcessorCount
+    arch = target.partition(":")[0]
+    db_name = base_name(target, compute_units)
+    # A partitioned card keeps its product's name, so our name for it includes the CU count.
+    name = slug(f"{product} {db_name}")
+    return Device(name, product, "amd", arch, compute_units, db_name, synthetic="synthetic" in product)
+
+
 class HipDriver(Driver):
-    end_marker = 3
+    """The first visible AMD GPU."""
+
+    end_marker = 3  # HIP_LAUNCH_PARAM_END
 
     def __init__(self) -> None:
         try:
@@ -63,14 +81,9 @@ class HipDriver(Driver):
         except CandidateError as error:
             raise Unavailable(f"HIP finds no device ({error.message})") from None
         properties = checked(hip.hipGetDeviceProperties(0))
-        product, target, units = properties.name, properties.gcnArchName, properties.multiProcessorCount
-        base = base_name(target, units)
-        # A partitioned card keeps its product's name, so the CU count is part of ours.
-        name, synthetic = slug(f"{product} {base}"), "synthetic" in product
-        self.device = Device(name, product, "amd", target.partition(":")[0], units, base, synthetic)
+        self.device = _describe_device(properties)
         self.version = f"hip {checked(hip.hipRuntimeGetVersion())}"
-        # HIP does not report the Infinity Cache, which is 256 MiB on the largest parts.
-        self.cache_bytes = max(properties.l2CacheSize, 256 << 20)
+        self.cache_bytes = max(properties.l2CacheSize, _INFINITY_CACHE_BYTES)
         self.hold_clock_hz = _wall_clock_hz()
         self._bus_id = f"{properties.pciDomainID:04x}:{properties.pciBusID:02x}:{properties.pciDeviceID:02x}.0"
         self._stream = checked(hip.hipStreamCreate())
@@ -110,7 +123,8 @@ class HipDriver(Driver):
     @staticmethod
     def _node_parameters(launch: KernelLaunch) -> Any:
         parameters = hip.hipKernelNodeParams()
-        parameters.func, parameters.sharedMemBytes = launch.function, launch.shared_bytes
+        parameters.func = launch.function
+        parameters.sharedMemBytes = launch.shared_bytes
         parameters.gridDim.x, parameters.gridDim.y, parameters.gridDim.z = launch.grid
         parameters.blockDim.x, parameters.blockDim.y, parameters.blockDim.z = launch.block
         parameters.extra = launch.arguments.address
@@ -120,10 +134,16 @@ class HipDriver(Driver):
         graph = checked(hip.hipGraphCreate(0))
         nodes: list[Any] = []
         for launch in launches:
-            before = ctypes.c_void_p(int(nodes[-1]) if nodes else None)
-            after = (ctypes.addressof(before), 1) if nodes else (None, 0)
-            nodes.append(checked(hip.hipGraphAddKernelNode(graph, *after, self._node_parameters(launch))))
-        return checked(hip.hipGraphInstantiateWithFlags(graph, 0)), nodes
+            parameters = self._node_parameters(launch)
+            if nodes:
+                # The binding takes the address of an array of dependencies, which here has one element.
+                previous = ctypes.c_void_p(int(nodes[-1]))
+                node = checked(hip.hipGraphAddKernelNode(graph, ctypes.addressof(previous), 1, parameters))
+            else:
+                node = checked(hip.hipGraphAddKernelNode(graph, None, 0, parameters))
+            nodes.append(node)
+        executable = checked(hip.hipGraphInstantiateWithFlags(graph, 0))
+        return executable, nodes
 
     def set_node(self, executable: Any, node: Any, launch: KernelLaunch) -> None:
         parameters = self._node_parameters(launch)

@@ -1,24 +1,10 @@
-"""Launches of our own kernels, which a graph can hold as nodes."""
+"""Running several launches of our own kernels as one: in turn, or as the nodes of a graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from tunery_kernels.gpu.driver import Arguments, Driver, Extent
+from tunery_kernels.gpu.driver import Driver, KernelLaunch
 
-
-@dataclass(frozen=True, eq=False)
-class KernelLaunch:
-    driver: "Driver"
-    function: Any
-    grid: "Extent"
-    block: "Extent"
-    arguments: "Arguments"
-    shared_bytes: int
-
-    def __call__(self) -> None:
-        self.driver.launch(self)
+__all__ = ["InTurn", "KernelGraph", "KernelLaunch"]
 
 
 class InTurn(tuple[KernelLaunch, ...]):
@@ -30,13 +16,15 @@ class InTurn(tuple[KernelLaunch, ...]):
 
 
 class KernelGraph:
-    """A chain of kernel nodes. Other parameter sets are put into the same nodes, which is cheaper than a new graph."""
+    """A HIP or CUDA graph that runs kernels one after another. Calling it queues them all."""
 
-    def __init__(self, driver: "Driver", launches: Sequence[KernelLaunch]) -> None:
-        self._driver, self._launches = driver, list(launches)
+    def __init__(self, driver: Driver, launches: Sequence[KernelLaunch]) -> None:
+        self._driver = driver
+        self._launches = list(launches)
         self._executable, self.nodes = driver.new_graph(launches)
 
     def update(self, launches: Sequence[KernelLaunch]) -> None:
+        """Put other launches into the same nodes, which is cheaper than making a new graph."""
         for index, (node, launch) in enumerate(zip(self.nodes, launches, strict=True)):
             if self._launches[index] is not launch:
                 self._driver.set_node(self._executable, node, launch)

@@ -29,7 +29,7 @@ extern "C" __global__ void mark(Mark p) { atomicAdd(p.at, (unsigned)p.value); }
 
 struct Compare {
     const void* values;
-    const float* expected;  // NaN marks a gap in the tensor, which must still hold its poison
+    const float* expected;  // NaN marks a gap between elements, which must still hold the NaN it was filled with
     unsigned* result;       // the bits of the largest error, and the count of blocks that finished
     long long count;
     float scale;
@@ -55,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(256) compare(Compare p) {
         if (threadIdx.x < half) largest[threadIdx.x] = fmaxf(largest[threadIdx.x], largest[threadIdx.x + half]);
     }
     if (threadIdx.x == 0) {
-        atomicMax(p.result, __float_as_uint(largest[0]));  // floats of one sign are ordered as their bits are
+        atomicMax(p.result, __float_as_uint(largest[0]));  // errors are not negative, so their bits sort as they do
         atomicAdd(p.result + 1, 1u);
     }
 }

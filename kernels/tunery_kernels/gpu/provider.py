@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from tunery.providers import Provider
+from tunery.providers import Provider, Setup
 from tunery.runtime import Device
 from tunery_kernels.fingerprint import source_digest
 from tunery_kernels.gpu import vendors
@@ -12,9 +12,15 @@ from tunery_kernels.gpu.runtime import GpuRuntime, measuring_code
 
 
 class CompilingProvider(Provider):
+    """A provider that compiles kernels from source, for its own GPU or for one that is elsewhere."""
+
     needs_gpu = True
     compiles = True
-    _target: Device | None = None
+    consumers = ("hipdnn", "miopen")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._target: Device | None = None
 
     @cached_property
     def runtime(self) -> GpuRuntime:
@@ -22,10 +28,14 @@ class CompilingProvider(Provider):
 
     @property
     def device(self) -> Device:
-        return self._target or self.runtime.device
+        """The device that `aim_at` named, or else the one that is here."""
+        if self._target is not None:
+            return self._target
+        return self.runtime.device
 
     def aim_at(self, device: Device) -> None:
         self._target = device
+        # Compiling these puts them into the cache, where a later run on the device finds them.
         measuring_code(device.arch)
         probe_code(device.arch)
 

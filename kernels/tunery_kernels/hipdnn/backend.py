@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunery.errors import Unavailable
 from tunery.providers import CandidateError, Status
 
 
-class Kind(IntEnum):
+class DescriptorType(IntEnum):
     """The kinds of descriptor that a caller can create."""
 
     ENGINE = 1
@@ -22,7 +22,7 @@ class Kind(IntEnum):
     VARIANT_PACK = 11
 
 
-class Type(IntEnum):
+class ElementType(IntEnum):
     """The types of an attribute's elements."""
 
     HANDLE = 0
@@ -33,31 +33,55 @@ class Type(IntEnum):
     CHAR = 19
 
 
-_ELEMENTS: dict[Type, Any] = {Type.INT64: c_int64, Type.HEUR_MODE: c_int, Type.CHAR: ctypes.c_ubyte}
-Attribute = tuple[int, Type]
+# All other elements are pointers.
+_C_TYPES: dict[ElementType, Any] = {
+    ElementType.INT64: c_int64,
+    ElementType.HEUR_MODE: c_int,
+    ElementType.CHAR: ctypes.c_ubyte,
+}
 
-HEURISTIC_MODE, HEURISTIC_GRAPH, HEURISTIC_RESULTS = (
-    (100, Type.HEUR_MODE),
-    (101, Type.DESCRIPTOR),
-    (102, Type.DESCRIPTOR),
-)
-CONFIG_ENGINE, CONFIG_KNOBS = (200, Type.DESCRIPTOR), (202, Type.DESCRIPTOR)
-PLAN_HANDLE, PLAN_CONFIG, PLAN_WORKSPACE = (300, Type.HANDLE), (301, Type.DESCRIPTOR), (302, Type.INT64)
-CHOICE_KNOB, CHOICE_VALUE = (500, Type.CHAR), (501, Type.INT64)
-GRAPH_HANDLE = (600, Type.HANDLE)
-PACK_UIDS, PACK_POINTERS, PACK_WORKSPACE = (700, Type.INT64), (701, Type.VOID_PTR), (703, Type.VOID_PTR)
-KNOB_NAME, KNOB_MAXIMUM, KNOB_MINIMUM, KNOB_STEP = (
-    (900, Type.CHAR),
-    (901, Type.INT64),
-    (902, Type.INT64),
-    (903, Type.INT64),
-)
-KNOB_DEFAULT, KNOB_VALID, KNOB_TYPE = (905, Type.INT64), (907, Type.INT64), (910, Type.INT64)
-ENGINE_GRAPH, ENGINE_ID, ENGINE_KNOBS = (1000, Type.DESCRIPTOR), (1001, Type.INT64), (1002, Type.DESCRIPTOR)
 
+class Attribute(NamedTuple):
+    """A descriptor's attribute. Its value is always an array, even if that has one element."""
+
+    number: int
+    element_type: ElementType
+
+    def array(self, length: int, values: Sequence[int]) -> Any:
+        """A C array for this attribute that begins with `values`."""
+        c_type = _C_TYPES.get(self.element_type, c_void_p)
+        return (c_type * length)(*values)
+
+
+HEURISTIC_MODE = Attribute(100, ElementType.HEUR_MODE)
+HEURISTIC_GRAPH = Attribute(101, ElementType.DESCRIPTOR)
+HEURISTIC_RESULTS = Attribute(102, ElementType.DESCRIPTOR)
+CONFIG_ENGINE = Attribute(200, ElementType.DESCRIPTOR)
+CONFIG_KNOBS = Attribute(202, ElementType.DESCRIPTOR)
+PLAN_HANDLE = Attribute(300, ElementType.HANDLE)
+PLAN_CONFIG = Attribute(301, ElementType.DESCRIPTOR)
+PLAN_WORKSPACE = Attribute(302, ElementType.INT64)
+CHOICE_KNOB = Attribute(500, ElementType.CHAR)
+CHOICE_VALUE = Attribute(501, ElementType.INT64)
+GRAPH_HANDLE = Attribute(600, ElementType.HANDLE)
+PACK_UIDS = Attribute(700, ElementType.INT64)
+PACK_POINTERS = Attribute(701, ElementType.VOID_PTR)
+PACK_WORKSPACE = Attribute(703, ElementType.VOID_PTR)
+KNOB_NAME = Attribute(900, ElementType.CHAR)
+KNOB_MAXIMUM = Attribute(901, ElementType.INT64)
+KNOB_MINIMUM = Attribute(902, ElementType.INT64)
+KNOB_STEP = Attribute(903, ElementType.INT64)
+KNOB_DEFAULT = Attribute(905, ElementType.INT64)
+KNOB_VALID = Attribute(907, ElementType.INT64)
+KNOB_TYPE = Attribute(910, ElementType.INT64)
+ENGINE_GRAPH = Attribute(1000, ElementType.DESCRIPTOR)
+ENGINE_ID = Attribute(1001, ElementType.INT64)
+ENGINE_KNOBS = Attribute(1002, ElementType.DESCRIPTOR)
+
+# Our plug-in folders are searched as well as hipDNN's own, and not in their place.
 _ADDITIVE = 0
 _MESSAGE_BYTES = 2048
-# All that are called, without the prefix `hipdnn`.
+# All the functions that we call, without the prefix `hipdnn`.
 _FUNCTIONS = (
     "BackendCreateAndDeserializeGraph_ext",
     "BackendCreateDescriptor",
@@ -80,7 +104,7 @@ NEEDED = "Tunery needs the hipDNN of ROCm 7.14 or later, such as ROCm 10.0"
 
 
 def too_old(version: str, lack: str) -> Unavailable:
-    """`version` is empty if the library does not tell."""
+    """The error for a hipDNN that lacks something. `version` is empty if the library does not tell it."""
     library = f"hipDNN {version}" if version else "this hipDNN"
     return Unavailable(f"{library} is too old: {lack}. {NEEDED}")
 
@@ -89,26 +113,33 @@ def _version(library: Any) -> str:
     if not hasattr(library, "hipdnnVersionString_ext"):
         return ""
     library.hipdnnVersionString_ext.restype = c_char_p
-    return str((library.hipdnnVersionString_ext() or b"").decode(errors="replace"))
+    version: bytes | None = library.hipdnnVersionString_ext()
+    if version is None:
+        return ""
+    return version.decode(errors="replace")
 
 
 class Backend:
-    """The library, with a handle for questions. Descriptors and further handles are addresses, and each is
-    destroyed with the ExitStack that owns it."""
+    """A loaded hipDNN, with one handle for asking it questions.
+
+    Descriptors and further handles are plain addresses. Each is destroyed when the ExitStack that is given as its
+    `owner` closes. Making a Backend raises Unavailable if the library lacks a function.
+    """
 
     def __init__(self, library: Any, stream: int, plugin_paths: Sequence[str]) -> None:
-        """Raises Unavailable if the library lacks a function."""
-        self._library, self._stream = library, stream
+        self._library = library
+        self._stream = stream
         self.version = _version(library)
-        if missing := [f"hipdnn{name}" for name in _FUNCTIONS if not hasattr(library, f"hipdnn{name}")]:
+        missing = [f"hipdnn{name}" for name in _FUNCTIONS if not hasattr(library, f"hipdnn{name}")]
+        if missing:
             raise too_old(self.version, f"it lacks {', '.join(missing)}")
-        if plugin_paths:  # only while there is no handle
+        if plugin_paths:  # hipDNN accepts these only while there is no handle
             paths = (c_char_p * len(plugin_paths))(*(path.encode() for path in plugin_paths))
             self.call("SetEnginePluginPaths_ext", c_size_t(len(paths)), paths, _ADDITIVE)
         self.handle = self.new_handle(ExitStack())  # never closed: it keeps the plug-ins loaded
 
     def new_handle(self, owner: ExitStack) -> int:
-        """Each plug-in keeps its own state for each handle."""
+        """A handle on our stream. Plug-ins keep separate state for each handle."""
         handle = c_void_p()
         self.call("Create", byref(handle))
         owner.callback(self.call, "Destroy", handle)
@@ -116,95 +147,132 @@ class Backend:
         return handle.value or 0
 
     def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, f"hipdnn{name}")(*arguments):
-            message = ctypes.create_string_buffer(_MESSAGE_BYTES)
-            self._library.hipdnnGetLastErrorString(message, c_size_t(_MESSAGE_BYTES))
-            raise CandidateError(
-                Status.ERROR, f"hipdnn{name} returned {status}: {message.value.decode(errors='replace')}"
-            )
+        """Call the function `hipdnn<name>`. A failure raises CandidateError with hipDNN's message."""
+        status = getattr(self._library, f"hipdnn{name}")(*arguments)
+        if status != 0:
+            buffer = ctypes.create_string_buffer(_MESSAGE_BYTES)
+            self._library.hipdnnGetLastErrorString(buffer, c_size_t(_MESSAGE_BYTES))
+            message = buffer.value.decode(errors="replace")
+            raise CandidateError(Status.ERROR, f"hipdnn{name} returned {status}: {message}")
 
-    def _own(self, owner: ExitStack, descriptor: int | None) -> int:
+    def _owned_by(self, owner: ExitStack, descriptor: int | None) -> int:
         owner.callback(self.call, "BackendDestroyDescriptor", c_void_p(descriptor))
         return descriptor or 0
 
-    def empty(self, owner: ExitStack, kind: Kind) -> int:
-        made = c_void_p()
-        self.call("BackendCreateDescriptor", int(kind), byref(made))
-        return self._own(owner, made.value)
+    def empty(self, owner: ExitStack, descriptor_type: DescriptorType) -> int:
+        """A new descriptor without attributes."""
+        created = c_void_p()
+        self.call("BackendCreateDescriptor", int(descriptor_type), byref(created))
+        return self._owned_by(owner, created.value)
 
-    def finalized(self, descriptor: int, attributes: Mapping[Attribute, Sequence[int]]) -> int:
-        for (name, kind), values in attributes.items():
-            if values:
-                array = (_ELEMENTS.get(kind, c_void_p) * len(values))(*values)
-                self.call("BackendSetAttribute", c_void_p(descriptor), name, int(kind), c_int64(len(values)), array)
+    def finalize(self, descriptor: int, attributes: Mapping[Attribute, Sequence[int]]) -> None:
+        """Set the attributes that have values, and finalize the descriptor. Only then can it be used or read."""
+        for attribute, values in attributes.items():
+            if not values:
+                continue
+            self.call(
+                "BackendSetAttribute",
+                c_void_p(descriptor),
+                attribute.number,
+                int(attribute.element_type),
+                c_int64(len(values)),
+                attribute.array(len(values), values),
+            )
         self.call("BackendFinalize", c_void_p(descriptor))
+
+    def make(
+        self, owner: ExitStack, descriptor_type: DescriptorType, attributes: Mapping[Attribute, Sequence[int]]
+    ) -> int:
+        """A new, finalized descriptor."""
+        descriptor = self.empty(owner, descriptor_type)
+        self.finalize(descriptor, attributes)
         return descriptor
 
-    def make(self, owner: ExitStack, kind: Kind, attributes: Mapping[Attribute, Sequence[int]]) -> int:
-        return self.finalized(self.empty(owner, kind), attributes)
-
     def graph(self, owner: ExitStack, flatbuffer: bytes, handle: int | None = None) -> int:
-        made = c_void_p()
-        self.call("BackendCreateAndDeserializeGraph_ext", byref(made), flatbuffer, c_size_t(len(flatbuffer)))
-        return self.finalized(self._own(owner, made.value), {GRAPH_HANDLE: [handle or self.handle]})
+        """A finalized graph, on the given handle or else on the one for questions."""
+        if handle is None:
+            handle = self.handle
+        created = c_void_p()
+        self.call("BackendCreateAndDeserializeGraph_ext", byref(created), flatbuffer, c_size_t(len(flatbuffer)))
+        graph = self._owned_by(owner, created.value)
+        self.finalize(graph, {GRAPH_HANDLE: [handle]})
+        return graph
 
     def engine(self, owner: ExitStack, graph: int, engine_id: int) -> int:
-        """Raises CandidateError if the engine does not accept the graph."""
-        return self.make(owner, Kind.ENGINE, {ENGINE_GRAPH: [graph], ENGINE_ID: [engine_id]})
+        """A finalized engine. Raises CandidateError if the engine does not accept the graph."""
+        return self.make(owner, DescriptorType.ENGINE, {ENGINE_GRAPH: [graph], ENGINE_ID: [engine_id]})
 
     def engine_id_of(self, owner: ExitStack, config: int) -> int:
+        """The id of the engine in a finalized engine config."""
         (engine,) = self.get_descriptors(owner, config, CONFIG_ENGINE)
         return self.get(engine, ENGINE_ID)[0]
 
-    def count(self, descriptor: int, attribute: Attribute) -> int:
-        count = c_int64()
-        self.call(
-            "BackendGetAttribute", c_void_p(descriptor), attribute[0], int(attribute[1]), c_int64(0), byref(count), None
-        )
-        return count.value
-
-    def get(self, descriptor: int, attribute: Attribute, count: int = 1, given: Sequence[int] = ()) -> list[int]:
-        """`given` are descriptors for hipDNN to fill in."""
-        if not count:
-            return []
-        array, written = (_ELEMENTS.get(attribute[1], c_void_p) * count)(*given), c_int64(count)
+    def _get_attribute(self, descriptor: int, attribute: Attribute, capacity: int, array: Any) -> int:
+        """Have hipDNN fill `array`, and return the number of elements that it reports."""
+        count = c_int64(capacity)
         self.call(
             "BackendGetAttribute",
             c_void_p(descriptor),
-            attribute[0],
-            int(attribute[1]),
-            c_int64(count),
-            byref(written),
+            attribute.number,
+            int(attribute.element_type),
+            c_int64(capacity),
+            byref(count),
             array,
         )
-        return list(array[: min(count, written.value)])
+        return count.value
+
+    def count(self, descriptor: int, attribute: Attribute) -> int:
+        """How many elements an attribute has."""
+        return self._get_attribute(descriptor, attribute, capacity=0, array=None)
+
+    def get(self, descriptor: int, attribute: Attribute, count: int = 1, given: Sequence[int] = ()) -> list[int]:
+        """The first `count` elements of an attribute. `given` are empty descriptors for hipDNN to fill in."""
+        if count == 0:
+            return []
+        array = attribute.array(count, given)
+        reported = self._get_attribute(descriptor, attribute, count, array)
+        return list(array[: min(count, reported)])
 
     def get_all(self, descriptor: int, attribute: Attribute) -> list[int]:
+        """All elements of an attribute. It may have none."""
         return self.get(descriptor, attribute, self.count(descriptor, attribute))
 
     def get_descriptors(self, owner: ExitStack, descriptor: int, attribute: Attribute, count: int = 1) -> list[int]:
-        """hipDNN hands out a new reference each time, which is ours to destroy."""
-        return [self._own(owner, own) for own in self.get(descriptor, attribute, count)]
+        """Like `get`, for descriptors. hipDNN hands out a new reference each time, which is ours to destroy."""
+        return [self._owned_by(owner, reference) for reference in self.get(descriptor, attribute, count)]
 
     def plugin_paths(self) -> list[str]:
-        handle, count, longest = c_void_p(self.handle), c_size_t(), c_size_t()
+        """The files of the engine plug-ins that are loaded."""
+        handle = c_void_p(self.handle)
+        count = c_size_t()
+        longest = c_size_t()
+        # The first call gives the sizes, and the second the texts.
         self.call("GetLoadedEnginePluginPaths_ext", handle, byref(count), None, byref(longest))
+        if count.value == 0:
+            return []
         buffers = [ctypes.create_string_buffer(longest.value) for _ in range(count.value)]
-        if buffers:
-            pointers = (c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
-            self.call("GetLoadedEnginePluginPaths_ext", handle, byref(count), pointers, byref(longest))
+        pointers = (c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        self.call("GetLoadedEnginePluginPaths_ext", handle, byref(count), pointers, byref(longest))
         return [buffer.value.decode() for buffer in buffers]
 
     def engine_names(self) -> dict[int, str]:
-        handle, count, names = c_void_p(self.handle), c_size_t(), {}
-        self.call("GetEngineCount_ext", handle, byref(count))
-        for index in map(c_size_t, range(count.value)):
-            number, sizes = c_int64(), [c_size_t() for _ in range(4)]  # name, plug-in, version, type
-            self.call(
-                "GetEngineInfo_ext", handle, index, byref(number), *(a for size in sizes for a in (None, byref(size)))
-            )
-            texts = [ctypes.create_string_buffer(max(1, size.value)) for size in sizes]
-            pairs = (a for text, size in zip(texts, sizes, strict=True) for a in (text, byref(size)))
-            self.call("GetEngineInfo_ext", handle, index, byref(number), *pairs)
-            names[number.value] = texts[0].value.decode()
-        return names
+        """The name of every engine, by its id."""
+        count = c_size_t()
+        self.call("GetEngineCount_ext", c_void_p(self.handle), byref(count))
+        return dict(self._engine_id_and_name(index) for index in range(count.value))
+
+    def _engine_id_and_name(self, index: int) -> tuple[int, str]:
+        engine_id = c_int64()
+        # The function has four texts, each a buffer and a size: the engine's name, its plug-in, version and type.
+        sizes = [c_size_t() for _ in range(4)]
+
+        def get_info(buffers: Sequence[object]) -> None:
+            texts: list[object] = []
+            for buffer, size in zip(buffers, sizes, strict=True):
+                texts += [buffer, byref(size)]
+            self.call("GetEngineInfo_ext", c_void_p(self.handle), c_size_t(index), byref(engine_id), *texts)
+
+        get_info([None, None, None, None])  # without buffers, it gives the sizes
+        buffers = [ctypes.create_string_buffer(max(1, size.value)) for size in sizes]
+        get_info(buffers)
+        return engine_id.value, buffers[0].value.decode()

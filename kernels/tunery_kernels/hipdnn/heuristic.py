@@ -8,7 +8,7 @@ from tunery.formats.hipdnn.flatbuffer import graph_to_flatbuffer
 from tunery.problems.problem import Problem
 from tunery.providers import CandidateError
 from tunery_kernels.hipdnn import backend as api
-from tunery_kernels.hipdnn.backend import Backend, Kind
+from tunery_kernels.hipdnn.backend import Backend, DescriptorType
 
 _FALLBACK_MODE = 0
 
@@ -18,8 +18,10 @@ def ranked_engines(backend: Backend, problem: Problem) -> list[int]:
     with ExitStack() as owner:
         graph = backend.graph(owner, graph_to_flatbuffer(problem.graph))
         places = _places(backend, owner, graph)
-        # The heuristic does not tell whose config failed. It is an engine that accepts the graph and has no place.
-        unplaced = _accepting(backend, owner, graph, except_for=places) if None in places else []
+        unplaced: list[int] = []
+        if None in places:
+            # The heuristic does not tell whose config failed. It is an engine that accepts the graph and has no place.
+            unplaced = _accepting(backend, owner, graph, except_for=places)
     ranked = []
     for number in places:
         if number is not None:
@@ -39,14 +41,15 @@ def visible_ranking(backend: Backend, problem: Problem) -> list[int]:
 def _places(backend: Backend, owner: ExitStack, graph: int) -> list[int | None]:
     """The engine in each place of the heuristic's order; None where its config cannot be finalized."""
     heuristic = backend.make(
-        owner, Kind.HEURISTIC, {api.HEURISTIC_GRAPH: [graph], api.HEURISTIC_MODE: [_FALLBACK_MODE]}
+        owner, DescriptorType.HEURISTIC, {api.HEURISTIC_GRAPH: [graph], api.HEURISTIC_MODE: [_FALLBACK_MODE]}
     )
     count = backend.count(heuristic, api.HEURISTIC_RESULTS)
-    empty_configs = [backend.empty(owner, Kind.ENGINE_CONFIG) for _ in range(count)]
+    empty_configs = [backend.empty(owner, DescriptorType.ENGINE_CONFIG) for _ in range(count)]
     places: list[int | None] = []
     for config in backend.get(heuristic, api.HEURISTIC_RESULTS, count, empty_configs):
         try:
-            backend.finalized(config, {})  # only then can it be read, and this asks the engine for its workspace
+            # A config can be read only once it is finalized, which asks the engine for its workspace and can fail.
+            backend.finalize(config, {})
         except CandidateError:
             places.append(None)
         else:
@@ -55,7 +58,7 @@ def _places(backend: Backend, owner: ExitStack, graph: int) -> list[int | None]:
 
 
 def _accepting(backend: Backend, owner: ExitStack, graph: int, except_for: Container[int | None]) -> list[int]:
-    """In hipDNN's static order."""
+    """The ids of the engines that accept the graph, in hipDNN's static order."""
     names = {}
     for number, name in backend.engine_names().items():
         if number in except_for:

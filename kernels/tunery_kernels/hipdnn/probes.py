@@ -14,7 +14,7 @@ from tunery.problems.conv import convolution
 from tunery.problems.problem import Problem
 from tunery.providers import CandidateError
 from tunery_kernels.hipdnn import backend as api
-from tunery_kernels.hipdnn.backend import Backend, Kind, too_old
+from tunery_kernels.hipdnn.backend import Backend, DescriptorType, too_old
 from tunery_kernels.hipdnn.heuristic import visible_ranking
 
 
@@ -44,7 +44,7 @@ def check_knobs(backend: Backend) -> None:
     """Raises Unavailable if knobs cannot be chosen, or if no engine's can be listed."""
     try:
         with ExitStack() as owner:
-            backend.empty(owner, Kind.KNOB_CHOICE)
+            backend.empty(owner, DescriptorType.KNOB_CHOICE)
     except CandidateError as error:
         raise too_old(backend.version, f"it has no knob descriptors ({error.message})") from None
     failure = None
@@ -53,13 +53,13 @@ def check_knobs(backend: Backend) -> None:
             failure = _knob_listing_error(backend, problem, number)
             if failure is None:
                 return
-    if failure:
+    if failure is not None:
         raise too_old(backend.version, f"it has no knob descriptors ({failure.message})")
 
 
 @contextmanager
 def _rules_in_force(rules: Sequence[Rule], scratch: Path) -> Iterator[None]:
-    """hipDNN reads the variable and its file again for every query."""
+    """Give hipDNN these rules during the block. It reads the variable and its file again for every query."""
     previous = os.environ.get(CONFIG_VARIABLE)
     with tempfile.NamedTemporaryFile("w", prefix="rules-", suffix=".json", dir=scratch, encoding="utf-8") as file:
         file.write("\n".join(table_lines(rules)))
@@ -75,8 +75,10 @@ def _rules_in_force(rules: Sequence[Rule], scratch: Path) -> Iterator[None]:
 
 
 def _follows(backend: Backend, problem: Problem, rule: Rule, scratch: Path) -> bool:
+    """Whether the rule makes its engine the default for the problem."""
     with _rules_in_force([rule], scratch):
-        return visible_ranking(backend, problem)[:1] == [engine_id(rule.engine)]
+        ranking = visible_ranking(backend, problem)
+    return bool(ranking) and ranking[0] == engine_id(rule.engine)
 
 
 def _rivals(backend: Backend, engines: Sequence[int]) -> list[str]:
@@ -90,7 +92,7 @@ def check_rules(backend: Backend, scratch: Path) -> bool:
 
     Raises Unavailable if hipDNN does not follow the rule.
     """
-    with _rules_in_force([], scratch):  # in place of a release's
+    with _rules_in_force([], scratch):  # so that a release's rules do not change the order
         accepted = list(_accepted_convolutions(backend))
     for problem, engines in accepted:
         rivals = _rivals(backend, engines)
@@ -98,7 +100,7 @@ def check_rules(backend: Backend, scratch: Path) -> bool:
             continue
         (key,) = graph_keys(problem.graph)
         # Version 2 matches tensors by name. A reader that goes by position misses them in the reverse order.
-        reversed_key = key._replace(tensors=key.tensors[::-1])
+        reversed_key = key._replace(tensors=tuple(reversed(key.tensors)))
         if any(_follows(backend, problem, Rule(reversed_key, rival), scratch) for rival in rivals):
             return True
         if any(_follows(backend, problem, Rule(key, rival), scratch) for rival in rivals):

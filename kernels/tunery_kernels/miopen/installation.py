@@ -3,7 +3,7 @@
 import importlib
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tunery.errors import Unavailable
@@ -17,7 +17,7 @@ for folder in filter(None, sys.path):
         for path in sorted(pathlib.Path(folder).glob(pattern)):
             print(path)
 """
-# Those that hip-python opens by their unversioned names.
+# hip-python opens these by their names without a version, which a bundle may not have.
 _RUNTIME_LIBRARIES = ("libamdhip64.so", "libhiprtc.so")
 
 
@@ -30,55 +30,99 @@ def _wheel_folder() -> Path | None:
 
 
 def rocm_library(name: str) -> str:
-    """From where hip-python takes HIP: ROCm's wheels, ROCm's folder, or else wherever the loader finds it."""
-    wheel = None if BUNDLED_HIP in os.environ else _wheel_folder()
-    in_wheel = sorted(wheel.glob(f"{name}*")) if wheel else []
-    if in_wheel:
-        return str(in_wheel[0])
-    path = Path(os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm", "lib", name)
+    """What to load for a library of ROCm.
+
+    It is looked for where hip-python looks for HIP: in ROCm's wheels, and then in ROCm's folder. If it is in neither,
+    the bare name is returned, for the dynamic loader to find.
+    """
+    wheel_folder = None if BUNDLED_HIP in os.environ else _wheel_folder()
+    if wheel_folder is not None:
+        in_wheel = _find_library([wheel_folder], name)
+        if in_wheel is not None:
+            return str(in_wheel)
+    rocm_folder = os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm"
+    path = Path(rocm_folder, "lib", name)
     return str(path) if path.exists() else name
 
 
+def _find_library(folders: Iterable[Path], name: str) -> Path | None:
+    """The file of that name, with or without a version behind it, in the first folder that has one."""
+    for folder in folders:
+        matches = sorted(folder.glob(f"{name}*"))
+        if matches:
+            return matches[0]
+    return None
+
+
+def _library_of_python(python: str) -> Path:
+    """The MIOpen that is bundled with the packages of another Python."""
+    try:
+        done = subprocess.run([python, "-c", _FIND_IN_PYTHON], capture_output=True, text=True, check=True)
+    except OSError as error:
+        raise Unavailable(f"{python} cannot be run: {error}") from None
+    except subprocess.CalledProcessError as error:
+        raise Unavailable(f"{python} cannot be run: {error.stderr or error}") from None
+    if not done.stdout:
+        raise Unavailable(f"the packages of {python} bundle no MIOpen; leave --from-python out to use ROCm's")
+    return Path(done.stdout.splitlines()[0]).absolute()
+
+
 def chosen_library(options: Mapping[str, str]) -> Path | None:
-    """The library that `miopen_lib` or `from_python` names."""
+    """The library that the option `from_python` or `miopen_lib` names, or None if neither is given."""
     if python := options.get("from_python"):
-        try:
-            found = subprocess.run([python, "-c", _FIND_IN_PYTHON], capture_output=True, text=True, check=True).stdout
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise Unavailable(f"{python} cannot be run: {getattr(error, 'stderr', None) or error}") from None
-        if not found:
-            raise Unavailable(f"the packages of {python} bundle no MIOpen; leave --from-python out to use ROCm's")
-        return Path(found.splitlines()[0]).absolute()
+        return _library_of_python(python)
     given = options.get("miopen_lib")
-    if given and not Path(given).is_file():
+    if not given:
+        return None
+    if not Path(given).is_file():
         raise Unavailable(f"{given}: no such library")
-    return Path(given).absolute() if given else None
+    return Path(given).absolute()
 
 
 def bundle_environment(library: Path, scratch: Path) -> dict[str, str]:
-    """Makes a new process load the HIP runtime that lies beside the library. Two in one process would clash."""
-    folders = [library.parent, *library.parent.parent.parent.glob("_rocm_sdk_core/lib")]
-    environment = {"LD_LIBRARY_PATH": ":".join(filter(None, [*map(str, folders), os.environ.get("LD_LIBRARY_PATH")]))}
+    """The variables that make a new process load the HIP runtime that is bundled with the library.
+
+    Two HIP runtimes in one process would clash. So hip-python is led to the bundled one, by a folder of links that
+    is made in `scratch` and passed off as ROCm's.
+    """
+    # ROCm's wheels keep HIP in a package beside MIOpen's.
+    site_packages = library.parent.parent.parent
+    folders = [library.parent, *site_packages.glob("_rocm_sdk_core/lib")]
+    search_path = [str(folder) for folder in folders]
+    if inherited := os.environ.get("LD_LIBRARY_PATH"):
+        search_path.append(inherited)
+    environment = {"LD_LIBRARY_PATH": ":".join(search_path)}
+
     links = scratch / "rocm" / "lib"
     links.mkdir(parents=True, exist_ok=True)
     for name in _RUNTIME_LIBRARIES:
-        bundled = sorted(path for folder in folders for path in folder.glob(f"{name}*"))
+        bundled: list[Path] = []
+        for folder in folders:
+            bundled += folder.glob(f"{name}*")
         if bundled and not (links / name).exists():
-            (links / name).symlink_to(bundled[0])
+            (links / name).symlink_to(min(bundled))
     if any(links.iterdir()):
-        environment |= {"ROCM_PATH": str(links.parent), BUNDLED_HIP: "1"}
+        environment["ROCM_PATH"] = str(links.parent)
+        environment[BUNDLED_HIP] = "1"
     return environment
 
 
 def loaded_path(name: str) -> Path | None:
-    """Of the library in this process whose file is called `name`, with or without a version behind it."""
-    paths = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
-    return next((path for path in paths if path.name == name or path.name.startswith(f"{name}.")), None)
+    """The file of a library that this process has loaded. It is called `name`, with or without a version behind it."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        path = Path(line.split(maxsplit=5)[-1])
+        if path.name == name or path.name.startswith(f"{name}."):
+            return path
+    return None
 
 
 def ck_plugin(library: Path, arch: str) -> Path | None:
     """The library that holds Composable Kernel's solvers from ROCm 7.13 on. MIOpen may not have loaded it yet."""
     name = f"libMIOpenCKGroupedConv_{arch}.so"
-    folders = [Path(given) for given in [os.environ.get("MIOPEN_CK_LIB_PATH")] if given] + [library.parent]
-    installed = (path for folder in folders for path in sorted(folder.glob(f"{name}*")))
-    return loaded_path(name) or next(installed, None)
+    loaded = loaded_path(name)
+    if loaded is not None:
+        return loaded
+    folders = [library.parent]
+    if given := os.environ.get("MIOPEN_CK_LIB_PATH"):
+        folders.insert(0, Path(given).absolute())
+    return _find_library(folders, name)

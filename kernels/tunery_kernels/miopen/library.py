@@ -1,145 +1,99 @@
-"""MIOpen's public C API, and its log, which is the only place where it names solvers and parameters."""
+"""MIOpen's public C API."""
 
 import ctypes
-import fcntl
 import os
-import re
-import stat
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from ctypes import byref, c_int, c_size_t, c_void_p
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tunery.errors import Unavailable
 from tunery.problems.graph import Dims, packed_strides
 from tunery.providers import CandidateError, Status
+from tunery_kernels.miopen.log import Log, captured_log
 
+__all__ = ["DATA_TYPES", "Library", "Log", "captured_log", "integers"]
+
+# miopenDataType_t. No solver applies to a problem with another type.
 DATA_TYPES = {"fp16": 0, "fp32": 1, "int32": 2, "int8": 3, "bf16": 5}
+# miopenTensorLayout_t
 _LAYOUTS = {"NCHW": 0, "NHWC": 1, "NCDHW": 7, "NDHWC": 8}
+# miopenStatus_t
+_SUCCESS = 0
 _ALLOCATION_FAILED = 4
-_STDERR = 2
-
-
-@dataclass
-class Log:
-    """A stretch of MIOpen's log."""
-
-    text: str = ""
-
-    def find(self, pattern: str) -> str | None:
-        """The first group of the last match."""
-        found = re.findall(pattern, self.text)
-        return str(found[-1]) if found else None
-
-
-def _stderr_is_own_file() -> bool:
-    """As in a supervisor's child, whose last words the supervisor reads from that file after a crash."""
-    status = os.fstat(_STDERR)
-    is_readable = fcntl.fcntl(_STDERR, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
-    return stat.S_ISREG(status.st_mode) and status.st_nlink == 0 and is_readable
-
-
-@contextmanager
-def _stderr_in_file() -> Iterator[None]:
-    if _stderr_is_own_file():
-        yield
-        return
-    original = os.dup(_STDERR)
-    try:
-        with tempfile.TemporaryFile() as file:
-            os.dup2(file.fileno(), _STDERR)
-        yield
-    finally:
-        os.dup2(original, _STDERR)
-        os.close(original)
-
-
-def _explained(failure: CandidateError, log: Log) -> CandidateError:
-    status = failure.status
-    if re.search(r"Code object build failed|failed to compile|Failed cmd|HIPRTC_ERROR_COMPILATION", log.text):
-        status = Status.COMPILE_ERROR
-    cause = log.find(r"MIOpen Error:? *(.*)") or ""
-    if "No solver found" in cause:
-        status = Status.SKIPPED
-    return CandidateError(status, f"{failure.message} {cause[-400:]}".strip())
-
-
-@contextmanager
-def captured_log() -> Iterator[Log]:
-    """What MIOpen writes to stderr during the block. A failure in it is given MIOpen's own words."""
-    log, failure = Log(), None
-    with _stderr_in_file():
-        start = os.lseek(_STDERR, 0, os.SEEK_CUR)
-        try:
-            yield log
-        except CandidateError as error:
-            failure = error
-        size = os.lseek(_STDERR, 0, os.SEEK_CUR) - start
-        log.text = os.pread(_STDERR, size, start).decode(errors="replace")
-    if failure:
-        raise _explained(failure, log)
 
 
 class _SymbolOrigin(ctypes.Structure):
+    """`Dl_info`, which `dladdr` fills in."""
+
     _fields_ = (("file", ctypes.c_char_p), ("base", c_void_p), ("symbol", ctypes.c_char_p), ("address", c_void_p))
 
 
 def _file_of(function: Any) -> Path:
+    """The shared library that a C function was loaded from."""
     origin = _SymbolOrigin()
     ctypes.CDLL(None).dladdr(function, byref(origin))
     return Path(os.fsdecode(origin.file)).resolve()
 
 
 def integers(values: Sequence[int]) -> Any:
+    """A C array of `int`."""
     return (c_int * len(values))(*values)
 
 
 class Library:
-    """Arguments are ctypes objects, or plain ints where C has an int."""
+    """A loaded libMIOpen.
+
+    Its functions are named without the prefix `miopen`. Their arguments are ctypes objects, or plain ints where C has
+    an `int`. Each object that is made is destroyed when the ExitStack that is given as its `owner` closes.
+    """
 
     def __init__(self, path: str) -> None:
         try:
             self._library = ctypes.CDLL(path)
         except OSError as error:
             raise Unavailable(f"MIOpen cannot be loaded: {error}") from None
+        # The file is found through a function, and not by its name: the names of MIOpen's plug-ins begin alike.
         self.path = _file_of(self._library.miopenGetVersion)
-        """Not found by its name, with which those of MIOpen's plug-ins begin too."""
         self._library.miopenGetErrorString.restype = ctypes.c_char_p
         numbers = [c_size_t() for _ in range(3)]
         self.call("GetVersion", *map(byref, numbers))
         self.version = tuple(number.value for number in numbers)
 
     def call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, f"miopen{name}")(*arguments):
-            kind = Status.OUT_OF_MEMORY if status == _ALLOCATION_FAILED else Status.ERROR
-            raise CandidateError(kind, f"miopen{name}: {self._library.miopenGetErrorString(status).decode()}")
+        """Raises CandidateError if the function fails."""
+        status = getattr(self._library, f"miopen{name}")(*arguments)
+        if status != _SUCCESS:
+            outcome = Status.OUT_OF_MEMORY if status == _ALLOCATION_FAILED else Status.ERROR
+            message = self._library.miopenGetErrorString(status).decode()
+            raise CandidateError(outcome, f"miopen{name}: {message}")
 
-    def get(self, kind: Any, name: str, *arguments: object) -> Any:
-        """For functions whose last argument takes the result."""
-        result = kind()
+    def get(self, c_type: Any, name: str, *arguments: object) -> int:
+        """Call a function whose last argument takes its result, an integer of the type `c_type`."""
+        result = c_type()
         self.call(name, *arguments, byref(result))
-        return result.value
+        return int(result.value)
 
     def make(self, owner: ExitStack, create: str, destroy: str, *arguments: object) -> c_void_p:
-        made = c_void_p()
-        self.call(create, byref(made), *arguments)
-        owner.callback(self.call, destroy, made)
-        return made
+        """Make an object with the function `create`, whose first argument takes the result."""
+        created = c_void_p()
+        self.call(create, byref(created), *arguments)
+        owner.callback(self.call, destroy, created)
+        return created
 
     def handle(self, owner: ExitStack, stream: int) -> c_void_p:
-        """On our stream, so that our events take in every kernel of a solver, helpers too."""
+        """A handle on our stream, so that our events time every kernel of a solver, its helpers too."""
         return self.make(owner, "CreateWithStream", "Destroy", c_void_p(stream))
 
     def tensor(self, owner: ExitStack, dtype: str, dims: Dims, layout: str) -> c_void_p:
-        made = self.make(owner, "CreateTensorDescriptor", "DestroyTensorDescriptor")
+        """The descriptor of a packed tensor."""
+        descriptor = self.make(owner, "CreateTensorDescriptor", "DestroyTensorDescriptor")
+        data_type = DATA_TYPES[dtype]
+        rank = len(dims)
         if layout in _LAYOUTS:
-            self.call(
-                "SetNdTensorDescriptorWithLayout", made, DATA_TYPES[dtype], _LAYOUTS[layout], integers(dims), len(dims)
-            )
+            self.call("SetNdTensorDescriptorWithLayout", descriptor, data_type, _LAYOUTS[layout], integers(dims), rank)
         else:
-            strides = integers(packed_strides(dims, layout))
-            self.call("SetTensorDescriptor", made, DATA_TYPES[dtype], len(dims), integers(dims), strides)
-        return made
+            strides = packed_strides(dims, layout)
+            self.call("SetTensorDescriptor", descriptor, data_type, rank, integers(dims), integers(strides))
+        return descriptor

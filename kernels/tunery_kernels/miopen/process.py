@@ -19,12 +19,19 @@ _OVERRULED = re.compile(
     r"|DEBUG_(FIND_ONLY_SOLVER|DISABLE_\w+_DB|CONVOLUTION_|COMPILE_ONLY|FORCE_IMMED_MODE_FALLBACK))"
 )
 _SYSTEM_DB = "MIOPEN_SYSTEM_DB_PATH"
-_OLDEST = (3, 2)
+_OLDEST_VERSION = (3, 2)
 
 
 def clear_overruled_variables() -> None:
-    for name in filter(_OVERRULED.match, list(os.environ)):
-        del os.environ[name]
+    """Remove the variables that Tunery overrules from this process's environment."""
+    for name in list(os.environ):
+        if _OVERRULED.match(name):
+            del os.environ[name]
+
+
+def kernel_cache_folder() -> Path:
+    """Where MIOpen keeps the kernels that it compiles for Tunery. The user's own cache is left alone."""
+    return cache_folder().with_name("miopen")
 
 
 class Process:
@@ -33,6 +40,8 @@ class Process:
     With `hide` it sees no system find-db or perf-db either: an entry in any perf-db would stop a search, and
     a wrong key must not give a plausible list of solvers. It still sees the models, from which solvers take their
     default parameters, and the compiled kernels.
+
+    Making one changes the environment of this process, which is a child that a provider has to itself.
     """
 
     def __init__(
@@ -46,7 +55,7 @@ class Process:
         clear_overruled_variables()
         os.environ["MIOPEN_LOG_LEVEL"] = "6"
         os.environ["MIOPEN_USER_DB_PATH"] = str(self.user_folder)
-        os.environ["MIOPEN_CUSTOM_CACHE_DIR"] = str(cache_folder().with_name("miopen"))
+        os.environ["MIOPEN_CUSTOM_CACHE_DIR"] = str(kernel_cache_folder())
         if hide:
             os.environ[_SYSTEM_DB] = str(stand_in)
             os.environ["MIOPEN_DEBUG_CONV_IMMED_FALLBACK"] = "0"
@@ -55,18 +64,23 @@ class Process:
         os.environ.update(settings)
 
         self.library = Library(path)
-        if self.library.version < _OLDEST:
+        if self.library.version < _OLDEST_VERSION:
             raise Unavailable("measuring needs the MIOpen of ROCm 6.2 or later, whose perf-dbs are text")
-        self.system_folder = Path(given_folder or self.library.path.parents[1] / "share/miopen/db").absolute()
-        """The one that an application has."""
+        default_folder = self.library.path.parents[1] / "share/miopen/db"
+        self.system_folder = Path(given_folder or default_folder).absolute()
+        """The system folder that an application would see, whether it is hidden here or not."""
         if hide:
-            stand_in.mkdir()
-            self.decoy.touch()
-            for installed in self.system_folder.glob("*"):
-                if not is_database(installed.name):
-                    (stand_in / installed.name).symlink_to(installed)
+            self._fill_stand_in(stand_in)
+
+    def _fill_stand_in(self, stand_in: Path) -> None:
+        """Make the folder that MIOpen sees in place of the system folder: links to all but its databases."""
+        stand_in.mkdir()
+        self.decoy.touch()
+        for installed in self.system_folder.glob("*"):
+            if not is_database(installed.name):
+                (stand_in / installed.name).symlink_to(installed)
 
     def installed_names(self) -> list[str]:
-        """Of the files in the application's system folder, and in its folders."""
+        """The relative paths of the files in the application's system folder and below it."""
         paths = (path for path in self.system_folder.rglob("*") if path.is_file() and not is_sqlite_scratch(path))
         return sorted(str(path.relative_to(self.system_folder)) for path in paths)

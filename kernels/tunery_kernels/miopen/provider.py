@@ -12,7 +12,7 @@ from ctypes import c_int, c_uint64
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from types import MappingProxyType
+from typing import NamedTuple
 
 from tunery.errors import Unavailable
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
@@ -23,225 +23,334 @@ from tunery.formats.miopen.system_folder import TAKES_NEAREST, files_read
 from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
 from tunery.problems.conv import TF32, WGRAD, Conv, convolution
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Solver, Status
+from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Setup, Solver, Status
+from tunery.runtime import Launch
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, sha256
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.miopen import installation
-from tunery_kernels.miopen.library import DATA_TYPES, Library, Log, captured_log
+from tunery_kernels.miopen.library import DATA_TYPES, Library
+from tunery_kernels.miopen.log import Log, captured_log, loaded_params
 from tunery_kernels.miopen.operations import MAX_SOLVERS, Convolution, Normalization
 from tunery_kernels.miopen.process import Process
 
-_ROLE, _LIBRARY = "TUNERY_MIOPEN_ROLE", "TUNERY_MIOPEN_LIBRARY"
+# These variables tell a child process its role, and which library the options chose.
+_ROLE = "TUNERY_MIOPEN_ROLE"
+_LIBRARY = "TUNERY_MIOPEN_LIBRARY"
+# miopenConvAlgorithm_t
 _ALGORITHMS = {0: "GEMM", 1: "Direct", 2: "FFT", 3: "Winograd", 5: "ImplicitGEMM"}
 
 
-def _norm(problem: Problem) -> BatchNorm | None:
+class _DatabaseNames(NamedTuple):
+    """How this MIOpen names its user databases on this device."""
+
+    device: str
+    """What the names begin with, such as `gfx90a68`."""
+    target: MiopenTarget
+
+
+class _LaunchedNorm(NamedTuple):
+    """A batch norm that has run once. The caller closes `operation`."""
+
+    operation: Normalization
+    candidate: Candidate
+    """The solver and parameters that MIOpen picked."""
+    log: Log
+
+
+def _supported_norm(problem: Problem) -> BatchNorm | None:
+    """The batch norm that the problem is, if MIOpen can run it."""
     norm = BatchNorm.of(problem)
-    return (
-        norm if norm and norm.op != INFERENCE_INVERSE and norm.dtype in DATA_TYPES and norm.is_plain(problem) else None
-    )
+    if norm is None or norm.op == INFERENCE_INVERSE:
+        return None
+    if norm.dtype not in DATA_TYPES or not norm.is_plain(problem):
+        return None
+    return norm
 
 
-def loaded_params(log: Log, solver: str) -> str:
-    """The parameters that MIOpen took from a perf-db, by its log; empty if it used the solver's own."""
-    if re.search("Invalid config|Perf db record is obsolete or corrupt", log.text) or "record loaded" not in log.text:
-        return ""
-    return log.find(rf"\[GetValues\] \S+={re.escape(solver)}:(.*\S)") or ""
+def _is_default_process() -> bool:
+    """Whether this is the process that finds and times the default. Only it sees the system databases."""
+    return os.environ.get(_ROLE) == "default"
 
 
 class MiopenProvider(Provider):
-    """Options: `miopen_lib` or `from_python`; `miopen_iterations` caps a search; `release` is for live checks."""
+    """Runs MIOpen's solvers for convolutions and batch norms.
+
+    The option `miopen_lib` or `from_python` chooses the library. `miopen_iterations` limits the parameter sets that a
+    search tries. `release` names a folder to use as the system databases, for live checks.
+    """
 
     needs_gpu = True
     automatic = 0
     searches = True
-    _search_settings: Mapping[str, str] = MappingProxyType({})
+    consumers = ("hipdnn", "miopen")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._search_variables: Mapping[str, str] = {}
+        """`search` sets these before anything makes `_process` load MIOpen."""
 
     @cached_property
     def runtime(self) -> GpuRuntime:
         return GpuRuntime(vendors.open_driver("amd"))
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
-        if purpose == "list" and (library := installation.chosen_library(self.setup.options)):
-            return installation.bundle_environment(library, self.setup.scratch) | {_LIBRARY: str(library)}
-        return {_ROLE: purpose} if purpose in ("default", "search") else {}
+        if purpose in ("default", "search"):
+            return {_ROLE: purpose}
+        if purpose == "list":
+            library = installation.chosen_library(self.setup.options)
+            if library is not None:
+                return installation.bundle_environment(library, self.setup.scratch) | {_LIBRARY: str(library)}
+        return {}
+
+    def _library_to_load(self) -> str:
+        if inherited := os.environ.get(_LIBRARY):
+            return inherited
+        if chosen := installation.chosen_library(self.setup.options):
+            return str(chosen)
+        return installation.rocm_library("libMIOpen.so.1")
 
     @cached_property
     def _process(self) -> Process:
         arch = self.runtime.device.arch  # this loads HIP first, and MIOpen then uses the same one
-        chosen = os.environ.get(_LIBRARY) or installation.chosen_library(self.setup.options)
-        path = str(chosen or installation.rocm_library("libMIOpen.so.1"))
-        release, hide = self.setup.options.get("release"), os.environ.get(_ROLE) != "default"
-        return Process(path, arch, self.setup.scratch, release, self._search_settings, hide=hide)
+        path = self._library_to_load()
+        release = self.setup.options.get("release")
+        return Process(path, arch, self.setup.scratch, release, self._search_variables, hide=not _is_default_process())
 
     @property
     def _library(self) -> Library:
         return self._process.library
 
-    def _conv(self, problem: Problem) -> Conv | None:
-        """As this MIOpen sees it. On a GPU without TF32, a problem that allows it is plain FP32."""
+    def _supported_conv(self, problem: Problem) -> Conv | None:
+        """The convolution that the problem is, as this MIOpen sees it, if MIOpen can run it."""
         conv = keyed_conv(problem)
-        if not (conv and conv.is_plain and set(conv.dtypes) <= DATA_TYPES.keys()):
+        if conv is None or not conv.is_plain:
             return None
-        return conv if conv.variant and self.has_tf32_keys() else conv._replace(variant="")
+        if any(dtype not in DATA_TYPES for dtype in conv.dtypes):
+            return None
+        if conv.variant == TF32 and not self.has_tf32_keys():
+            return conv._replace(variant="")  # on a GPU without TF32, a problem that allows it is plain FP32
+        return conv
 
     def _perf_key(self, problem: Problem) -> str:
-        conv = self._conv(problem)
-        return conv_perf_key(conv) if conv else perf_key(problem) or ""
+        conv = self._supported_conv(problem)
+        if conv is not None:
+            return conv_perf_key(conv)
+        return perf_key(problem) or ""
 
     def _open(self, problem: Problem, conv: Conv) -> Convolution:
         return Convolution(self._library, self.runtime.driver, problem, conv)
 
-    def _probe(self, variant: str = "") -> Convolution:
+    def _open_sample(self, variant: str = "") -> Convolution:
+        """A small convolution with which to ask MIOpen about itself. It is never run."""
         problem = convolution(n=1, c=8, k=8, image=(8, 8), filter=1)
-        conv = Conv.at(problem.nodes[0], problem.operands(problem.nodes[0]))
+        node = problem.nodes[0]
+        conv = Conv.at(node, problem.operands(node))
         return self._open(problem, conv._replace(variant=variant))
 
-    def _look_up(self, variant: str = "") -> Log:
-        """No call tells which keys and files MIOpen uses for this device and build. Looking a key up makes it say."""
-        with captured_log() as log, suppress(CandidateError), self._probe(variant) as probe:
-            probe.listed_solvers()
+    def _log_of_lookup(self, variant: str = "") -> Log:
+        """No call tells which keys and files MIOpen uses for this device and build. But it logs them in a lookup."""
+        with captured_log() as log, suppress(CandidateError), self._open_sample(variant) as sample:
+            sample.listed_solvers()
         return log
 
     @cached_property
     def _first_lookup(self) -> Log:
-        return self._look_up()
+        return self._log_of_lookup()
 
     @cached_property
     def _tf32_lookup(self) -> Log:
-        return self._look_up(TF32)
+        return self._log_of_lookup(TF32)
 
     def has_tf32_keys(self) -> bool:
         return TF32 in self._tf32_lookup.text
 
     @property
     def _takes_nearest(self) -> bool:
-        """No version number tells: it came in the middle of 3.5.2."""
+        """Whether MIOpen reads the databases of the nearest CU count when the device's own are missing.
+
+        No version number tells, since that came in the middle of 3.5.2. So we see whether it read the decoy.
+        """
         return f'in file "{self._process.decoy}"' in self._first_lookup.text
 
     @cached_property
-    def _db_names(self) -> tuple[str, MiopenTarget]:
+    def _db_names(self) -> _DatabaseNames:
         match = re.search(r"(gfx\w+)\.HIP\.([\w.+-]*?)\.ufdb\.txt", self._first_lookup.text)
         if not match:
             raise Unavailable("this MIOpen was built without user databases")
-        return match[1], MiopenTarget(user=True, user_version=match[2])
+        device, version = match.groups()
+        return _DatabaseNames(device, MiopenTarget(user=True, user_version=version))
+
+    def _user_find_db(self) -> Path:
+        names = self._db_names
+        return self._process.user_folder / names.target.find_db(names.device)
+
+    def _user_perf_db(self, problem: Problem) -> Path:
+        names = self._db_names
+        if _supported_norm(problem) is not None:
+            return self._process.user_folder / names.target.batchnorm_db(names.device)
+        return self._process.user_folder / names.target.perf_db(names.device)
 
     def build(self) -> Mapping[str, str]:
-        library, (db_name, target) = self._library, self._db_names
+        library = self._library
+        names = self._db_names
+        hip_path = installation.loaded_path("libamdhip64.so")
         facts = {
             "miopen": ".".join(map(str, library.version)),
             "rocm": rocm_of(library.version),
             "library_path": str(library.path),
             "library_sha256": sha256(library.path),
             "hip": self.runtime.driver.version,
-            "hip_path": str(installation.loaded_path("libamdhip64.so") or ""),
-            "db_name": db_name,
-            "user_version": target.user_version or "",
+            "hip_path": "" if hip_path is None else str(hip_path),
+            "db_name": names.device,
+            "user_version": names.target.user_version or "",
         }
         if plugin := installation.ck_plugin(library.path, self.runtime.device.arch):
-            facts |= {"ck_plugin_path": str(plugin), "ck_plugin_sha256": sha256(plugin)}
+            facts["ck_plugin_path"] = str(plugin)
+            facts["ck_plugin_sha256"] = sha256(plugin)
         if self._takes_nearest:
             facts[TAKES_NEAREST] = "yes"
         return facts
 
     def installed_files(self) -> Sequence[Path]:
-        device = Base(self._db_names[0], self.runtime.device.arch, self.runtime.device.compute_units)
+        device = Base(self._db_names.device, self.runtime.device.arch, self.runtime.device.compute_units)
         names = files_read(self._process.installed_names(), device, takes_nearest=self._takes_nearest)
         return [self._process.system_folder / name for name in names]
 
     @cached_property
     def _conv_solvers(self) -> dict[int, Solver]:
-        """Whatever this build has, heard of or not."""
-        table = {}
-        with self._probe() as probe:
-            for number in range(1, MAX_SOLVERS):
-                with captured_log() as log, suppress(CandidateError):
-                    # This fails for ids of other kinds of solver, on which the next call would crash.
-                    algorithm = self._library.get(c_int, "GetSolverIdConvAlgorithm", c_uint64(number))
-                    probe.workspace_bytes(number)
-                if name := log.find(r"\] solver_id = (\S+)"):
-                    table[number] = Solver(
-                        name, number, _ALGORITHMS.get(algorithm, "Direct"), MIOPEN_ENGINE, None, None
-                    )
-        return table
+        """By id. Every id is tried, so this finds whatever the build has, even solvers that are newer than Tunery."""
+        solvers = {}
+        with self._open_sample() as sample:
+            for solver_id in range(1, MAX_SOLVERS):
+                solver = self._conv_solver(sample, solver_id)
+                if solver is not None:
+                    solvers[solver_id] = solver
+        return solvers
+
+    def _conv_solver(self, sample: Convolution, solver_id: int) -> Solver | None:
+        """The convolution solver with this id, if there is one. MIOpen logs its name when asked for its workspace."""
+        algorithm = "Direct"
+        with captured_log() as log, suppress(CandidateError):
+            # This fails for ids of other kinds of solver, on which the next call would crash.
+            algorithm_number = self._library.get(c_int, "GetSolverIdConvAlgorithm", c_uint64(solver_id))
+            algorithm = _ALGORITHMS.get(algorithm_number, algorithm)
+            sample.workspace_bytes(solver_id)
+        name = log.find(r"\] solver_id = (\S+)")
+        if name is None:
+            return None
+        return Solver(name, solver_id, algorithm, MIOPEN_ENGINE, dynamic=None, tunable=None)
 
     def all_solvers(self) -> Sequence[Solver]:
         return list(self._conv_solvers.values())
 
     def _untunable_mark(self, solver: str) -> Path:
-        """A search that finds a solver has no parameters leaves this, to save the next problems a process."""
+        """A search leaves this file if the solver has no parameters, so that later problems start no search for it."""
         return self.setup.scratch / f"untunable-{solver.encode().hex()}"
 
-    def _run_norm(self, problem: Problem, norm: BatchNorm) -> tuple[Normalization, Candidate, Log]:
-        opened = Normalization(self._library, self.runtime.driver, problem, norm)
+    def _with_known_tunability(self, solver: Solver) -> Solver:
+        if self._untunable_mark(solver.name).exists():
+            return replace(solver, tunable=False)
+        return solver
+
+    def _launch_norm(self, problem: Problem, norm: BatchNorm) -> _LaunchedNorm:
+        operation = Normalization(self._library, self.runtime.driver, problem, norm)
         with captured_log() as log:
-            opened.launch_on_scratch()
+            operation.launch_on_scratch()
         name = log.find(r"\[FindSolutionImpl\] (Bn\w+)") or log.find(r"\] (Bn\w+): Success") or "BatchNorm"
-        return opened, Candidate(MIOPEN_ENGINE, name, loaded_params(log, name)), log
+        return _LaunchedNorm(operation, Candidate(MIOPEN_ENGINE, name, loaded_params(log, name)), log)
+
+    def _norm_solver(self, problem: Problem, norm: BatchNorm) -> Solver:
+        """The only one that can be run: the one that MIOpen picks."""
+        launched = self._launch_norm(problem, norm)
+        launched.operation.close()
+        tunable = "not searchable" not in launched.log.text
+        return Solver(launched.candidate.solver, 0, "Direct", MIOPEN_ENGINE, dynamic=None, tunable=tunable)
 
     def _applicable_convs(self, problem: Problem, conv: Conv) -> list[Solver]:
         """No call lists them all. But given a find-db record of every solver, MIOpen returns those that apply."""
-        key, (db_name, target) = conv_find_key(conv), self._db_names
-        solvers = [s for s in self._conv_solvers.values() if (s.algorithm, conv.op) != ("FFT", WGRAD)]
-        line = find_line(key, conv.op, (FindEntry(s.name, float(s.id), 0, s.algorithm) for s in solvers))
-        write_user_db(self._process.user_folder / target.find_db(db_name), [line])
-        with self._open(problem, conv) as opened, captured_log() as log:
-            numbers = opened.listed_solvers()
-        if (theirs := log.find(r"Looking for key (\S+)")) not in (None, key):
-            raise CandidateError(Status.ERROR, f"this MIOpen files the problem under {theirs}, and not {key}")
-        return [self._conv_solvers[number] for number in numbers]
+        key = conv_find_key(conv)
+        find_db = self._user_find_db()
+        entries = []
+        for solver in self._conv_solvers.values():
+            if solver.algorithm == "FFT" and conv.op == WGRAD:  # MIOpen has no such algorithm for that direction
+                continue
+            made_up_time_ms = float(solver.id)
+            entries.append(FindEntry(solver.name, made_up_time_ms, 0, solver.algorithm))
+        write_user_db(find_db, [find_line(key, conv.op, entries)])
+        with self._open(problem, conv) as operation, captured_log() as log:
+            solver_ids = operation.listed_solvers()
+        logged_key = log.find(r"Looking for key (\S+)")
+        if logged_key is not None and logged_key != key:
+            raise CandidateError(Status.ERROR, f"this MIOpen files the problem under {logged_key}, and not {key}")
+        return [self._conv_solvers[solver_id] for solver_id in solver_ids]
 
     def applicable(self, problem: Problem) -> list[Solver]:
         solvers = []
-        if conv := self._conv(problem):
+        if conv := self._supported_conv(problem):
             solvers = self._applicable_convs(problem, conv)
-        elif norm := _norm(problem):
-            opened, candidate, log = self._run_norm(problem, norm)
-            opened.close()
-            solvers = [Solver(candidate.solver, 0, "Direct", MIOPEN_ENGINE, None, "not searchable" not in log.text)]
-        return [replace(s, tunable=False) if self._untunable_mark(s.name).exists() else s for s in solvers]
+        elif norm := _supported_norm(problem):
+            solvers = [self._norm_solver(problem, norm)]
+        return [self._with_known_tunability(solver) for solver in solvers]
+
+    def _applies(self, problem: Problem, solver_name: str) -> bool:
+        return any(solver.name == solver_name for solver in self.applicable(problem))
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
-        return any(own.name == solver.name for own in self.applicable(problem))
+        return self._applies(problem, solver.name)
 
     def default(self, problem: Problem) -> Candidate | None:
-        if norm := _norm(problem):
-            opened, candidate, _ = self._run_norm(problem, norm)
-            opened.close()
-            return candidate
-        if not (conv := self._conv(problem)):
+        if norm := _supported_norm(problem):
+            launched = self._launch_norm(problem, norm)
+            launched.operation.close()
+            return launched.candidate
+        if conv := self._supported_conv(problem):
+            return self._default_for_conv(problem, conv)
+        return None
+
+    def _default_for_conv(self, problem: Problem, conv: Conv) -> Candidate | None:
+        with self._open(problem, conv) as operation, captured_log():
+            solver_id = operation.find(tune=False)
+        if solver_id is None:
             return None
-        with self._open(problem, conv) as opened_conv, captured_log():
-            number = opened_conv.find(tune=False)
-        if number is None:
-            return None
-        solver = self._conv_solvers[number]
-        with self._open(problem, conv) as opened_conv, captured_log() as log:
-            opened_conv.compile(number)
+        solver = self._conv_solvers[solver_id]
+        # Building the solver on a new handle makes MIOpen log the parameters that it loads.
+        with self._open(problem, conv) as operation, captured_log() as log:
+            operation.compile(solver_id)
         return solver.candidate(loaded_params(log, solver.name))
 
-    def _user_perf_db(self, problem: Problem) -> Path:
-        db_name, target = self._db_names
-        return self._process.user_folder / (target.batchnorm_db if _norm(problem) else target.perf_db)(db_name)
+    def _variables_for_search(self, solver: Solver, budget_s: float, *, is_norm: bool) -> dict[str, str]:
+        variables = {"MIOPEN_TUNING_TIME_MS_MAX": str(int(1000 * budget_s)), "MIOPEN_FIND_MODE": "NORMAL"}
+        if is_norm:
+            variables["MIOPEN_FIND_ENFORCE"] = "SEARCH"
+        else:
+            variables["MIOPEN_DEBUG_FIND_ONLY_SOLVER"] = str(solver.id)
+        if iterations := self.setup.options.get("miopen_iterations"):
+            variables["MIOPEN_DEBUG_TUNING_ITERATIONS_MAX"] = iterations
+        return variables
 
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> Sequence[str]:
-        norm = _norm(problem)
-        settings = {"MIOPEN_TUNING_TIME_MS_MAX": str(int(1000 * budget_s)), "MIOPEN_FIND_MODE": "NORMAL"}
-        settings |= {"MIOPEN_FIND_ENFORCE": "SEARCH"} if norm else {"MIOPEN_DEBUG_FIND_ONLY_SOLVER": str(solver.id)}
-        if iterations := self.setup.options.get("miopen_iterations"):
-            settings["MIOPEN_DEBUG_TUNING_ITERATIONS_MAX"] = iterations
-        self._search_settings = settings
-        if norm:
-            log = self._run_norm(problem, norm)[2]
-        elif conv := self._conv(problem):  # only now, as asking about TF32 loads MIOpen
-            with self._open(problem, conv) as opened, captured_log() as log:
-                opened.find(tune=True)
+        norm = _supported_norm(problem)
+        # The variables come first: even `_supported_conv` loads MIOpen, when it has to ask about TF32.
+        self._search_variables = self._variables_for_search(solver, budget_s, is_norm=norm is not None)
+        if norm is not None:
+            log = self._launch_norm(problem, norm).log
+        elif conv := self._supported_conv(problem):
+            with self._open(problem, conv) as operation, captured_log() as log:
+                operation.find(tune=True)
+        else:
+            return []
         if f"{solver.name} (not searchable)" in log.text:
             self._untunable_mark(solver.name).touch()
+        return self._saved_params(problem, solver)
+
+    def _saved_params(self, problem: Problem, solver: Solver) -> list[str]:
+        """What MIOpen's search has left in the user perf-db."""
         path = self._user_perf_db(problem)
-        records = list(read_perf_db(Source(path, path.name), Diagnostics())) if path.exists() else []
+        if not path.exists():
+            return []
+        records = read_perf_db(Source(path, path.name), Diagnostics())
         found = [record for record in records if solver.name in record.params]
         if found and found[0].key != self._perf_key(problem):
             raise CandidateError(Status.ERROR, f"this MIOpen files the parameters under {found[0].key}")
@@ -260,26 +369,49 @@ class MiopenProvider(Provider):
         return kernel.workspace_bytes
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        conv, norm = self._conv(problem), _norm(problem)
-        if os.environ.get(_ROLE) != "default":
+        conv = self._supported_conv(problem)
+        norm = _supported_norm(problem)
+        if not _is_default_process():
             # Immediate mode would run a solver that does not apply, and report success.
-            if not norm and candidate.solver not in (solver.name for solver in self.applicable(problem)):
+            if norm is None and not self._applies(problem, candidate.solver):
                 raise CandidateError(Status.SKIPPED, f"{candidate.solver} does not apply")
-            entry = {candidate.solver: candidate.params} if candidate.params else {}
-            write_user_db(self._user_perf_db(problem), perf_lines({self._perf_key(problem): entry}))
-        if norm:
-            opened_norm, loaded, _ = self._run_norm(problem, norm)
-            kernel = Kernel(lambda addresses, _: opened_norm.launcher(addresses), close=opened_norm.close)
-        elif conv:
-            (solver,), opened = self.solvers([candidate.solver]), self._open(problem, conv)
-            with captured_log() as log:
-                opened.compile(solver.id)
-            loaded, size = solver.candidate(loaded_params(log, solver.name)), opened.workspace_bytes(solver.id)
-            math = "tf32" if conv.variant == TF32 else ""
-            kernel = Kernel(
-                lambda addresses, space: opened.launcher(solver.id, addresses, space, size), size, math, opened.close
-            )
+            self._write_params(problem, candidate)
+        if norm is not None:
+            kernel, loaded = self._prepare_norm(problem, norm)
+        elif conv is not None:
+            kernel, loaded = self._prepare_conv(problem, conv, candidate.solver)
+        else:
+            raise CandidateError(Status.SKIPPED, f"{candidate.solver} does not apply")
         if loaded != candidate:
             kernel.close()
             raise CandidateError(Status.SKIPPED, f"MIOpen loaded {loaded.solver}({loaded.params}) in its place")
         return kernel
+
+    def _write_params(self, problem: Problem, candidate: Candidate) -> None:
+        """No call takes parameters. They reach MIOpen as the only record of its user perf-db."""
+        entry = {candidate.solver: candidate.params} if candidate.params else {}
+        write_user_db(self._user_perf_db(problem), perf_lines({self._perf_key(problem): entry}))
+
+    def _prepare_norm(self, problem: Problem, norm: BatchNorm) -> tuple[Kernel, Candidate]:
+        """The kernel, and the candidate that MIOpen really loaded for it."""
+        operation, loaded, _ = self._launch_norm(problem, norm)
+
+        def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
+            return operation.launcher(addresses)
+
+        return Kernel(bind, close=operation.close), loaded
+
+    def _prepare_conv(self, problem: Problem, conv: Conv, solver_name: str) -> tuple[Kernel, Candidate]:
+        """The kernel, and the candidate that MIOpen really loaded for it."""
+        (solver,) = self.solvers([solver_name])
+        operation = self._open(problem, conv)
+        with captured_log() as log:
+            operation.compile(solver.id)
+        loaded = solver.candidate(loaded_params(log, solver.name))
+        workspace_bytes = operation.workspace_bytes(solver.id)
+
+        def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
+            return operation.launcher(solver.id, addresses, workspace, workspace_bytes)
+
+        math = "tf32" if conv.variant == TF32 else ""
+        return Kernel(bind, workspace_bytes, math, close=operation.close), loaded

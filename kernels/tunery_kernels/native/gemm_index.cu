@@ -2,8 +2,8 @@
 // tensor axes. All sizes arrive at run time, so one binary serves every shape. geometry.py fills these in.
 
 struct Digit {
-    unsigned size, magic, shift;  // the last two divide by the size
-    int a, other, position;       // what one step adds: to A's offset, to C's or B's, and to the place in the image
+    unsigned size, magic, shift;  // magic and shift divide by the size, without a division
+    int a, other, position;       // what one step adds to A's offset, to C's (for m) or B's (for k), and to the position
 };
 
 struct Index {
@@ -15,7 +15,7 @@ struct Index {
 struct Gemm {
     const T *a, *b;
     T* c;
-    float* partial;  // when k is split: one image of C for each split
+    float* partial;  // when k is split: partial sums, laid out as C is, for each split; otherwise null
     long long c_span;
     Index m, k;
     int n, b_step, c_step;  // the columns, and their strides
@@ -28,7 +28,8 @@ struct __align__(16) Place { int a, w, h, d; };
 
 const int NOWHERE = -(1 << 30);
 
-// Where an index points. `other` is -1 past the end.
+// Where the value `at` of an index points: in A and the image (`place`), and in C or B (`other`).
+// From `end` on, the place lies outside the image and `other` is -1.
 __device__ inline void locate(const Index& index, int at, int end, Place& place, int& other) {
     int a = index.a, offset = index.other, position[5];
     unsigned rest = at;
@@ -44,7 +45,7 @@ __device__ inline void locate(const Index& index, int at, int end, Place& place,
     other = at < end ? offset : -1;
 }
 
-// Outside the image lies padding.
+// Whether A[m, k] lies in the image. If not, it is padding and counts as zero.
 __device__ inline bool inside(const Gemm& p, const Place& m, const Place& k) {
     return (unsigned)(m.w + k.w) < p.width && (unsigned)(m.h + k.h) < p.height && (unsigned)(m.d + k.d) < p.depth;
 }

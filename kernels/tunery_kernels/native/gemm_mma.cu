@@ -21,7 +21,7 @@ template <int ROWS, bool K_FAST> struct Tile {
         return RUNS % THREADS == 0 || index < RUNS;
     }
 
-    // Four 8 x 8 blocks. Each group of 8 lanes says where one begins.
+    // Loads four 8 x 8 blocks into a warp's registers. Each group of 8 lanes gives the addresses of one block's lines.
     static __device__ void load(unsigned* out, const T* tile, int row, int k) {
         const int line = threadIdx.x % 8;
         unsigned address = __cvta_generic_to_shared(tile + (K_FAST ? at(row + line, k) : at(row, k + line)));
@@ -36,7 +36,7 @@ template <int ROWS, bool K_FAST> struct Tile {
 typedef Tile<BM, A_K_FAST> TileA;
 typedef Tile<BN, B_K_FAST> TileB;
 
-// 16 bytes, or as many zeros.
+// Starts copying 16 bytes into shared memory. If `valid` is false, it writes 16 bytes of zeros instead.
 __device__ inline void copy_async(T* to, const T* from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(valid ? 16 : 0));

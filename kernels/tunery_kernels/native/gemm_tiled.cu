@@ -1,10 +1,11 @@
 // The portable implicit GEMM. A block computes a BM x BN tile, BK terms at a time, and a thread TM x TN of it.
-// A_K_FAST, B_K_FAST and C_N_FAST say along which index each operand is contiguous; threads follow it.
+// A_K_FAST, B_K_FAST and C_N_FAST say along which index each operand is contiguous. Neighbouring threads take
+// neighbours along that index.
 
 const int THREADS = BM / TM * (BN / TN);
 const int A_LOADS = (BM * BK + THREADS - 1) / THREADS, B_LOADS = (BN * BK + THREADS - 1) / THREADS;
 
-// Which element of a ROWS x BK tile is a thread's i-th.
+// Sets `row` and `k` to the i-th element that this thread loads of a ROWS x BK tile. False if it has no i-th.
 template <int ROWS, bool K_FAST> __device__ inline bool element(int i, int& row, int& k) {
     int at = threadIdx.x + i * THREADS;
     row = K_FAST ? at / BK : at % ROWS, k = K_FAST ? at % BK : at / ROWS;

@@ -2,7 +2,7 @@
 
 import struct
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from tunery.problems.conv import Conv
@@ -10,49 +10,83 @@ from tunery.problems.problem import Problem
 from tunery.providers import Kernel, Solver
 from tunery.runtime import Device, Launch
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
+from tunery_kernels.gpu.driver import KernelLaunch
 from tunery_kernels.gpu.launches import InTurn
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.native.geometry import Gemm, conv_gemm, matmul_gemm
 from tunery_kernels.native.solver import NativeSolver, single_type
+from tunery_kernels.rounding import ceil_div
 
 ENGINE = "TUNERY_GEMM_ENGINE"
 
 Tile = tuple[int, ...]
-"""BM, BN and BK, and then what the solver has of its own."""
+"""A block computes BM rows and BN columns of C, BK terms at a time. These three come first, then a solver's others."""
 
-_MAX_SPLITS, _MAX_WORKSPACE_BYTES = 512, 1 << 30
+# The sum over k can be split into parts, which other blocks compute and a second kernel adds up.
+_MAX_SPLITS = 512
+_MAX_WORKSPACE_BYTES = 1 << 30
 # A split shorter than this many terms costs more to add up than it saves.
 _MIN_SPLIT_TERMS = 128
+# The splits are chosen to give each compute unit about this many blocks. The first is the default.
+_BLOCKS_PER_COMPUTE_UNIT = (2, 1, 4)
+_FLOAT_BYTES = 4
 
 
 def gemm_of(problem: Problem) -> Gemm | None:
-    if not single_type(problem):
+    """The problem as implicit GEMMs, or None if the kernels cannot compute it."""
+    if single_type(problem) is None:
         return None
     conv = Conv.of(problem)
-    return (
-        conv_gemm(problem, conv) if conv and conv.is_plain else matmul_gemm(problem) if problem.op == "matmul" else None
-    )
+    if conv is not None and conv.is_plain:
+        return conv_gemm(problem, conv)
+    if problem.op == "matmul":
+        return matmul_gemm(problem)
+    return None
 
 
 def _parsed(problem: Problem, params: str) -> tuple[Gemm, Tile, int]:
-    gemm, (*tile, splits) = gemm_of(problem), map(int, params.split(","))
-    assert gemm
+    """The GEMM of a problem that has one, and the tile and the number of splits that `params` give."""
+    gemm = gemm_of(problem)
+    assert gemm is not None
+    *tile, splits = map(int, params.split(","))
     return gemm, tuple(tile), splits
 
 
-def _blocks(count: int, size: int) -> int:
-    return -(-count // size)
+def _tile_count(rows: int, columns: int, tile: Tile) -> int:
+    """How many tiles cover a matrix."""
+    bm, bn = tile[:2]
+    return ceil_div(rows, bm) * ceil_div(columns, bn)
+
+
+def _covered_elements(gemm: Gemm, tile: Tile) -> int:
+    """How many elements the tiles compute, including those that overhang the matrix."""
+    bm, bn = tile[:2]
+    return _tile_count(gemm.m, gemm.n, tile) * bm * bn
 
 
 def _most_splits(gemm: Gemm) -> int:
-    packed = gemm.c.span == gemm.c.size  # the splits are added up as flat arrays
-    return max(1, min(_MAX_SPLITS, gemm.k // _MIN_SPLIT_TERMS, _MAX_WORKSPACE_BYTES // (4 * gemm.c.span)) * packed)
+    if gemm.c.span != gemm.c.size:
+        return 1  # the splits are added up as flat arrays, which would overwrite the gaps in C
+    worthwhile = gemm.k // _MIN_SPLIT_TERMS
+    fitting = _MAX_WORKSPACE_BYTES // (_FLOAT_BYTES * gemm.c.span)
+    return max(1, min(_MAX_SPLITS, worthwhile, fitting))
+
+
+def _splits_to_try(gemm: Gemm, tile: Tile, device: Device) -> list[int]:
+    blocks_per_split = _tile_count(gemm.m, gemm.n, tile) * gemm.groups
+    most = _most_splits(gemm)
+    counts = []
+    for blocks_per_unit in _BLOCKS_PER_COMPUTE_UNIT:
+        wanted = blocks_per_unit * device.compute_units // blocks_per_split
+        counts.append(min(most, max(1, wanted)))
+    return list(dict.fromkeys(counts))
 
 
 class _ImplicitGemm(NativeSolver):
-    """Its parameters are a tile's numbers and then the number of parts that the sum is split into."""
+    """Its parameters are a tile's numbers and then the number of splits."""
 
     names: tuple[str, ...]
+    """The macros by which a tile's numbers reach the kernel."""
     tiles: Sequence[Tile]
     """In the order in which they are preferred as the default."""
 
@@ -60,121 +94,177 @@ class _ImplicitGemm(NativeSolver):
         return True
 
     @abstractmethod
-    def threads(self, tile: Tile) -> int: ...
+    def threads(self, tile: Tile) -> int:
+        """How many a block has."""
 
     def shared_bytes(self, gemm: Gemm, tile: Tile) -> int:
+        """The dynamic shared memory of a block."""
         return 0
+
+    def _tiles_to_try(self, gemm: Gemm) -> list[Tile]:
+        """Leaves out tiles that mostly overhang the matrix, and narrow ones on a wide matrix."""
+        tightest = min(self.tiles, key=lambda tile: _covered_elements(gemm, tile))
+        least_covered = _covered_elements(gemm, tightest)
+        least_bn = min(gemm.n, 128) // 2
+        tiles = []
+        for tile in self.tiles:
+            bn = tile[1]
+            if bn >= least_bn and _covered_elements(gemm, tile) < 2 * least_covered:
+                tiles.append(tile)
+        if not tiles:
+            return [tightest]
+        return tiles
 
     def param_sets(self, problem: Problem, device: Device) -> Sequence[str]:
         gemm = gemm_of(problem)
         if gemm is None or not self.applies(gemm, device):
             return []
-
-        def waste(tile: Tile) -> int:
-            return _blocks(gemm.m, tile[0]) * tile[0] * _blocks(gemm.n, tile[1]) * tile[1]
-
-        # Not worth trying: tiles that mostly overhang the matrix, and thin ones on a wide matrix.
-        least = min(map(waste, self.tiles))
-        tiles = [tile for tile in self.tiles if waste(tile) < 2 * least and tile[1] >= min(gemm.n, 128) // 2]
-        sets = []
-        for tile in tiles or [min(self.tiles, key=waste)]:
-            blocks = _blocks(gemm.m, tile[0]) * _blocks(gemm.n, tile[1]) * gemm.groups
-            # Enough blocks for two, one and four to a compute unit.
-            splits = (min(_most_splits(gemm), max(1, waves * device.compute_units // blocks)) for waves in (2, 1, 4))
-            sets += [",".join(map(str, (*tile, count))) for count in dict.fromkeys(splits)]
-        return sets
+        param_sets = []
+        for tile in self._tiles_to_try(gemm):
+            for splits in _splits_to_try(gemm, tile, device):
+                param_sets.append(",".join(map(str, (*tile, splits))))
+        return param_sets
 
     def is_valid(self, problem: Problem, device: Device, params: str) -> bool:
-        if not self.param_sets(problem, device) or not all(word.isdecimal() for word in params.split(",")):
+        """Any of its tiles can run, with any possible number of splits, even if it is not worth trying."""
+        if not self.param_sets(problem, device):
+            return False
+        if not all(word.isdecimal() for word in params.split(",")):
             return False
         gemm, tile, splits = _parsed(problem, params)
         return tile in self.tiles and 1 <= splits <= _most_splits(gemm)
 
     def defines(self, problem: Problem, params: str) -> Mapping[str, int]:
         gemm, tile, _ = _parsed(problem, params)
-        return dict(zip(self.names, tile, strict=True)) | gemm.contiguity | {"DTYPE": TYPE_NUMBERS[gemm.c.dtype]}
+        return {
+            **dict(zip(self.names, tile, strict=True)),
+            "A_K_FAST": int(gemm.a_k_fast),
+            "B_K_FAST": int(gemm.b_k_fast),
+            "C_N_FAST": int(gemm.c_n_fast),
+            "DTYPE": TYPE_NUMBERS[gemm.c.dtype],
+        }
 
     def workspace_bytes(self, problem: Problem, params: str) -> int:
         gemm, _, splits = _parsed(problem, params)
-        return 4 * splits * gemm.c.span if splits > 1 else 0
+        if splits <= 1:
+            return 0
+        return _FLOAT_BYTES * splits * gemm.c.span
 
     def kernel(self, runtime: GpuRuntime, problem: Problem, params: str, code: bytes) -> Kernel:
         gemm, tile, splits = _parsed(problem, params)
-        multiply, add_splits = runtime.function(code, "gemm"), runtime.function(code, "add_splits")
-        block, launcher = (self.threads(tile), 1, 1), runtime.driver.launcher
+        multiply = runtime.function(code, "gemm")
+        add_splits = runtime.function(code, "add_splits")
+        block = (self.threads(tile), 1, 1)
+        shared_bytes = self.shared_bytes(gemm, tile)
+        bk = tile[2]
+
+        def adding_launch(workspace: int, c_address: int) -> KernelLaunch:
+            elements_per_block = 32 if splits > 16 else 256  # `lanes` in the kernel
+            grid = (ceil_div(gemm.c.span, elements_per_block), 1, 1)
+            packed = struct.pack("2P2q", workspace, c_address, gemm.c.span, splits)  # `struct Splits`
+            return runtime.driver.launcher(add_splits, grid, (256, 1, 1), packed)
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
             a, b, c = (addresses[tensor.uid] for tensor in (gemm.a, gemm.b, gemm.c))
+            partial_sums = workspace if splits > 1 else 0  # with a null pointer, the kernel writes straight to C
             launches = []
-            for phase, (m, k) in enumerate(gemm.phases):
-                grid = _blocks(m.count, tile[0]) * _blocks(gemm.n, tile[1]), splits, gemm.groups
-                k_per_split = _blocks(k.count, splits * tile[2]) * tile[2]
-                packed = gemm.packed(phase, (a, b, c, workspace if splits > 1 else 0), k_per_split)
-                launches.append(launcher(multiply, grid, block, packed, self.shared_bytes(gemm, tile)))
+            for phase in gemm.phases:
+                grid = (_tile_count(phase.m.count, gemm.n, tile), splits, gemm.groups)
+                k_per_split = ceil_div(phase.k.count, splits * bk) * bk
+                packed = gemm.packed(phase, (a, b, c, partial_sums), k_per_split)
+                launches.append(runtime.driver.launcher(multiply, grid, block, packed, shared_bytes))
             if splits > 1:
-                grid = _blocks(gemm.c.span, 32 if splits > 16 else 256), 1, 1
-                launches.append(
-                    launcher(add_splits, grid, (256, 1, 1), struct.pack("2P2q", workspace, c, gemm.c.span, splits))
-                )
+                launches.append(adding_launch(workspace, c))
             return InTurn(launches)
 
         return Kernel(bind, self.workspace_bytes(problem, params))
 
 
-_PORTABLE_TILES = tuple(
-    (bm, bn, bk, tm, tn)
-    for (tm, tn), bm, bn, bk in product(((4, 4), (8, 4), (8, 8)), (64, 128, 32, 256), (64, 32, 128, 16, 4), (16, 8))
-    # Two to eight warps, whose threads have registers enough for their share of the next tile.
-    if 64 <= (threads := bm // tm * (bn // tn)) <= 256 and (bm + bn) * bk <= (40 if bn == 4 else 16) * threads
-)
+def _portable_threads(tile: Tile) -> int:
+    bm, bn, _, tm, tn = tile
+    return (bm // tm) * (bn // tn)
+
+
+def _portable_tiles() -> Iterator[Tile]:
+    thread_shapes = ((4, 4), (8, 4), (8, 8))
+    for (tm, tn), bm, bn, bk in product(thread_shapes, (64, 128, 32, 256), (64, 32, 128, 16, 4), (16, 8)):
+        tile = (bm, bn, bk, tm, tn)
+        threads = _portable_threads(tile)
+        if not 64 <= threads <= 256:  # two to eight warps
+            continue
+        # Each thread holds its share of the next tiles of A and B in registers.
+        max_elements_per_thread = 40 if bn == 4 else 16
+        if (bm + bn) * bk <= max_elements_per_thread * threads:
+            yield tile
 
 
 class TiledGemm(_ImplicitGemm):
-    """Runs on every GPU, in single precision."""
+    """The implicit GEMM that runs on every GPU, in single precision. A thread computes TM x TN elements of a tile."""
 
     solver = Solver("TuneryImplicitGemm", 2, "ImplicitGEMM", ENGINE, tunable=True)
     sources = ("gemm_index.cu", "gemm_tiled.cu")
     names = ("BM", "BN", "BK", "TM", "TN")
-    tiles = _PORTABLE_TILES
+    tiles = tuple(_portable_tiles())
 
     def threads(self, tile: Tile) -> int:
-        bm, bn, _, tm, tn = tile
-        return bm // tm * (bn // tn)
+        return _portable_threads(tile)
+
+
+_WARP_THREADS = 32
+_MMA_ELEMENT_BYTES = 2
+# Each line of a tile in shared memory is this many elements longer, against bank conflicts.
+_LINE_PADDING = 8
+# With the kernel's static arrays this stays within 96 KiB of shared memory, which every GPU from sm_80 on has.
+_MAX_STAGED_BYTES = 88 << 10
+
+
+def _matrix_core_tiles() -> Iterator[Tile]:
+    block_shapes = (
+        (128, 64, 2, 2),
+        (64, 64, 2, 2),
+        (128, 128, 2, 4),
+        (128, 128, 2, 2),
+        (64, 128, 2, 2),
+        (256, 64, 4, 2),
+        (128, 32, 4, 1),
+    )
+    pipelines = ((32, 3), (32, 4), (64, 2), (64, 3))
+    for (bm, bn, wm, wn), (bk, stages) in product(block_shapes, pipelines):
+        staged_elements = stages * (bm + bn) * (bk + _LINE_PADDING)
+        if _MMA_ELEMENT_BYTES * staged_elements <= _MAX_STAGED_BYTES:
+            yield (bm, bn, bk, wm, wn, stages)
+
+
+def _staged_elements(rows: int, bk: int, *, k_fast: bool) -> int:
+    """The size of one operand's tile in shared memory, as `Tile::SIZE` in the kernel."""
+    if k_fast:
+        return rows * (bk + _LINE_PADDING)
+    return bk * (rows + _LINE_PADDING)
 
 
 class MatrixCoreGemm(_ImplicitGemm):
-    """NVIDIA's matrix instructions, for FP16 and BF16 with the channels last."""
+    """The implicit GEMM on NVIDIA's matrix instructions, for FP16 and BF16 with the channels last.
+
+    A block has WM x WN warps, and loads STAGES tiles of A and B ahead.
+    """
 
     solver = Solver("TuneryImplicitGemmMma", 3, "ImplicitGEMM", ENGINE, tunable=True)
     sources = ("gemm_index.cu", "gemm_mma.cu")
     names = ("BM", "BN", "BK", "WM", "WN", "STAGES")
-    # With at most 96 KiB of shared memory, which every GPU from sm_80 on has.
-    tiles = tuple(
-        (bm, bn, bk, wm, wn, stages)
-        for (bm, bn, wm, wn), (bk, stages) in product(
-            (
-                (128, 64, 2, 2),
-                (64, 64, 2, 2),
-                (128, 128, 2, 4),
-                (128, 128, 2, 2),
-                (64, 128, 2, 2),
-                (256, 64, 4, 2),
-                (128, 32, 4, 1),
-            ),
-            ((32, 3), (32, 4), (64, 2), (64, 3)),
-        )
-        if (bm + bn) * (bk + 8) * stages <= 44 << 10
-    )
+    tiles = tuple(_matrix_core_tiles())
 
     def applies(self, gemm: Gemm, device: Device) -> bool:
-        modern = device.vendor == "nvidia" and int(device.arch.removeprefix("sm_")) >= 80
-        return modern and gemm.c.dtype != "fp32" and gemm.has_runs_of_8
+        if device.vendor != "nvidia" or int(device.arch.removeprefix("sm_")) < 80:
+            return False
+        return gemm.c.dtype in ("fp16", "bf16") and gemm.has_runs_of_8
 
     def threads(self, tile: Tile) -> int:
-        return 32 * tile[3] * tile[4]
+        _, _, _, wm, wn, _ = tile
+        return _WARP_THREADS * wm * wn
 
     def shared_bytes(self, gemm: Gemm, tile: Tile) -> int:
         bm, bn, bk, _, _, stages = tile
-        operands = zip((bm, bn), (gemm.contiguity["A_K_FAST"], gemm.contiguity["B_K_FAST"]), strict=True)
-        stage = sum(rows * (bk + 8) if k_fast else bk * (rows + 8) for rows, k_fast in operands)
-        return 2 * max(stages * stage, bm * (bn + 8))
+        a_elements = _staged_elements(bm, bk, k_fast=gemm.a_k_fast)
+        b_elements = _staged_elements(bn, bk, k_fast=gemm.b_k_fast)
+        c_elements = bm * (bn + _LINE_PADDING)  # at the end, the tile of C passes through the same memory
+        return _MMA_ELEMENT_BYTES * max(stages * (a_elements + b_elements), c_elements)

@@ -13,17 +13,19 @@ from tunery_kernels.native.naive import NaiveDirect
 from tunery_kernels.native.solver import PACKAGE
 
 # The first that applies is the default.
-_SOLVERS = {own.solver.name: own for own in (MatrixCoreGemm(), TiledGemm(), NaiveDirect(), BatchNormSolver())}
+_SOLVERS = {native.solver.name: native for native in (MatrixCoreGemm(), TiledGemm(), NaiveDirect(), BatchNormSolver())}
 
 
 class KernelsProvider(CompilingProvider):
+    """Runs Tunery's own kernels for convolutions, matrix products and batch norm, on AMD and NVIDIA GPUs."""
+
     automatic = 1
 
     def build(self) -> Mapping[str, str]:
         return {**super().build(), "source": source_digest(PACKAGE)}
 
     def all_solvers(self) -> Sequence[Solver]:
-        return [own.solver for own in _SOLVERS.values()]
+        return [native.solver for native in _SOLVERS.values()]
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
         return bool(self.all_params(problem, solver))
@@ -32,7 +34,8 @@ class KernelsProvider(CompilingProvider):
         return _SOLVERS[solver.name].param_sets(problem, self.device)
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
-        return next(iter(self.all_params(problem, solver)), "")
+        param_sets = self.all_params(problem, solver)
+        return param_sets[0] if param_sets else ""
 
     def valid_params(self, problem: Problem, solver: Solver, params: str) -> bool:
         return _SOLVERS[solver.name].is_valid(problem, self.device, params)
@@ -41,11 +44,12 @@ class KernelsProvider(CompilingProvider):
         return _SOLVERS[candidate.solver].workspace_bytes(problem, candidate.params)
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
-        solver = _SOLVERS[candidate.solver]
-        return compiled(read_source(PACKAGE, *solver.sources), solver.defines(problem, candidate.params), arch)
+        native = _SOLVERS[candidate.solver]
+        source = read_source(PACKAGE, *native.sources)
+        return compiled(source, native.defines(problem, candidate.params), arch)
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        solver = _SOLVERS[candidate.solver]
-        if not self.valid_params(problem, solver.solver, candidate.params):
+        native = _SOLVERS[candidate.solver]
+        if not self.valid_params(problem, native.solver, candidate.params):
             raise CandidateError(Status.SKIPPED, f"{candidate.solver}({candidate.params}) does not apply")
-        return solver.kernel(self.runtime, problem, candidate.params, code)
+        return native.kernel(self.runtime, problem, candidate.params, code)
