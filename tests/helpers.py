@@ -19,6 +19,8 @@ from tunery.providers import Candidate, Status
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Device
 from tunery.store import rows
+from tunery.store.problem_rows import problem_table
+from tunery.store.runs import recorded_run
 from tunery.store.schema import table_of
 from tunery.store.store import Store
 from tunery.support.clock import now
@@ -64,26 +66,44 @@ def outcome(name, value, workspace=0, checked=True):
     return Timed(candidate, samples, workspace, *((1e-7, 1e-4) if checked else (None, None)))
 
 
+def race_result(given):
+    """`given` is [outcome, ...] or {name: value}, with the default first."""
+    outcomes = [outcome(name, value) for name, value in given.items()] if isinstance(given, dict) else given
+    timed = sorted((item for item in outcomes if isinstance(item, Timed)), key=lambda item: item.time_ms)
+    failed = [item for item in outcomes if isinstance(item, Failed)]
+    return RaceResult(tuple(timed), tuple(failed), default=outcomes[0].candidate)
+
+
 def record(
-    races, *, store="tunery-store", device=MI210, provider="miopen", version="1", calls=None, files=None, facts=None
+    races,
+    *,
+    store="tunery-store",
+    device=MI210,
+    provider="miopen",
+    version="1",
+    calls=None,
+    files=None,
+    facts=None,
+    consumers=None,
+    scope="",
 ):
-    """Store made-up races: {problem: [outcome, ...]} or {problem: {name: value}}, the default first."""
+    """Store made-up races, given by problem as `race_result` takes them. Returns the run's id."""
     target = Store(store, create=True)
-    profile = ProviderInfo(provider, device, 1, {"version": version} | (facts or {}), "made-up", ())
-    with rows.recorded_run(target, "tune", ["made up"], {}) as run_id:
-        results, entries = [], []
+    facts = {"version": version} | (facts or {})
+    info = ProviderInfo(provider, device, 1, facts, "made-up", (), consumers=consumers)
+    with recorded_run(target, "tune", ["made up"], {}) as run_id:
+        results = []
+        entries = []
         for problem, given in races.items() if isinstance(races, dict) else races:
-            outcomes = [outcome(*item) for item in given.items()] if isinstance(given, dict) else given
-            timed = sorted((o for o in outcomes if isinstance(o, Timed)), key=lambda o: o.time_ms)
-            result = RaceResult(tuple(timed), tuple(o for o in outcomes if o not in timed), outcomes[0].candidate)
-            entries.append(Entry(problem, find_key(problem), (calls or {}).get(problem, 1)))
-            results += rows.race_rows(run_id, profile, Job(provider, problem, find_key(problem)), result)
+            job = Job(provider, problem, find_key(problem))
+            entries.append(Entry(problem, job.find_key, (calls or {}).get(problem, 1)))
+            results += rows.race_rows(run_id, info, job, race_result(given), scope)
         shared = {"run_id": run_id, "workload": "model", "recorded_at": now()}
         weights = {entry.problem.id: entry.calls for entry in entries}
         blobs = {name: target.add_blob(data) for name, data in (files or {}).items()}
         target.append(
-            builds=table_of("builds", [rows.build_row(run_id, profile, blobs)]),
-            problems=rows.problem_table(entries),
+            **rows.provider_tables(run_id, info, blobs),
+            problems=problem_table(entries),
             workloads=table_of("workloads", [shared | {"problem_id": p, "calls": n} for p, n in weights.items()]),
             results=table_of("results", results),
         )

@@ -20,10 +20,11 @@ from stand_in_application import line
 
 import tunery
 from helpers import TUNERY, cli, conv, query, record, scripted
-from tunery.capturing.collectors import LogFilter
 from tunery.capturing.session import capture
+from tunery.consumers import LineWatcher
+from tunery.consumers.hipdnn.graphs import graph_text
+from tunery.consumers.miopen.log_filter import LogFilter
 from tunery.formats.miopen.keys import find_key
-from tunery.problems.describe import graph_text
 
 OUT = Path("tunery-capture.jsonl")
 MATMUL = tunery.matmul(m=8, n=8, k=8)
@@ -46,7 +47,8 @@ def test_ranks_that_write_at_once_are_counted_exactly_and_their_own_output_is_un
     found = "call(n=5, function='LogCmdFindConvolution'); call(7, command='pool -M 0')"
     script = f"for i in 1 2 3 4; do {shell(rank)} & done; {shell(found)}; wait; cat; exit 3"
     done = subprocess.run([*TUNERY, "capture", "--", "sh", "-c", script], capture_output=True, input=b"in\0put")
-    assert (done.returncode, done.stdout) == (3, b"in\0put")
+    assert done.returncode == 3
+    assert done.stdout == b"in\0put"
     assert done.stderr.partition(b"Captured 22000 calls of 3 problems")[0] == b"\r\xff50%" * 2000
     assert calls() == {conv(): 20000, conv(n=3): 2000, conv(n=5): 0}
     assert list(Path().iterdir()) == [OUT]
@@ -60,13 +62,24 @@ def test_ranks_that_write_at_once_are_counted_exactly_and_their_own_output_is_un
 
 @given(st.lists(st.integers(0, 750), max_size=12), st.booleans())
 def test_it_does_not_matter_where_reads_fall(cuts, keep):
-    own = ["MIOpen(HIP): Warning [x] stays\n", "50% M", "", "graphId=a-1 executionCount=1\n[2/9] ", "end M"]
-    data = line().join(own).encode()
-    filter, edges = LogFilter(keep=keep), [0, *sorted(cuts), len(data)]
+    others = ["MIOpen(HIP): Warning [x] stays\n", "50% M", "", "a line\n[2/9] ", "end M"]
+    data = line().join(others).encode()
+    filter = LogFilter(keep=keep)
+    edges = [0, *sorted(cuts), len(data)]
     passed = [filter.feed(data[start:end], more=False) for start, end in pairwise(edges)]
-    assert b"".join([*passed, filter.flush(final=True)]) == (data if keep else "".join(own).encode())
+    assert b"".join([*passed, filter.flush(final=True)]) == (data if keep else "".join(others).encode())
     assert list(filter.commands.values()) == [4]
-    assert filter.executions == {b"a-1": 1}
+
+
+@given(st.lists(st.integers(0, 40), max_size=12))
+def test_a_watcher_sees_whole_lines_wherever_reads_fall(cuts):
+    data = b"first\ngraphId=a-1 executionCount=1\n\nend"
+    seen = []
+    watcher = LineWatcher(seen.append)
+    edges = [0, *sorted(cuts), len(data)]
+    passed = [watcher.feed(data[start:end], more=False) for start, end in pairwise(edges)]
+    assert b"".join(passed) == data
+    assert b"\n".join(seen).split(b"\n")[:2] == [b"first", b"graphId=a-1 executionCount=1"]
 
 
 def test_labels_go_with_their_lines_and_a_prompt_does_not_wait():

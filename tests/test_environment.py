@@ -40,7 +40,7 @@ def test_a_shell_gets_the_paths_whatever_they_hold_and_no_gpu_is_needed():
     shown = subprocess.run(["sh", "-c", 'eval "$0"; env -0', done.stdout], capture_output=True, text=True).stdout
     variables = dict(item.split("=", 1) for item in shown.split("\0") if item.startswith(("MIOPEN", "HIPDNN")))
     again = json.loads(cli("env", release, "--format", "json", "--no-check").stdout)
-    folders = {own.pop("MIOPEN_USER_DB_PATH") for own in (variables, again)}
+    folders = {printed.pop("MIOPEN_USER_DB_PATH") for printed in (variables, again)}
     assert [list(Path(folder).iterdir()) for folder in folders] == [[], []]
     assert not Path("bad").exists()
     assert variables == again
@@ -73,7 +73,7 @@ def test_choosing_a_device():
     record(RACES, provider="kernels", device=replace(MI210, name="other"))
     tunery.publish()
     assert not loading().variables
-    assert "no folder is one that MIOpen or hipDNN reads" in loading().warnings[0]
+    assert "no folder is one that hipDNN or MIOpen reads" in loading().warnings[0]
     record(RACES)
     tunery.publish()
     assert loading().folders["miopen"].parent.name == "mi210"
@@ -124,7 +124,10 @@ def test_this_machine_is_compared_with_the_release(monkeypatch, device, facts, t
     record(RACES)
     tunery.publish(miopen=tunery.MiopenTarget(**target))
     profile = ProviderInfo("miopen", device, 1, {"version": "1"} | facts, "made-up", ())
-    monkeypatch.setattr("tunery.deploying.environment.doctor", lambda *_: {"miopen": profile})
+    monkeypatch.setattr("tunery.deploying.environment.find_installed", lambda *_: {"miopen": profile})
     found = loading(check=True)
-    assert expected in "\n".join(found.warnings) if expected else not found.warnings, found.warnings
+    if expected:
+        assert expected in "\n".join(found.warnings)
+    else:
+        assert found.warnings == []
     assert found.find_db_ignored == ignored

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv, manifest, outcome, query, record, scripted
+from helpers import cli, conv, manifest, outcome, query, race_result, record, scripted
+from tunery.comparing.gate import regressions
 
 KEY = "16-14-14-1x1-{}-14-14-4-0x0-1x1-1x1-0-NCHW-FP32-F"
 
@@ -19,7 +20,7 @@ def current():
 
 def verdicts(old, new, **thresholds):
     found = tunery.diff(old, new, tunery.Thresholds(**thresholds))
-    return {own.problem_id or own.key: own.verdict for own in found.differences}
+    return {change.problem_id or change.key: change.verdict for change in found.differences}
 
 
 def test_the_gate_names_exactly_a_slowed_hundredth_and_passes_twenty_drifting_reruns():
@@ -41,7 +42,7 @@ def test_the_gate_names_exactly_a_slowed_hundredth_and_passes_twenty_drifting_re
     before, slowed = current(), set(chance.sample(problems, 10))
     with pytest.raises(tunery.Regression) as refusal:
         run(1.03, slowed)
-    assert {own.problem_id for own in refusal.value.regressions} == {problem.id for problem in slowed}
+    assert {change.problem_id for change in refusal.value.regressions} == {problem.id for problem in slowed}
     assert current() == before
 
 
@@ -71,10 +72,10 @@ def test_each_verdict():
 
 def test_databases_are_judged_by_the_stated_threshold():
     def write(name, records):
-        items = "{}:{},0,miopenConvolutionFwdAlgoGEMM"
-        lines = (
-            f"{KEY.format(k)}={';'.join(items.format(*item) for item in own.items())}\n" for k, own in records.items()
-        )
+        lines = []
+        for k, times in records.items():
+            items = [f"{solver}:{time_ms},0,miopenConvolutionFwdAlgoGEMM" for solver, time_ms in times.items()]
+            lines.append(f"{KEY.format(k)}={';'.join(items)}\n")
         Path(name).write_text("".join(lines))
 
     write("a.fdb.txt", {1: {"A": 1}, 2: {"A": 1, "B": 2}, 3: {"A": 1}, 4: {"A": 1}})
@@ -118,8 +119,10 @@ def test_a_refusal_says_why_force_is_recorded_and_rollback_goes_back():
     assert verdicts("tunery-releases", "tunery-releases/.rejected") == {conv().id: "slower"}
 
     forced = Path(cli("publish", "--force").stdout.strip()).name
-    assert (manifest()["forced"]["over"], manifest()["forced"]["regressions"]) == (first, 1)
-    assert tunery.publish().name == current() == forced
+    assert manifest()["forced"]["over"] == first
+    assert manifest()["forced"]["regressions"] == 1
+    assert tunery.publish().name == forced
+    assert current() == forced
     assert tunery.verify("tunery-releases") == []
     record({conv(): {"A": 1.0, "B": 0.5}})
     last = tunery.publish().name
@@ -149,17 +152,43 @@ def test_a_damaged_current_release_is_replaced_only_by_force():
 
 
 @pytest.mark.parametrize(
-    "options, measure, passes",
+    "options, passes",
     [
-        ({"times": '{"Slow": 8, "Fast": 4}'}, {}, True),  # the whole device has drifted
-        ({"times": '{"Slow": 3, "Fast": 4}'}, {}, True),  # the old winner is now the slower
-        ({}, {"solvers": ("Slow",)}, False),  # the old winner was left out, and is still the faster
-        ({"times": '{"Fast": 3}', "build": "2"}, {}, False),  # a new library is slower
+        ({"times": '{"Slow": 8, "Fast": 4}'}, True),  # the whole device has drifted
+        ({"times": '{"Slow": 3, "Fast": 4}'}, True),  # the old winner is now the slower
+        ({"times": '{"Fast": 3}', "build": "2"}, False),  # a new library is slower
     ],
 )
-def test_tune_times_old_and_new_winners_side_by_side(options, measure, passes):
+def test_tune_times_old_and_new_winners_side_by_side(options, passes):
     before = scripted(conv()).release.name
-    summary = scripted(conv(), remeasure=True, options=options, measure=measure)
-    assert (current() != before, summary.refusal is None) == (passes, passes)
+    summary = scripted(conv(), remeasure=True, options=options)
+    assert (current() != before) == passes
+    assert (summary.refusal is None) == passes
     assert query("SELECT count(*) FROM stored_retimed") == [(2,)]
     assert summary.measured == 1
+
+
+def test_an_old_winner_that_a_new_store_never_raced_is_timed_beside_the_new_one():
+    before = scripted(conv(), store="old-store").release.name
+    summary = scripted(conv(), measure={"solvers": ("Slow",)})
+    assert "slower by +100%" in summary.refusal
+    assert current() == before
+    assert query("SELECT solver FROM stored_retimed ORDER BY solver") == [("Fast",), ("Slow",)]
+
+
+@pytest.mark.parametrize("new_ms, is_refused", [(1.2, True), (1.01, False)])
+def test_what_is_inconclusive_is_timed_again(new_ms, is_refused):
+    noisy = [0.6, 0.8, 1.0, 1.3, 1.6]
+    record({conv(): {"A": noisy}})
+    before = tunery.publish()
+    record({conv(): {"B": [1.2 * sample for sample in noisy]}})
+    draft = tunery.publish(out="drafts")
+    asked = []
+
+    def retime(suspects):
+        asked.extend(suspect.verdict for suspect in suspects)
+        return [race_result({"A": 1.0, "B": new_ms})]
+
+    found = regressions(before, draft, tunery.Thresholds(), retime)
+    assert asked == ["inconclusive"]
+    assert [change.verdict for change in found] == (["slower"] if is_refused else [])

@@ -11,6 +11,7 @@ from flatbuffers import number_types as types
 
 import tunery
 from helpers import conv, query, scripted
+from tunery.consumers.hipdnn.graphs import graph_text
 from tunery.errors import InputError
 from tunery.formats.hipdnn import flatbuffer, schema
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer, graph_to_flatbuffer
@@ -18,9 +19,8 @@ from tunery.formats.hipdnn.flatbuffer_tables import Scalar, Writer
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.formats.miopen.keys import find_key
-from tunery.problems.describe import graph_text
 from tunery.problems.problem import Problem, why_unmeasurable
-from tunery.store.rows import problem_from_row
+from tunery.store.problem_texts import problem_from_row
 
 UUID = "00112233-4455-6677-8899-aabbccddeeff"
 CONV = conv()

@@ -7,15 +7,15 @@ import pytest
 
 import tunery
 from helpers import cli, conv, query
+from tunery.consumers.hipdnn.graphs import graph_text
 from tunery.errors import InputError
 from tunery.formats.hipdnn import schema
 from tunery.formats.hipdnn.flatbuffer import graph_from_flatbuffer, graph_to_flatbuffer
 from tunery.formats.hipdnn.json_graph import graph_from_json, graph_to_json
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.inputs.listing import ProblemFormat, problem_lines
-from tunery.problems.describe import graph_text
 from tunery.problems.problem import Problem
-from tunery.store.rows import problem_from_row
+from tunery.store.problem_texts import problem_from_row
 
 
 def uids(**by_role):
@@ -204,7 +204,7 @@ def test_damage_is_still_damage(table, fields, cause):
 def test_strict_reading_lists_them_all_and_names_the_unknown(caplog):
     workload = tunery.read_problems(write_all(), strict=True)
     counts = {str(form): len(list(problem_lines(workload, form))) for form in ProblemFormat}
-    assert counts == {"table": 16, "json": 16, "graph": 16, "driver": 0, "find-key": 0, "perf-key": 0}
+    assert counts == {"table": 16, "json": 16, "tunery": 16, "graph": 16, "driver": 0, "find-key": 0, "perf-key": 0}
     assert "graphs.jsonl:12: Tunery cannot read the operation SortAttributes" in caplog.text
 
 

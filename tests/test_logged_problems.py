@@ -8,7 +8,7 @@ import pytest
 import tunery
 from helpers import conv, query
 from tunery.formats.miopen.keys import find_key, parse_perf_key, perf_key
-from tunery.store.rows import problem_from_row
+from tunery.store.problem_texts import problem_from_row
 
 GEOMETRY = "-n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1"
 PLAIN = f"conv {GEOMETRY} -m conv -g 1 -F 1 -t 1"

@@ -127,7 +127,9 @@ def test_a_problem_that_allows_tf32_sets_the_math_type(problem, attributes):
 def test_a_job_has_the_keys_that_its_library_looks_up(has_tf32_keys, filed_as):
     profile = ProviderInfo("miopen", MI210, 1, {}, "made-up", (), has_tf32_keys=has_tf32_keys)
     (job,) = jobs_for(tunery.read_problems(TF32), profile, set())
-    assert (job.problem, job.find_key, job_perf_key(job)) == (TF32, find_key(filed_as), perf_key(filed_as))
+    assert job.problem == TF32
+    assert job.find_key == find_key(filed_as)
+    assert job_perf_key(job) == perf_key(filed_as)
     assert jobs_for(tunery.read_problems(TF32), profile, {(TF32.id, job.find_key)}) == []
 
 

@@ -111,7 +111,6 @@ def test_its_reference_checks_the_cpu_provider(tmp_path):
     assert faults(check_candidates(provider, summing("wrong_sum")))
 
 
-@pytest.mark.xfail(raises=InputError, reason="the store does not use problems/serialisation.py yet")
 def test_it_is_tuned_and_stored():
     tunery.tune(summing("running_sum"), summing("wrong_sum"), providers=["cpu"], use_ray=False)
     outcomes = query("SELECT op, status FROM results JOIN problems USING (problem_id) ORDER BY op")

@@ -279,4 +279,4 @@ def test_a_file_without_a_problem_is_named_in_a_folder(caplog):
     Path("logs/rank0.log").write_text(LOGGED)
     Path("logs/rank1.log").write_text("step 1\n")
     assert len(tunery.read_problems("logs", strict=True)) == 1
-    assert caplog.messages == ["logs: no problem found in logs/rank1.log"]
+    assert caplog.messages == ["logs: no problem found in files of no kind that Tunery recognises: logs/rank1.log"]

@@ -7,10 +7,11 @@ import pytest
 
 import tunery
 from helpers import MI210, cli, conv, manifest, outcome, query, record
-from tunery.consumers.miopen import parameter_choice as perf_choice
-from tunery.consumers.miopen import writing as miopen_files
+from tunery.consumers.miopen.consumer import MiopenConsumer
 from tunery.errors import InputError, Refused
 from tunery.formats.miopen.keys import find_key, perf_key
+from tunery.providers import Candidate
+from tunery.support.files import sha256
 
 FOLDER = Path("tunery-releases/current/mi210/miopen")
 DIRECT = "miopenConvolutionFwdAlgoDirect"
@@ -62,12 +63,14 @@ def test_the_same_store_gives_the_same_bytes():
 def test_a_failed_publish_leaves_the_current_release_alone(monkeypatch):
     record({conv(): {"A": 4.0}})
     tunery.publish()
-    before = sorted(Path("tunery-releases").iterdir()), manifest()
+    names_before = sorted(Path("tunery-releases").iterdir())
+    manifest_before = manifest()
     record({conv(): {"B": 1.0}})
-    monkeypatch.setattr(miopen_files, "write_lines", lambda path, lines: 1 / 0)
+    monkeypatch.setattr(MiopenConsumer, "write", lambda self, draft: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         tunery.publish()
-    assert (sorted(Path("tunery-releases").iterdir()), manifest()) == before
+    assert sorted(Path("tunery-releases").iterdir()) == names_before
+    assert manifest() == manifest_before
 
 
 def test_the_latest_race_decides_and_builds_are_never_mixed():
@@ -77,9 +80,11 @@ def test_the_latest_race_decides_and_builds_are_never_mixed():
     record({conv(): {"C": 7.0}}, version="new")
     assert query(f"SELECT solver FROM best WHERE problem_id = '{conv().id}'") == [("C",)]
     tunery.publish()
-    assert (ranking(conv()), ranking(conv(k=8))) == ([("C", 7.0)], [])
+    assert ranking(conv()) == [("C", 7.0)]
+    assert ranking(conv(k=8)) == []
     tunery.publish(builds=[old[:6]])
-    assert ranking(conv()) == ranking(conv(k=8)) == [("A", 1.0)]
+    assert ranking(conv()) == [("A", 1.0)]
+    assert ranking(conv(k=8)) == [("A", 1.0)]
     with pytest.raises(InputError, match="no build"):
         tunery.publish(builds=["zz"])
 
@@ -89,7 +94,8 @@ def test_a_measured_record_replaces_an_imported_one_whole():
     record({conv(): {"A": 4.0}})
     tunery.import_files("gfx90a68.HIP.fdb.txt")
     assert tunery.verify(tunery.publish()) == []
-    assert (ranking(conv()), ranking(conv(k=8))) == ([("A", 4.0)], [("Old", 0.1)])
+    assert ranking(conv()) == [("A", 4.0)]
+    assert ranking(conv(k=8)) == [("Old", 0.1)]
     assert [(f["device"], f["measured"], f["imported"]) for f in manifest()["folders"]] == [
         ("gfx90a68", 0, 2),
         ("mi210", 1, 1),
@@ -118,13 +124,15 @@ def test_one_parameter_set_for_a_shared_perf_key_by_weighted_time():
         record(races, calls=calls)
         assert tunery.verify(tunery.publish(force=True)) == []
         assert lines("gfx90a68.db.txt") == {perf_key(ODD): f"T:{params}"}
-        assert (ranking(ODD)[0], ranking(EVEN)[0]) == (("T", times[0]), ("T", times[1]))
+        assert ranking(ODD)[0] == ("T", times[0])
+        assert ranking(EVEN)[0] == ("T", times[1])
 
 
 def test_only_times_that_hold_for_the_chosen_set_are_published():
     record({ODD: {"A": 9.0, "T(x)": 1.0}, EVEN: {"A": 3.0, "T(y)": 2.0}})
     tunery.publish()
-    assert (ranking(ODD), ranking(EVEN)) == ([("T", 1.0), ("A", 9.0)], [("A", 3.0)])
+    assert ranking(ODD) == [("T", 1.0), ("A", 9.0)]
+    assert ranking(EVEN) == [("A", 3.0)]
 
 
 def test_a_set_that_is_wrong_on_one_sharer_is_published_for_none():
@@ -190,10 +198,41 @@ def test_verify_catches_damage_and_publishing_again_mends_it(damage, message):
     assert tunery.verify(tunery.publish()) == []
 
 
-def test_verify_replays_the_files(monkeypatch):
+def copy_with_other_files(release, files):
+    """A release whose checksums are right, although its files are not those of its plans."""
+    copy = Path(shutil.copytree(release, "copy"))
+    document = manifest(copy)
+    for name, text in files.items():
+        (copy / name).write_text(text)
+        document["checksums"][name] = sha256(copy / name)
+    (copy / "manifest.json").write_text(json.dumps(document))
+    return copy
+
+
+def test_verify_replays_the_files():
     record({conv(): {"A(1)": 2.0, "B": 1.0}})
-    monkeypatch.setattr(miopen_files.PerfDb, "lines", lambda self, keys: [])
-    monkeypatch.setattr(perf_choice, "find_line", lambda key, op, entries: f"{key}=A:1,0,{DIRECT};B:2,0,{DIRECT}")
-    rank, params = tunery.verify(tunery.publish())
+    files = {
+        "mi210/miopen/gfx90a68.HIP.fdb.txt": f"{find_key(conv())}=A:1,0,{DIRECT};B:2,0,{DIRECT}\n",
+        "mi210/miopen/gfx90a68.db.txt": f"{perf_key(conv())}=A:2\n",
+    }
+    rank, params = tunery.verify(copy_with_other_files(tunery.publish(), files))
     assert "would rank ['A', 'B']" in rank
-    assert "would load ''" in params
+    assert "would load '2'" in params
+
+
+@pytest.mark.parametrize(
+    "winner",
+    [
+        Candidate("E", "Foreign", "", "Tensile"),
+        Candidate("E", "Foreign", "BLOCK_M=128;num_warps=4", "Direct"),
+        Candidate("E", "Name: with;signs=", "", "Direct"),
+    ],
+)
+def test_a_winner_that_miopens_files_cannot_state_is_published_in_the_plans_alone(winner, caplog):
+    record({conv(): [outcome("A", 2.0), replace(outcome("B", 1.0), candidate=winner)]}, provider="mine")
+    release = tunery.publish()
+    assert tunery.verify(release) == []
+    assert "MIOpen's files cannot state the winners of 1 problems" in caplog.text
+    best = tunery.open_release(release).select(conv())[0]
+    assert best.solver == winner.solver
+    assert best.params == winner.params

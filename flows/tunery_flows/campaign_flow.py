@@ -13,7 +13,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.states import Cancelled, Completed, Failed
 
 from tunery.errors import TuneryError, log
-from tunery.release.layout import read_manifest
+from tunery.release.manifest import read_manifest
 from tunery.support.names import slug
 from tunery.tuning.run import Tuning
 from tunery.tuning.summary import TuneSummary

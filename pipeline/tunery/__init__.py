@@ -9,10 +9,11 @@ from tunery.support import lazy
 # Each name is imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow. Both type
 # checkers and `lazy` learn from these statements where it is. To offer a name, add it here and to `__all__`.
 if TYPE_CHECKING:
-    from tunery.capturing.session import Capture, Captured, capture
+    from tunery.capturing.session import Capture, capture
     from tunery.cluster.node import run_node
     from tunery.comparing.differences import Diff, Difference, Winner, diff
     from tunery.comparing.gate import Regression
+    from tunery.consumers.collector import Captured, Lookup
     from tunery.consumers.miopen.merging import MergePolicy, MergeSummary, merge
     from tunery.deploying.environment import Environment, release_environment
     from tunery.deploying.shipping import pack, push
@@ -33,10 +34,12 @@ if TYPE_CHECKING:
     from tunery.problems.problem import Problem
     from tunery.providers import Solver
     from tunery.providers.info import ProviderInfo
-    from tunery.publishing.publisher import publish
+    from tunery.publishing.api import publish
     from tunery.publishing.verification import verify
     from tunery.release.history import Listed, releases, rollback
-    from tunery.release.opening import LoadedPlan, Plan, Ranked, Release, open_release
+    from tunery.release.manifest import Manifest
+    from tunery.release.opening import Plan, Ranked, Release, open_release
+    from tunery.release.running import LoadedPlan
     from tunery.report.inspection import ShownCandidate, ShownRace, show
     from tunery.report.page import write_report
     from tunery.runtime import Device
@@ -69,7 +72,9 @@ __all__ = [
     "InputError",
     "Listed",
     "LoadedPlan",
+    "Lookup",
     "LossBounds",
+    "Manifest",
     "MeasureSettings",
     "MergePolicy",
     "MergeSummary",

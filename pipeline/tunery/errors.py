@@ -50,3 +50,9 @@ def some_of(names: Sequence[str]) -> str:
     if len(names) <= _MAX_LISTED:
         return listed
     return f"{listed} and {len(names) - _MAX_LISTED} more"
+
+
+def one_of(names: Sequence[str]) -> str:
+    """Alternatives for a message, as in `a, b or c`."""
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last

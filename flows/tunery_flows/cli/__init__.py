@@ -28,7 +28,7 @@ def _print_version(wanted: bool) -> None:
 def _about(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Tune DNN problems, and publish the files that MIOpen and hipDNN choose their kernels from.
+    """Tune DNN problems, and publish the files that libraries such as MIOpen choose their kernels from.
 
     Exit status: 0 done, 1 a check said no, 2 bad input or usage.
     """

@@ -44,6 +44,7 @@ def _lookup_counts(entries: Sequence["tunery.Captured"]) -> str:
 
 def _report_lookups(entries: Sequence["tunery.Captured"]) -> None:
     """Say which of the problems the release answered for."""
+    from tunery.consumers.registry import consumer_named
     from tunery.problems.describe import describe
 
     for library in sorted({entry.library for entry in entries}):
@@ -53,17 +54,17 @@ def _report_lookups(entries: Sequence["tunery.Captured"]) -> None:
     for entry in misses[:_LISTED_MISSES]:
         if entry.problem:
             log.info("  %s, %d calls: %s %s", entry.lookup, entry.calls, entry.problem.op, describe(entry.problem))
-    if any(entry.lookup == "ignored" for entry in entries):
-        log.warning(
-            "MIOpen ignored records that the release has. It does so under torch.backends.cudnn.benchmark or "
-            "the NORMAL find mode, on another device, and where no solver of a record applies"
-        )
+    for name in sorted({entry.consumer for entry in entries if entry.lookup == "ignored"}):
+        consumer = consumer_named(name)
+        log.warning("%s ignored records that the release has. %s", consumer.title, consumer.why_ignored)
 
 
 def _report(captured: "tunery.Capture") -> None:
+    from tunery.consumers.registry import any_library
+
     if not captured.entries:
-        log.warning("No call of MIOpen or hipDNN was seen, so %s is not written", captured.path)
-        log.warning("MIOpen logs to stderr, which must reach this command or be a file on this machine")
+        log.warning("No call of %s was seen, so %s is not written", any_library(), captured.path)
+        log.warning("A library that logs to stderr is seen only if that reaches this command, or is a file here")
         return
     workload = captured.workload
     calls = sum(entry.executions for entry in workload)
@@ -105,7 +106,7 @@ def capture(
     settings: ProviderSettings,
     libraries: LibraryFlags,
 ) -> None:
-    """Run an application, and collect its MIOpen calls and hipDNN graphs into a workload.
+    """Run an application, and collect what it asks of the libraries into a workload.
 
     The exit status is the application's.
     """
@@ -124,14 +125,14 @@ def env(
     output_format: Annotated[EnvFormat, FORMAT_FLAG] = EnvFormat.SHELL,
     user_folder: Annotated[
         Path | None,
-        Option(metavar="DIR", help="An empty folder for MIOpen's user databases.  [default: a temporary one]"),
+        Option(metavar="DIR", help="An empty folder for the libraries to write to.  [default: a temporary one]"),
     ] = None,
     no_check: NoCheck = False,
     *,
     settings: ProviderSettings,
     libraries: LibraryFlags,
 ) -> None:
-    """Print the variables that make MIOpen and hipDNN load a release, for eval."""
+    """Print the variables that make the libraries load a release, for eval."""
     settings = libraries.added_to(settings)
     environment = tunery.release_environment(
         release, device=device, user_folder=user_folder, check=not no_check, settings=settings

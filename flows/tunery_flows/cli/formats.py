@@ -1,7 +1,7 @@
 """The commands that read and write the libraries' files."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -17,22 +17,21 @@ app = typer.Typer()
 Files = Annotated[list[str], Argument(metavar="FILE...")]
 
 
-def _checked_choice(word: str, choices: type[StrEnum]) -> str:
-    """For an enum whose module imports NumPy. As a parameter's type, it would slow the start of every command."""
-    words = [choice.value for choice in choices]
-    if word not in words:
-        raise typer.BadParameter(f"expected one of {', '.join(words)}, got {word!r}")
+def _checked_choice(word: str, choices: Sequence[str]) -> str:
+    """For choices that take long to load. As a parameter's type, they would slow the start of every command."""
+    if word not in choices:
+        raise typer.BadParameter(f"expected one of {', '.join(choices)}, got {word!r}")
     return word
 
 
 def _problem_format(word: str) -> str:
-    from tunery.inputs.listing import ProblemFormat
+    from tunery.inputs.listing import format_names
 
-    return _checked_choice(word, ProblemFormat)
+    return _checked_choice(word, format_names())
 
 
 def _merge_policy(word: str) -> str:
-    return _checked_choice(word, tunery.MergePolicy)
+    return _checked_choice(word, list(tunery.MergePolicy))
 
 
 @app.command()
@@ -44,7 +43,7 @@ def problems(
             "--format",
             metavar="FORMAT",
             parser=_problem_format,
-            help="table, json, driver, find-key, perf-key or graph.",
+            help="table, json, tunery, driver, find-key, perf-key, graph, or a plug-in's notation.",
         ),
     ] = "table",
     batch: Batch = None,
@@ -61,7 +60,7 @@ def problems(
             rows.append((entry.problem.id, entry.problem.op, describe(entry.problem), entry.calls))
         print_table(("problem", "op", "shape", "calls"), rows)
     else:
-        for line in problem_lines(workload, ProblemFormat(output_format)):
+        for line in problem_lines(workload, output_format):
             print(line)
 
 
@@ -74,7 +73,7 @@ def import_files(
     ] = None,
     strict: Strict = False,
 ) -> None:
-    """Add find-dbs, perf-dbs and Fin output to the store."""
+    """Add the results in a library's files, such as find-dbs, perf-dbs and Fin output, to the store."""
     summary = tunery.import_files(*files, store=store, device=device, strict=strict)
     if summary.results:
         log.info(

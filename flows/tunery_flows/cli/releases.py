@@ -34,20 +34,12 @@ _ROWS_SHOWN_PER_VERDICT = 50
 def publish(*, store: StorePath = STORE, out: OutPath = OUT, options: PublishOptions) -> None:
     """Write a release from the store and, unless it is worse than the current one, make it current."""
     from tunery.publishing.publisher import publish_with
-    from tunery.release.layout import read_manifest
+    from tunery.release.folders import folder_summary
+    from tunery.release.manifest import read_manifest
 
     release = publish_with(tunery.open_store(store), out, options)
     for folder in read_manifest(release)["folders"]:
-        rules = folder["overrides"]
-        log.info(
-            "%s/%s: %d measured and %d imported problems; %d override rules, %.1f%% behind each problem's best engine",
-            folder["device"],
-            folder["provider"],
-            folder["measured"],
-            folder["imported"],
-            rules["rules"],
-            100 * rules["weighted_loss"],
-        )
+        log.info("%s", folder_summary(folder))
     print(release)
 
 
@@ -57,7 +49,7 @@ def verify(
     release: ReleasePath,
     settings: ProviderSettings,
     libraries: LibraryFlags,
-    live: Annotated[bool, Option("--live", help="Also ask the installed MIOpen and hipDNN what they pick.")] = False,
+    live: Annotated[bool, Option("--live", help="Also ask the installed libraries what they pick.")] = False,
 ) -> None:
     """Check a release's checksums, and replay its files as their consumers would."""
     faults = tunery.verify(release, live=live, settings=libraries.added_to(settings))
@@ -124,7 +116,7 @@ def _print_diff_table(rows: Sequence[_DiffRow]) -> None:
 @app.command()
 @with_option_flags
 def diff(
-    old: Annotated[str, Argument(help="A release, a find-db or a perf-db.")],
+    old: Annotated[str, Argument(help="A release, or a library's file such as a find-db.")],
     new: Annotated[str, Argument(help="Another of that kind.")],
     thresholds: Thresholds,
     output_format: RowFormatFlag = RowFormat.TABLE,

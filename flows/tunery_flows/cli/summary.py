@@ -142,6 +142,8 @@ def print_summary(summary: TuneSummary, store: Path) -> None:
     candidates = summary.statuses.total()
     reused = sum(work.already_done for work in summary.work)
     print(f"\nMeasured {summary.measured} problems ({candidates} candidates); {reused} were already in the store.")
+    if summary.is_narrowed:
+        print("This run's races were narrowed, so a problem that has a full race keeps that one's winner.")
     if summary.remaining:
         print(f"{summary.remaining} are unfinished; the same command again goes on with them.")
     print(f"Time: {_times(summary.stage_seconds)}")

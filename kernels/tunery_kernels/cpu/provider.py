@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from tunery.measure.problem_data import why_uncheckable
-from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import packed_tensor
+from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Kernel, Provider, Solver, Status
 from tunery.runtime import HostRuntime, Launch, host_array

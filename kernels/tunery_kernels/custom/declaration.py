@@ -10,12 +10,14 @@ from math import isfinite, prod
 from pathlib import Path
 from pickle import PicklingError
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import cloudpickle
 import numpy as np
 
 from tunery.errors import InputError
+from tunery.options.measuring import MeasureSettings
+from tunery.options.tuning import TuneKeywords
 from tunery.problems.arguments import as_ints, as_number, as_size, as_str, as_tuple, one_of
 from tunery.problems.dtypes import as_dtype
 from tunery.problems.graph import Attribute, Graph, Node, packed_tensor
@@ -25,6 +27,7 @@ from tunery.support.files import StrPath
 from tunery_kernels.custom.function_hash import function_hash
 
 if TYPE_CHECKING:
+    from tunery.tuning.run import Progress
     from tunery.tuning.summary import TuneSummary
 
 MAX_COMBINATIONS = 1_000_000
@@ -173,15 +176,15 @@ class TunableKernel:
         except Exception as error:  # the candidate then fails in the same way, and gets a row that says how
             return type(error).__name__
 
-    def tune(self, **options: Any) -> "TuneSummary":
-        """Takes the keywords of `tunery.tune`."""
-        from tunery.options.measuring import MeasureSettings
+    def tune(self, *, progress: "Progress | None" = None, **options: Unpack[TuneKeywords]) -> "TuneSummary":
+        """Tune this kernel. It takes the keywords of `tunery.tune`."""
         from tunery.tuning.api import tune
 
-        settings = options.pop("measure", MeasureSettings())
-        settings = replace(settings, options={**settings.options, **self.options})
-        options = {"providers": ["custom"], "workload": self.name, **options}
-        return tune(self.problem, measure=settings, **options)
+        settings = options.get("measure", MeasureSettings())
+        options["measure"] = replace(settings, options={**settings.options, **self.options})
+        options.setdefault("providers", ["custom"])
+        options.setdefault("workload", self.name)
+        return tune(self.problem, progress=progress, **options)
 
 
 class LaunchShape(NamedTuple):

@@ -1,27 +1,27 @@
-"""What has changed between two releases, or two MIOpen databases."""
+"""What has changed between two releases, or between two of a library's files."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, NamedTuple, get_args
 
+import duckdb
 import numpy as np
 
 from tunery.comparing.winners import load_winners
 from tunery.errors import InputError
 from tunery.options.publishing import Thresholds
 from tunery.providers import Candidate
-from tunery.runtime import Array
-from tunery.store.store import new_connection, records
+from tunery.store.store import new_connection
 from tunery.support.files import StrPath
 
+# The worst first.
 Verdict = Literal["lost", "slower", "inconclusive", "faster", "changed", "new"]
-_ORDER = "lost", "slower", "inconclusive", "faster", "changed", "new"
+_VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
-# Coverage is by key: a record is not lost if another problem now stands for its find key.
+# The old and the new winner of each problem on which they differ. Coverage is by key, so a record is not lost if
+# another problem now stands for its key.
 _PAIRS = """
-    CREATE MACRO clipped_variance(samples) AS
-        list_var_samp([ln(least(x, list_sort(samples)[-1 - (len(samples) + 1) // 4])) FOR x IN samples]);
     CREATE TABLE pairs AS
     SELECT o, n, row_number() OVER () - 1 AS number FROM old o FULL JOIN new n
         ON (o.device, o.provider, o.problem_id, o.key) IS NOT DISTINCT FROM (n.device, n.provider, n.problem_id, n.key)
@@ -30,7 +30,10 @@ _PAIRS = """
     DELETE FROM pairs WHERE n.solver IS NULL AND EXISTS (
         FROM new WHERE new.key = o.key AND (new.device, new.provider) IS NOT DISTINCT FROM (o.device, o.provider)
     )"""
-_SAMPLED = """
+# The variance is that of the samples' logarithms, with the slowest quarter clipped to the next sample.
+_SAMPLED_PAIRS = """
+    CREATE MACRO clipped_variance(samples) AS
+        list_var_samp([ln(least(x, list_sort(samples)[-1 - (len(samples) + 1) // 4])) FOR x IN samples]);
     SELECT number, ln(n.time_ms / o.time_ms) AS shift, len(o.samples_ms) AS old_count, len(n.samples_ms) AS new_count,
         clipped_variance(o.samples_ms) AS old_variance, clipped_variance(n.samples_ms) AS new_variance
     FROM pairs WHERE o.basis = n.basis AND len(o.samples_ms) > 2 AND len(n.samples_ms) > 2"""
@@ -38,16 +41,25 @@ _SAMPLED = """
 
 @dataclass(frozen=True, slots=True)
 class Winner:
+    """What one side of a comparison picks for a problem."""
+
     candidate: Candidate
     time_ms: float | None
     build: str | None
+    """None for an imported record."""
 
     def __str__(self) -> str:
         return f"{self.candidate.solver} {self.candidate.params}".strip()
 
 
+def _with_time(winner: Winner) -> str:
+    return f"{winner} at {winner.time_ms:.4g} ms" if winner.time_ms else str(winner)
+
+
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """One problem on which the two sides differ."""
+
     verdict: Verdict
     """`changed` is another winner that is as fast, and `inconclusive` a difference that noise may explain."""
     device: str | None
@@ -57,80 +69,155 @@ class Difference:
     old: Winner | None
     new: Winner | None
     graph: str | None = None
+    """The problem, as the store holds it."""
 
     @property
     def ratio(self) -> float | None:
         """New time over old."""
-        old_ms, new_ms = (winner and winner.time_ms for winner in (self.old, self.new))
-        return new_ms / old_ms if isinstance(old_ms, float) and isinstance(new_ms, float) else None
+        if self.old and self.new and self.old.time_ms and self.new.time_ms:
+            return self.new.time_ms / self.old.time_ms
+        return None
 
     def __str__(self) -> str:
-        name = " ".join(filter(None, [self.device and f"{self.device}/{self.provider}", self.problem_id, self.key]))
-        times = [f"{own}" + (f" at {own.time_ms:.4g} ms" if own.time_ms else "") for own in (self.old, self.new) if own]
-        return f"{name}: {self.verdict}{f' by {self.ratio - 1:+.0%}' if self.ratio else ''} ({', now '.join(times)})"
+        folder = f"{self.device}/{self.provider}" if self.device else None
+        name = " ".join(part for part in (folder, self.problem_id, self.key) if part)
+        change = f" by {self.ratio - 1:+.0%}" if self.ratio else ""
+        winners = ", now ".join(_with_time(winner) for winner in (self.old, self.new) if winner)
+        return f"{name}: {self.verdict}{change} ({winners})"
 
 
 @dataclass(frozen=True)
 class Diff:
+    """The result of a comparison."""
+
     differences: list[Difference]
     """The worst first."""
     compared: int
-    """Problems that the old side has."""
+    """The number of problems that the old side has."""
 
     @property
     def regressions(self) -> list[Difference]:
-        return [own for own in self.differences if own.verdict in ("lost", "slower")]
+        """The problems that are lost or slower."""
+        return [difference for difference in self.differences if difference.verdict in ("lost", "slower")]
 
     @property
     def counts(self) -> dict[str, int]:
-        counts = Counter(own.verdict for own in self.differences)
-        changed = sum(bool(d.old and d.new and d.old.candidate != d.new.candidate) for d in self.differences)
-        return {name: counts[name] for name in _ORDER if name != "changed"} | {"changed winners": changed}  # type: ignore[index]
+        """By verdict. `changed winners` counts those of every verdict."""
+        by_verdict = Counter(difference.verdict for difference in self.differences)
+        counts: dict[str, int] = {verdict: by_verdict[verdict] for verdict in _VERDICTS if verdict != "changed"}
+        counts["changed winners"] = 0
+        for difference in self.differences:
+            if difference.old and difference.new and difference.old.candidate != difference.new.candidate:
+                counts["changed winners"] += 1
+        return counts
 
 
-def _winner(row: dict[str, Any] | None) -> Winner | None:
-    if not row or row["solver"] is None:
+class _Side(NamedTuple):
+    """A row of the table that `load_winners` makes."""
+
+    device: str | None
+    provider: str | None
+    problem_id: str | None
+    key: str | None
+    engine: str | None
+    solver: str
+    params: str | None
+    time_ms: float | None
+    samples_ms: list[float] | None
+    basis: str | None
+    build: str | None
+    graph: str | None
+
+    @property
+    def winner(self) -> Winner:
+        return Winner(Candidate(self.engine or "", self.solver, self.params or ""), self.time_ms, self.build)
+
+
+def _side(fields: dict[str, object] | None) -> _Side | None:
+    if fields is None or fields["solver"] is None:
         return None
-    return Winner(Candidate(row["engine"] or "", row["solver"], row["params"] or ""), row["time_ms"], row["build"])
+    return _Side._make(fields[name] for name in _Side._fields)
 
 
-def _sureness(sampled: dict[str, Array], threshold: float) -> dict[int, bool]:
+def _sureness(db: duckdb.DuckDBPyConnection, threshold: float) -> dict[int, bool]:
+    """For each pair that has samples, by its number: whether its change surely exceeds the threshold."""
+    sampled = {name: np.asarray(column) for name, column in db.sql(_SAMPLED_PAIRS).fetchnumpy().items()}
     if not len(sampled["number"]):
         return {}
     from tunery.comparing.significance import beyond  # SciPy is slow to import
 
-    counts = sampled["old_count"], sampled["new_count"]
-    sure = beyond(threshold, sampled["shift"], counts, (sampled["old_variance"], sampled["new_variance"]))
-    return dict(zip(sampled["number"].tolist(), np.asarray(sure).tolist(), strict=True))
+    counts = (sampled["old_count"], sampled["new_count"])
+    variances = (sampled["old_variance"], sampled["new_variance"])
+    is_sure = beyond(threshold, sampled["shift"], counts, variances)
+    return dict(zip(sampled["number"].tolist(), is_sure.tolist(), strict=True))
 
 
-def _verdict(old: dict[str, Any], new: dict[str, Any], sure: bool | None, limits: Thresholds) -> Verdict | None:
-    """`sure` is None where there are no samples."""
-    shift = math.log(new["time_ms"] / old["time_ms"]) if old["basis"] and new["basis"] else 0.0
-    if abs(shift) <= math.log1p(limits.unsampled if sure is None else limits.sampled):
-        return "changed" if any(old[name] != new[name] for name in ("engine", "solver", "params")) else None
-    if sure is False or old["basis"] != new["basis"]:
+def _log_ratio(old: _Side, new: _Side) -> float:
+    """Zero where a side has no time that means anything."""
+    if old.basis and new.basis and old.time_ms and new.time_ms:
+        return math.log(new.time_ms / old.time_ms)
+    return 0.0
+
+
+def _classify(old: _Side | None, new: _Side | None, is_sure: bool | None, thresholds: Thresholds) -> Verdict | None:
+    """`is_sure` is None where there are no samples. Returns None if nothing has changed that counts."""
+    if old is None:
+        return "new"
+    if new is None:
+        return "lost"
+    shift = _log_ratio(old, new)
+    threshold = thresholds.unsampled if is_sure is None else thresholds.sampled
+    if abs(shift) <= math.log1p(threshold):
+        is_same_winner = (old.engine, old.solver, old.params) == (new.engine, new.solver, new.params)
+        return None if is_same_winner else "changed"
+    if is_sure is False or old.basis != new.basis:
         return "inconclusive"
     return "slower" if shift > 0 else "faster"
 
 
+def _difference(verdict: Verdict, old: _Side | None, new: _Side | None) -> Difference:
+    named = new or old
+    assert named
+    return Difference(
+        verdict=verdict,
+        device=named.device,
+        provider=named.provider,
+        problem_id=named.problem_id,
+        key=named.key,
+        old=old.winner if old else None,
+        new=new.winner if new else None,
+        graph=named.graph,
+    )
+
+
+def _worst_first(difference: Difference) -> tuple[int, float, str, str]:
+    size = abs(math.log(difference.ratio or 1))
+    return _VERDICTS.index(difference.verdict), -size, str(difference.key), str(difference.problem_id)
+
+
 def diff(old: StrPath, new: StrPath, thresholds: Thresholds | None = None) -> Diff:
-    """Compare two releases, two find-dbs or two perf-dbs."""
-    limits, found = thresholds or Thresholds(), []
+    """Compare what two releases pick, or two files of one library.
+
+    Args:
+        old: A release, or a file from which a library picks kernels.
+        new: Another of the same kind.
+        thresholds: By how much a time must differ to count.
+    """
+    thresholds = thresholds or Thresholds()
     with new_connection() as db:
-        kinds = load_winners(db, "old", old), load_winners(db, "new", new)
-        if kinds[0] != kinds[1]:
-            raise InputError(f"{old} is a {kinds[0]} and {new} a {kinds[1]}; give two of a kind")
+        old_kind = load_winners(db, "old", old)
+        new_kind = load_winners(db, "new", new)
+        if old_kind != new_kind:
+            raise InputError(f"{old} is {old_kind} and {new} {new_kind}; give two of a kind")
         db.execute(_PAIRS)
-        sure = _sureness({k: np.asarray(v) for k, v in db.sql(_SAMPLED).fetchnumpy().items()}, limits.sampled)
+        sureness = _sureness(db, thresholds.sampled)
         compared = len(db.table("old"))
-        rows = records(db, "FROM pairs")
-    for row in rows:
-        before, after = _winner(row["o"]), _winner(row["n"])
-        verdict = _verdict(row["o"], row["n"], sure.get(row["number"]), limits) if before and after else None
-        if verdict := verdict or (None if before and after else "lost" if before else "new"):
-            own = row["n" if after else "o"]
-            names = (own[name] for name in ("device", "provider", "problem_id", "key"))
-            found.append(Difference(verdict, *names, old=before, new=after, graph=own["graph"]))  # type: ignore[misc]
-    found.sort(key=lambda d: (_ORDER.index(d.verdict), -abs(math.log(d.ratio or 1)), str(d.key), str(d.problem_id)))
-    return Diff(found, compared)
+        pairs = db.execute("SELECT o, n, number FROM pairs").fetchall()
+    differences = []
+    for old_fields, new_fields, number in pairs:
+        old_side = _side(old_fields)
+        new_side = _side(new_fields)
+        verdict = _classify(old_side, new_side, sureness.get(number), thresholds)
+        if verdict:
+            differences.append(_difference(verdict, old_side, new_side))
+    return Diff(sorted(differences, key=_worst_first), compared)

@@ -1,162 +1,144 @@
-"""The variables that make MIOpen and hipDNN load a release, and what would stop them."""
+"""The variables that make libraries load a release, and what would stop them."""
 
 import os
 import shlex
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from tunery.consumers.hipdnn.writing import TABLE_NAME
+from tunery.cluster.workers import LocalWorker
+from tunery.consumers import Loading, ReleaseFiles
+from tunery.consumers.registry import any_library, installed_consumers
 from tunery.errors import InputError
-from tunery.formats.hipdnn.engines import engine_id
-from tunery.formats.hipdnn.policy import CONFIG_VARIABLE, NO_EXACT_CACHE_VARIABLE
-from tunery.formats.miopen.names import MiopenTarget, base_in
-from tunery.formats.miopen.switches import is_switched_on
-from tunery.formats.miopen.system_folder import TAKES_NEAREST
-from tunery.machine.checkup import doctor
 from tunery.options.measuring import MeasureSettings
-from tunery.providers.info import ProviderInfo
-from tunery.release.layout import intact_release, read_manifest
+from tunery.providers import ProviderInfo
+from tunery.release.folders import loaded_folders, opened_folders
+from tunery.release.layout import intact_release
+from tunery.release.manifest import FolderRecord, Manifest, consumer_reports, read_manifest
 from tunery.support.files import StrPath
 
-Report = Mapping[str, Any]
+_WRITABLE_FOLDER_PREFIX = "tunery-user-db-"
 
-SYSTEM_DB, USER_DB, FIND_MODE = "MIOPEN_SYSTEM_DB_PATH", "MIOPEN_USER_DB_PATH", "MIOPEN_FIND_MODE"
-_LIBRARIES = {"miopen": "MIOpen", "hipdnn": "hipDNN"}
-_USER_FOLDER_PREFIX = "tunery-user-db-"
-# The find modes that take a record as it is. They differ in what they do on a miss, which is the user's choice.
-_TRUSTING_MODES = ("DYNAMIC_HYBRID", "HYBRID", "FAST", "5", "3", "2")
-_CONFIG_POLICY = "SelectionHeuristic::Config"
+
+class LoadedFiles(NamedTuple):
+    """One consumer's files, and how they are brought to its library."""
+
+    files: ReleaseFiles
+    loading: Loading
 
 
 @dataclass(frozen=True)
 class Environment:
+    """What an application needs in order to run under a release."""
+
     variables: Mapping[str, str]
     warnings: Sequence[str]
     """Why a library would not load the release, or might not run as it was measured."""
     folders: Mapping[str, Path]
     """Those that the libraries are pointed at, by provider."""
     find_db_ignored: bool = False
-    """It is known that this machine's MIOpen will not read the find-db."""
+    """It is known that one of this machine's libraries will not read its files."""
+    loaded: Sequence[LoadedFiles] = field(default=(), repr=False, compare=False)
 
     def exports(self) -> list[str]:
         """Lines for a POSIX shell."""
         return [f"export {name}={shlex.quote(value)}" for name, value in self.variables.items()]
 
 
-def _is_read(report: Report) -> bool:
-    return report["provider"] == "hipdnn" or (report["provider"] == "miopen" and bool(report["databases"]["files"]))
+class _Folder(NamedTuple):
+    record: FolderRecord
+    files: ReleaseFiles
 
 
-def _chosen(reports: Sequence[Report], device: str | None) -> dict[str, Report]:
-    """One device's folders that a library reads, by provider."""
-    if device:
-        named = {r["device"] for r in reports if r["device"] == device}
-        named = named or {r["device"] for r in reports if r["databases"]["db_name"] == device}
-        if not named:
-            devices = ", ".join(sorted({report["device"] for report in reports}))
-            raise InputError(f"the release has no device {device}, only {devices}")
-        reports = [report for report in reports if report["device"] in named]
-    read = list(filter(_is_read, reports))
-    if len(choices := sorted({report["device"] for report in read})) > 1:
-        raise InputError(f"the release is for several devices; choose with --device: {', '.join(choices)}")
-    return {report["provider"]: report for report in read}
+def _records_for(root: Path, manifest: Manifest, device: str | None) -> list[FolderRecord]:
+    """`device` may also be a name that a library has for it."""
+    records = manifest["folders"]
+    if device is None:
+        return records
+    named = {record["device"] for record in records if record["device"] == device}
+    if not named:
+        for record in records:
+            if any(device in files.device_names for files in opened_folders(root, manifest, record)):
+                named.add(record["device"])
+    if not named:
+        devices = ", ".join(sorted({record["device"] for record in records}))
+        raise InputError(f"the release has no device {device}, only {devices}")
+    return [record for record in records if record["device"] in named]
 
 
-def _fresh_folder(given: StrPath | None, root: Path) -> Path:
+def _folders_to_load(root: Path, manifest: Manifest, records: Sequence[FolderRecord]) -> list[_Folder]:
+    folders = []
+    for record in records:
+        folders += [_Folder(record, files) for files in loaded_folders(root, manifest, record)]
+    devices = sorted({folder.record["device"] for folder in folders})
+    if len(devices) > 1:
+        raise InputError(f"the release is for several devices; choose with --device: {', '.join(devices)}")
+    return folders
+
+
+def _missing_consumer_warnings(records: Sequence[FolderRecord]) -> list[str]:
+    named = {name for record in records for name in consumer_reports(record)}
+    missing = sorted(named - installed_consumers().keys())
+    return [f"the consumer {name} is not installed, so its files are not loaded" for name in missing]
+
+
+def _writable_folder(given: StrPath | None, root: Path) -> Path:
     if given is None:
-        return Path(tempfile.mkdtemp(prefix=_USER_FOLDER_PREFIX))
+        return Path(tempfile.mkdtemp(prefix=_WRITABLE_FOLDER_PREFIX))
     folder = Path(given).resolve()
     if root in folder.parents:
-        raise InputError(f"{given} is inside the release, and MIOpen writes to its user folder")
+        raise InputError(f"{given} is inside the release, and libraries write to their user folder")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{given} is not an empty folder, and an old user record would hide the release's")
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def _miopen_variables(folder: Path, report: Report, as_user_db: bool, user_folder: Path) -> dict[str, str]:
-    mode = os.environ.get(FIND_MODE, "")
-    variables = {USER_DB: str(user_folder), FIND_MODE: mode if mode.upper() in _TRUSTING_MODES else _TRUSTING_MODES[0]}
-    if not as_user_db:
-        return {SYSTEM_DB: str(folder)} | variables
-    for name in report["databases"]["files"]:  # copies, because MIOpen writes to them
-        shutil.copyfile(folder / name, user_folder / name)
-    return variables
+def find_installed(providers: Sequence[str], settings: MeasureSettings) -> Mapping[str, ProviderInfo | str]:
+    """Each provider as this machine has it, or why it is unavailable."""
+    with closing(LocalWorker(settings, [providers])) as worker:
+        return worker.found
 
 
-def _disabling(as_user_db: bool) -> tuple[str, str]:
-    return "MIOPEN_DEBUG_DISABLE_FIND_DB", f"MIOPEN_DEBUG_DISABLE_{'USER' if as_user_db else 'SYSTEM'}_DB"
+def _build_warnings(folder: _Folder, installed: ProviderInfo | str | None) -> Iterator[str]:
+    record = folder.record
+    library = folder.files.folder.library
+    if isinstance(installed, str):
+        yield f"the device and the build of {library} are not checked here: {installed}"
+    elif installed and record["measured"] and record["build"] != installed.build:
+        changed = [name for name, value in installed.build_facts.items() if record["facts"].get(name) != value]
+        names = ", ".join(changed)
+        yield f"the release was measured with another build of {library} than this one (it differs in {names})"
 
 
-def _conflicts(variables: Mapping[str, str], as_user_db: bool) -> Iterator[str]:
+def _merged_variables(loaded: Sequence[LoadedFiles]) -> tuple[dict[str, str], list[str]]:
+    """All variables, and a warning for each that two folders need. The first folder gets it."""
+    variables: dict[str, str] = {}
+    warnings = []
+    for files, loading in loaded:
+        for name, value in loading.variables.items():
+            if variables.setdefault(name, value) != value:
+                warnings.append(f"{name} can name only one folder, so that of {files.folder.provider} is not loaded")
+    return variables, warnings
+
+
+def _replaced_variable_warnings(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
         before = os.environ.get(name)
-        if before and before != value and not Path(before).name.startswith(_USER_FOLDER_PREFIX):
+        if not before or before == value:
+            continue
+        if not Path(before).name.startswith(_WRITABLE_FOLDER_PREFIX):  # that of an earlier call is no loss
             yield f"{name}={before} is replaced"
-    effects: dict[str, str] = {}
-    if USER_DB in variables:
-        effects |= dict.fromkeys(_disabling(as_user_db), "MIOpen does not read the release's find-db")
-        effects["MIOPEN_DEBUG_FIND_ONLY_SOLVER"] = "MIOpen uses no other solver"
-        if os.environ.get("MIOPEN_FIND_ENFORCE", "").upper() not in ("NONE", "1"):
-            effects["MIOPEN_FIND_ENFORCE"] = "MIOpen searches again"
-        for name in sorted(os.environ):
-            if name.startswith(("MIOPEN_DEBUG_CONV_", "MIOPEN_DEBUG_AMD_")) and not is_switched_on(name):
-                yield f"{name}={os.environ[name]} is set, so MIOpen may pass over the release's winners"
-    if CONFIG_VARIABLE in variables:
-        effects["HIPDNN_FORCE_BENCHMARKING"] = "hipDNN's engines search again"
-        first = os.environ.get("HIPDNN_HEUR_POLICY_ORDER", "").split(",")[0].strip()
-        if engine_id(first) != engine_id(_CONFIG_POLICY):
-            effects["HIPDNN_HEUR_POLICY_ORDER"] = "hipDNN does not ask the override table first"
-    for name, effect in effects.items():
-        if is_switched_on(name):
-            yield f"{name}={os.environ[name]} is set, so {effect}; unset it"
 
 
-def _described(db_name: str) -> str:
-    base = base_in(db_name)
-    return f"{db_name} ({base.arch} with {base.compute_units} CUs)" if base else db_name
-
-
-def _takes_nearest(db_name: str, profile: ProviderInfo, as_user_db: bool) -> bool:
-    """Whether this MIOpen reads files of that name although they are for another CU count."""
-    base = base_in(db_name)
-    same_arch = base is not None and base.arch == profile.device.arch
-    return same_arch and TAKES_NEAREST in profile.facts and not as_user_db
-
-
-def _mismatches(report: Report, profile: ProviderInfo, as_user_db: bool) -> Iterator[str]:
-    library, files = _LIBRARIES[report["provider"]], report["databases"]["files"]
-    ours, theirs = report["databases"]["db_name"], profile.facts.get("db_name", profile.device.db_name)
-    if ours != theirs:
-        effect = f"{library}'s {'records' if library == 'MIOpen' else 'rules'} may not suit it"
-        if library == "MIOpen" and not _takes_nearest(ours, profile, as_user_db):
-            effect = "MIOpen looks for other files"
-        yield f"the release is for {_described(ours)} and this GPU is {_described(theirs)}, so {effect}"
-    elif report["measured"] and report["device"] != profile.device.name:
-        yield f"{library} was measured on {report['device']}, and this GPU is {profile.device.name}"
-    if report["measured"] and report["build"] != profile.build:
-        changed = ", ".join(name for name, value in profile.build_facts.items() if report["facts"].get(name) != value)
-        yield f"the release was measured with another build of {library} than this one (it differs in {changed})"
-    if library == "MIOpen" and (profile.facts.get("rocm") or not as_user_db):
-        target = MiopenTarget(user=as_user_db).completed(profile.facts)
-        read = target.find_db(ours), target.perf_db(ours), target.batchnorm_db(ours)
-        if unread := [name for name in files if name not in read]:
-            yield f"this build of MIOpen reads {read[0]} and {read[1]}, and not {', '.join(unread)}"
-
-
-def _finds_records(report: Report, profile: ProviderInfo | str | None, as_user_db: bool) -> bool:
-    if any(map(is_switched_on, _disabling(as_user_db))):
-        return False
-    if not isinstance(profile, ProviderInfo) or not profile.facts.get("rocm"):
-        return True
-    ours, theirs = report["databases"]["db_name"], profile.facts["db_name"]
-    nearest = _takes_nearest(ours, profile, as_user_db)
-    target = MiopenTarget(user=as_user_db).completed(profile.facts)
-    return target.find_db(ours if nearest else theirs) in report["databases"]["files"]
+def _nothing_to_load(manifest: Manifest, device: str | None) -> str:
+    held = ", ".join(f"{record['device']}/{record['provider']}" for record in manifest["folders"])
+    which = f"no folder for {device}" if device else "no folder"
+    return f"{which} is one that {any_library()} reads; the release has {held}"
 
 
 def release_environment(
@@ -167,35 +149,40 @@ def release_environment(
     check: bool = True,
     settings: MeasureSettings | None = None,
 ) -> Environment:
-    """What loads a release. It makes MIOpen's user folder: `user_folder`, or a temporary one that is left.
+    """The environment variables that load a release. Raises Refused if the release is not as it was published.
 
-    `check` compares the release with this machine's GPU and libraries, which `settings` may name.
+    Args:
+        release: A release, or the folder that it is current in.
+        device: Which of the release's devices, if it has several.
+        user_folder: An empty folder for libraries that write beside their files. By default a temporary one is made
+            if it is needed, and is left for the application.
+        check: Compare the release with this machine's GPU and libraries.
+        settings: For `check`. Its `options` can name the libraries.
     """
     root = intact_release(release)
     manifest = read_manifest(root)
-    reports, as_user_db = _chosen(manifest["folders"], device), manifest["options"]["miopen"]["user"]
-    if not reports:
-        held = ", ".join(f"{r['device']}/{r['provider']}" for r in manifest["folders"])
-        scope = f"for {device} " if device else ""
-        return Environment({}, [f"no folder {scope}is one that MIOpen or hipDNN reads; the release has {held}"], {})
+    records = _records_for(root, manifest, device or None)
+    warnings = _missing_consumer_warnings(records)
+    folders = _folders_to_load(root, manifest, records)
+    if not folders:
+        return Environment({}, [*warnings, _nothing_to_load(manifest, device)], {})
 
-    warnings, found = [], doctor(list(reports), settings) if check else {}
-    for provider, profile in found.items():
-        if isinstance(profile, str):
-            warnings.append(f"the device and the build of {_LIBRARIES[provider]} are not checked here: {profile}")
-        else:
-            warnings += _mismatches(reports[provider], profile, as_user_db)
-    if any(report["unverified"] or report["synthetic"] for report in reports.values()):
+    paths = {folder.record["provider"]: folder.files.folder.path for folder in folders}
+    found = find_installed(list(paths), settings or MeasureSettings()) if check else {}
+    writable_folder = cache(partial(_writable_folder, user_folder, root))
+    loaded = []
+    for folder in folders:
+        installed = found.get(folder.record["provider"])
+        loading = Loading(
+            variables=folder.files.variables(writable_folder),
+            installed=installed if isinstance(installed, ProviderInfo) else None,
+        )
+        loaded.append(LoadedFiles(folder.files, loading))
+        warnings += folder.files.warnings(loading)
+        warnings += _build_warnings(folder, installed)
+    if any(folder.record["unverified"] or folder.record["synthetic"] for folder in folders):
         warnings.append("the release holds results that are unchecked or synthetic")
-    folders = {provider: root / report["device"] / provider for provider, report in reports.items()}
-    variables: dict[str, str] = {}
-    if report := reports.get("miopen"):
-        variables |= _miopen_variables(folders["miopen"], report, as_user_db, _fresh_folder(user_folder, root))
-        # Workers that had no installed databases leave nothing to hide.
-        if not (as_user_db or report["databases"]["base"] or (report["measured"] and manifest["options"]["use_base"])):
-            warnings.append("the release has no base and hides MIOpen's installed databases from every other shape")
-    if "hipdnn" in reports:
-        variables[CONFIG_VARIABLE] = str(folders["hipdnn"] / TABLE_NAME)
-        variables[NO_EXACT_CACHE_VARIABLE] = "1"
-    ignored = report is not None and not _finds_records(report, found.get("miopen"), as_user_db)
-    return Environment(variables, [*warnings, *_conflicts(variables, as_user_db)], folders, ignored)
+    variables, clashes = _merged_variables(loaded)
+    warnings += [*clashes, *_replaced_variable_warnings(variables)]
+    is_ignored = any(files.is_ignored(loading) for files, loading in loaded)
+    return Environment(variables, warnings, paths, is_ignored, loaded)

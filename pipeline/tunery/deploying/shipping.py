@@ -19,7 +19,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from tunery.errors import InputError, Refused, log
-from tunery.release.layout import MANIFEST, intact_release, release_files, release_name
+from tunery.release.layout import intact_release, release_files, release_name
+from tunery.release.manifest import MANIFEST
 from tunery.support.files import StrPath, replacing
 
 _Compressor = Callable[[BinaryIO], AbstractContextManager[Any]]

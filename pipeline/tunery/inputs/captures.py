@@ -2,50 +2,80 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from tunery.consumers import Reader
+from tunery.consumers.registry import installed_consumers
 from tunery.errors import InputError
-from tunery.formats.hipdnn.graph_files import unknown_notes
-from tunery.formats.hipdnn.json_graph import graph_from_json
-from tunery.formats.miopen.keys import parse_find_key
-from tunery.formats.miopen.logs import logged_passes
 from tunery.problems.problem import Problem
+from tunery.problems.serialisation import problem_from_json
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source
 
-_RECORD = re.compile(rb'(?:^|\r|\xef\xbb\xbf)[ \t]*\{(?=[^\r\n]*"calls" *:)[^\r\n]*"(?:miopen|graph)" *:', re.MULTILINE)
+_OBJECT_WITH_CALLS = rb'(?:^|\r|\xef\xbb\xbf)[ \t]*\{(?=[^\r\n]*"calls" *:)'
 _MAX_CALLS = 10**15  # so that sums stay within the store's 64 bits
 
 
+def _marking_fields() -> list[str]:
+    """Beside `calls`, every line has one of these."""
+    fields = [consumer.capture_field for consumer in installed_consumers().values() if consumer.capture_field]
+    return [*fields, "consumer"]
+
+
 def is_capture(head: bytes) -> bool:
-    return bool(_RECORD.search(head))
+    """Whether a file that begins so is a capture."""
+    fields = "|".join(map(re.escape, _marking_fields())).encode()
+    return re.search(_OBJECT_WITH_CALLS + rb'[^\r\n]*"(?:%b)" *:' % fields, head, re.MULTILINE) is not None
 
 
-def _calls(record: Any, where: str, diagnostics: Diagnostics) -> list[tuple[Problem, int]]:
-    match record:
-        case {"calls": calls} if type(calls) not in (int, float) or not 0 <= calls <= _MAX_CALLS or calls % 1:
-            raise InputError(f"calls must be a whole number from 0 to 10^15, got {json.dumps(calls)[:40]}")
-        case {"calls": calls, "key": str(key)}:  # what MIOpen looked up, where the command says otherwise
-            return [(parse_find_key(key).problem(), int(calls))]
-        case {"calls": calls, "miopen": str(command)}:
-            passes = logged_passes(command, diagnostics)
-            for doubt in filter(None, (one.doubt for one in passes)):
-                diagnostics.warn(where, doubt)
-            return [(one.problem, int(calls)) for one in passes]
-        case {"calls": calls, "graph": graph}:
-            problem = Problem.of(graph_from_json(graph))
-            for note in unknown_notes(problem):
-                diagnostics.warn(where, note)
-            return [(problem, int(calls))]
-    raise InputError('expected an object with "calls", and with "miopen" (a driver command) or "graph"')
+def _checked_calls(calls: object) -> int:
+    is_number = isinstance(calls, int | float) and not isinstance(calls, bool)
+    if isinstance(calls, int | float) and is_number and 0 <= calls <= _MAX_CALLS and calls == int(calls):
+        return int(calls)
+    raise InputError(f"calls must be a whole number from 0 to 10^15, got {json.dumps(calls)[:40]}")
 
 
-def read_capture(file: Source, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
-    for number, line in file.lines(diagnostics):
-        try:
-            yield from _calls(json.loads(line), f"{file.name}:{number}", diagnostics) if line.strip() else ()
-        except json.JSONDecodeError as error:
-            diagnostics.damaged(f"{file.name}:{number}", f"invalid JSON: {error.msg}")
-        except (ValueError, RecursionError) as error:
-            diagnostics.damaged(f"{file.name}:{number}", error)
+def _problems(record: dict[str, object], where: str, diagnostics: Diagnostics) -> Sequence[Problem]:
+    if "problem" in record:
+        return [problem_from_json(record["problem"])]
+    if "consumer" in record:
+        diagnostics.other_operations[f"a call of {str(record['consumer'])[:60]}"] += 1
+        return []
+    for consumer in installed_consumers().values():
+        if consumer.capture_field in record:
+            return consumer.captured_problems(record, where, diagnostics)
+    raise InputError(_expected())
+
+
+def _expected() -> str:
+    return f'expected an object with "calls", and with one of {json.dumps(_marking_fields())[1:-1]}'
+
+
+def _read_line(line: str, where: str, diagnostics: Diagnostics) -> list[tuple[Problem, int]]:
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(f"invalid JSON: {error.msg}") from None
+    if not isinstance(record, dict) or "calls" not in record:
+        raise InputError(_expected())
+    calls = _checked_calls(record["calls"])
+    return [(problem, calls) for problem in _problems(record, where, diagnostics)]
+
+
+class CaptureReader(Reader):
+    """Reads what `tunery capture` wrote."""
+
+    title = "a capture"
+
+    def recognises(self, file: Source, head: bytes) -> bool:
+        return is_capture(head)
+
+    def problems(self, file: Source, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+        for number, line in file.lines(diagnostics):
+            if not line.strip():
+                continue
+            where = f"{file.name}:{number}"
+            try:
+                yield from _read_line(line, where, diagnostics)
+            except (ValueError, RecursionError) as error:
+                diagnostics.damaged(where, error)

@@ -11,8 +11,9 @@ from tunery.problems import batchnorm
 from tunery.problems.arguments import as_int, one_of
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.builders import attention, fused, layer_norm, matmul
-from tunery.problems.conv import DIRECTIONS, convolution, default_layout
+from tunery.problems.conv import DIRECTIONS, convolution
 from tunery.problems.dtypes import CHECKED_FLOATS
+from tunery.problems.layouts import default_layout
 from tunery.problems.problem import Problem
 
 _PACKAGE = "tunery.datasets"

@@ -1,135 +1,154 @@
-"""Reading problems from whatever the user names: its kind is recognised."""
+"""Reading problems from whatever the user names: files, folders, data sets, and problems themselves."""
 
 import difflib
-import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
+from tunery.consumers.registry import notations
 from tunery.errors import InputError, some_of
-from tunery.formats.hipdnn.graph_files import is_graph_file, read_graph_problems
-from tunery.formats.miopen.databases import database_kind, read_any_perf_db
-from tunery.formats.miopen.keys import parse_find_key
-from tunery.formats.miopen.logs import read_log, read_one_command
-from tunery.formats.miopen.records import read_find_db
-from tunery.inputs.captures import is_capture, read_capture
 from tunery.inputs.datasets import dataset_names, read_dataset
+from tunery.inputs.registry import alternatives, known_readers, readers_of
 from tunery.inputs.workload import Workload
-from tunery.problems.batchnorm import BatchNorm
-from tunery.problems.conv import Conv
 from tunery.problems.problem import Problem
+from tunery.problems.serialisation import is_own_text, problem_from_text
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, StrPath, files_in, source
 
 Input = StrPath | Problem | Workload
+"""A file, a folder, `-` for standard input, a data set such as `resnet50:batch=64`, a problem or a workload."""
 
-_EXPECTED = (
-    "Expected MIOpenDriver lines (MIOPEN_ENABLE_LOGGING_CMD=1 logs them), "
-    "a MIOpen database, Fin output or hipDNN graphs"
-)
+Calls = Iterable[tuple[Problem, int]]
 
 
-def _problems_of(shapes: Iterable[Conv | BatchNorm | None], diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
-    for shape in shapes:
-        if shape:
-            yield shape.problem(), 0  # a database says nothing about calls
-        else:
-            diagnostics.damaged_lines += 1  # its reader has named it, and here it is lost
+class _Unrecognised(InputError):
+    """No reader knows a file."""
 
 
-def _read_file(file: Source, diagnostics: Diagnostics) -> Iterable[tuple[Problem, int]]:
-    head = file.head()
-    if is_capture(head):
-        return read_capture(file, diagnostics)
-    shapes: Iterable[Conv | BatchNorm | None]
-    match database_kind(file, head):
-        case "find-db":
-            shapes = (record.conv for record in read_find_db(file, diagnostics))
-        case "perf-db":
-            shapes = (record.shape for record in read_any_perf_db(file, diagnostics))
-        case "fin":
-            from tunery.formats.miopen.fin import read_fin  # pydantic is slow to import
-
-            shapes = (job.record.conv for job in read_fin(file, diagnostics))
-        case _ if is_graph_file(file, head):
-            return ((problem, 1) for problem in read_graph_problems(file, diagnostics))
-        case _:
-            return read_log(file, diagnostics)
-    return _problems_of(shapes, diagnostics)
+def _expected() -> str:
+    return f"Expected {alternatives(known.reader for known in known_readers())}"
 
 
-def _read_files(name: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+def _file_calls(path: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+    with source(path) as file:
+        readers = readers_of(file)
+        if not readers and file.head().strip():
+            raise _Unrecognised(file.name)
+        for reader in readers:
+            yield from reader.problems(file, diagnostics)
+
+
+def _folder_calls(folder: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+    """One file does not spoil a folder."""
+    unrecognised = []
     without_problems = []
-    for path in files_in(name):
-        is_empty = True
+    for path in files_in(folder):
+        has_problems = False
         try:
-            with source(path) as file:
-                for calls in _read_file(file, diagnostics):
-                    is_empty = False
-                    yield calls
+            for calls in _file_calls(path, diagnostics):
+                has_problems = True
+                yield calls
+        except _Unrecognised:
+            unrecognised.append(str(path))
         except InputError as error:
-            if path is name:
-                raise
-            diagnostics.damaged(None, error)  # one file does not spoil a folder
+            diagnostics.damaged(None, error)
         else:
-            if is_empty and path is not name:
+            if not has_problems:
                 without_problems.append(str(path))
+    if unrecognised:
+        diagnostics.warn(
+            str(folder), f"no problem found in files of no kind that Tunery recognises: {some_of(unrecognised)}"
+        )
     if without_problems:
-        diagnostics.warn(str(name), f"no problem found in {some_of(without_problems)}")
+        diagnostics.warn(str(folder), f"no problem found in {some_of(without_problems)}")
 
 
-def _read(given: Input, batch: int | None, diagnostics: Diagnostics) -> tuple[str, Iterable[tuple[Problem, int]]]:
+def _no_such_input(given: str, dataset: str) -> InputError:
+    close = difflib.get_close_matches(dataset, dataset_names(), n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the data sets are {', '.join(dataset_names())}"
+    return InputError(f"{given}: no such file, folder or data set; {hint}")
+
+
+def _open(given: Input, batch: int | None, diagnostics: Diagnostics) -> tuple[str, Calls]:
     """The input's default workload name, and its calls."""
     if isinstance(given, Problem):
         return "problems", [(given, 1)]
     if isinstance(given, Workload):
         return given.name, [(entry.problem, entry.calls) for entry in given]
+    if isinstance(given, list | tuple):
+        raise InputError("give each input as an argument of its own, as in tune(*inputs), and not a list of them")
     if given == "-":
-        return "stdin", _read_files(given, diagnostics)
-    path, name = Path(given), str(given).partition(":")[0].lower()
+        return "stdin", _file_calls(given, diagnostics)
+    path = Path(given)
     if path.exists():
-        return Path(Source(path, path.resolve().name).plain_name).stem, _read_files(given, diagnostics)
-    if name in dataset_names():
-        return read_dataset(str(given), batch)
-    close = difflib.get_close_matches(name, dataset_names(), n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the data sets are {', '.join(dataset_names())}"
-    raise InputError(f"{given}: no such file, folder or data set; {hint}")
+        name = Path(Source(path, path.resolve().name).plain_name).stem
+        read = _folder_calls if path.is_dir() else _file_calls
+        return name, read(given, diagnostics)
+    dataset = str(given).partition(":")[0].lower()
+    if dataset not in dataset_names():
+        raise _no_such_input(str(given), dataset)
+    return read_dataset(str(given), batch)
+
+
+def _add_calls(workload: Workload, calls: Calls) -> str | None:
+    """Returns why the input gave no problem, if it gave none."""
+    remaining = iter(calls)
+    try:
+        first = next(remaining, None)
+    except _Unrecognised:
+        return ", as it is of no kind that Tunery recognises"
+    if first is None:
+        return ""
+    workload.add([first])
+    workload.add(remaining)
+    return None
 
 
 def read_workloads(
-    *inputs: Input, name: str | None = None, batch: int | None = None, strict: bool = False
+    *inputs: Input,
+    name: str | None = None,
+    batch: int | None = None,
+    strict: bool = False,
 ) -> list[Workload]:
     """One workload for each input, named after it; or one of all inputs, under `name`."""
     diagnostics = Diagnostics(strict)
     workloads: dict[str, Workload] = {}
-    without_problems = []
+    causes: dict[str, str] = {}
     for given in inputs:
-        own_name, calls = _read(given, batch, diagnostics)
-        workload = workloads.setdefault(name or own_name, Workload(name or own_name))
-        calls = iter(calls)
-        if first := next(calls, None):
-            workload.add(chain([first], calls))
-        else:
-            without_problems.append(given.name if isinstance(given, Workload) else str(given))
-    if any(workloads.values()):
-        for input_name in without_problems:
-            diagnostics.damaged(input_name, f"no problem found. {_EXPECTED}")
+        default_name, calls = _open(given, batch, diagnostics)
+        workload_name = name or default_name
+        workload = workloads.setdefault(workload_name, Workload(workload_name))
+        cause = _add_calls(workload, calls)
+        if cause is not None:
+            causes[given.name if isinstance(given, Workload) else str(given)] = cause
+
+    found = [workload for workload in workloads.values() if workload]
+    if found:
+        for input_name, cause in causes.items():
+            diagnostics.damaged(input_name, f"no problem found{cause}. {_expected()}")
     diagnostics.finish()
-    if not any(workloads.values()):
-        raise InputError(f"no problem found in {', '.join(without_problems) or 'the input'}. {_EXPECTED}")
-    return [workload for workload in workloads.values() if workload]
+    if not found:
+        places = "; or in ".join(input_name + cause for input_name, cause in causes.items())
+        raise InputError(f"no problem found in {places or 'the input'}. {_expected()}")
+    return found
 
 
 def read_problems(*inputs: Input, batch: int | None = None, strict: bool = False) -> Workload:
-    """The distinct problems of files, folders, `-` and data sets. Damaged lines are logged and passed over."""
+    """The distinct problems of some inputs, with their calls.
+
+    Args:
+        inputs: Files of any kind that a reader recognises, folders of them, `-`, data sets, problems or workloads.
+        batch: The batch size of data sets.
+        strict: Raise InputError if a line is damaged. Otherwise it is logged and passed over.
+    """
     return read_workloads(*inputs, name="problems", batch=batch, strict=strict)[0]
 
 
 def parse_problem(text: str) -> Problem:
-    """One problem from a driver command or a find key."""
-    if re.match(r"[0-9]+-", text):
-        return parse_find_key(text).problem()
-    problems = read_one_command(text)
-    if len(problems) > 1:
-        raise InputError("the command stands for several passes; choose one with -F 1, 2 or 4")
-    return problems[0]
+    """One problem from one line of text: a library's key, or a command of its driver. Raises InputError."""
+    text = text.strip()
+    if is_own_text(text):
+        return problem_from_text(text)
+    for _, notation in notations().values():
+        if notation.read and notation.recognises(text):
+            return notation.read(text)
+    raise InputError(f"{text[:80]!r} is neither a library's key nor a driver command")

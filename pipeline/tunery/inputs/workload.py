@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tunery.formats.miopen.keys import find_key
+from tunery.consumers.registry import find_key
 from tunery.problems.problem import Problem
 
 # A problem's id and its find key. With size-1 axes, NCHW and NHWC can be the same work under two keys.
@@ -12,9 +12,12 @@ Identity = tuple[str, str | None]
 
 @dataclass(slots=True)
 class Entry:
+    """One distinct problem of a workload, under one find key."""
+
     problem: Problem
     find_key: str | None
     executions: int
+    """How often the input says that it ran."""
 
     @property
     def identity(self) -> Identity:
@@ -22,18 +25,21 @@ class Entry:
 
     @property
     def calls(self) -> int:
-        """The problem's weight. One that a log shows only in a Find call still counts once."""
+        """The problem's weight. One that the input names but never runs still counts once."""
         return max(1, self.executions)
 
 
 class Workload:
+    """The distinct problems of a model or an application, with their calls. Iterating gives its entries."""
+
     def __init__(self, name: str, calls: Iterable[tuple[Problem, int]] = ()) -> None:
         self.name = name
         self._entries: dict[Identity, Entry] = {}
         self.add(calls)
 
     def add(self, calls: Iterable[tuple[Problem, int]]) -> None:
-        # Readers of logs hand over the same few objects for ever, and a key takes a while to build.
+        """Count these calls too."""
+        # A key takes a while to build, and readers of logs give the same few objects again and again.
         known: dict[int, Entry] = {}
         for problem, count in calls:
             entry = known.get(id(problem))
@@ -46,10 +52,15 @@ class Workload:
 
     @classmethod
     def union(cls, name: str, workloads: Iterable["Workload"]) -> "Workload":
-        return cls(name, ((entry.problem, entry.calls) for workload in workloads for entry in workload))
+        """One workload with the calls of all."""
+        united = cls(name)
+        for workload in workloads:
+            united.add((entry.problem, entry.calls) for entry in workload)
+        return united
 
     @property
     def problems(self) -> list[Problem]:
+        """Each problem once, also if it has two find keys."""
         return list(dict.fromkeys(entry.problem for entry in self))
 
     def __iter__(self) -> Iterator[Entry]:

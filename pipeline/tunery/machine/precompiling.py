@@ -14,6 +14,7 @@ import psutil
 from tunery.errors import InputError
 from tunery.formats.miopen.names import base_in
 from tunery.inputs.reading import Input, read_problems
+from tunery.measure.agent import Agent
 from tunery.measure.children import Children
 from tunery.options.tuning import DEFAULT_COMPILED_PROVIDER
 from tunery.problems.problem import Problem
@@ -51,15 +52,15 @@ def _list_candidates(
 ) -> list[tuple[Problem, Candidate]]:
     listed = []
     for problem in problems:
-        candidates = children.shared({}).call("candidates_for", device, problem, timeout_s=_STEP_TIMEOUT_S)
+        candidates = children.shared({}).ask(Agent.candidates_for, device, problem, timeout_s=_STEP_TIMEOUT_S)
         listed += [(problem, candidate) for candidate in candidates]
     return listed
 
 
 def _compile_all(children: Children, listed: Sequence[tuple[Problem, Candidate]], arch: str) -> CompileSummary:
-    pending: deque[tuple[Candidate, Future[object]]] = deque()
+    pending: deque[tuple[Candidate, Future[bytes]]] = deque()
     for problem, candidate in listed:
-        compiling = children.ahead("compile", problem, candidate, arch, timeout_s=_STEP_TIMEOUT_S)
+        compiling = children.compile_ahead(problem, candidate, arch, timeout_s=_STEP_TIMEOUT_S)
         pending.append((candidate, compiling))
 
     summary = CompileSummary(candidates=len(listed))

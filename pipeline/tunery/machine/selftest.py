@@ -19,6 +19,7 @@ from tunery.options.publishing import PublishOptions
 from tunery.problems.conv import convolution
 from tunery.providers.info import ProviderInfo
 from tunery.publishing.verification import verify
+from tunery.release.folders import loaded_folders
 from tunery.release.opening import open_release
 from tunery.store.store import sql
 from tunery.support.files import StrPath
@@ -73,7 +74,7 @@ def _release_faults(path: Path, providers: Sequence[str], settings: MeasureSetti
         for problem in _PROBLEMS:
             if provider not in published or not release.select(problem, provider=provider):
                 faults.append(f"{provider} has no winner for {problem.op}")
-    can_ask_library = bool({"miopen", "hipdnn"} & published)
+    can_ask_library = any(loaded_folders(path, release.manifest, record) for record in release.manifest["folders"])
     return faults + verify(path, live=can_ask_library, settings=settings)
 
 

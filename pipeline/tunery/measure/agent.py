@@ -17,7 +17,7 @@ from pathlib import Path
 from tunery.errors import MachineFault, TuneryError
 from tunery.measure.device_buffers import Check, DeviceBuffers
 from tunery.measure.problem_data import ProblemData, write_problem_data
-from tunery.ops.custom import CUSTOM
+from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
 from tunery.providers.info import ProviderInfo

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import TypeVar, TypeVarTuple, cast
 
 from tunery.measure.agent import Agent
 from tunery.providers import CandidateError, Setup, Status
@@ -79,10 +79,6 @@ class Child:
         if isinstance(reply, Exception):
             raise reply
         return cast(Reply, reply)
-
-    def call(self, method_name: str, *arguments: object, timeout_s: float) -> Any:
-        """`ask` by the method's name, which no type checker can follow. Prefer `ask`."""
-        return self.ask(getattr(Agent, method_name), *arguments, timeout_s=timeout_s)
 
     def close_problem(self, *, timeout_s: float) -> None:
         """Free the open problem, and empty the log: a library that logs each launch would fill the disk."""

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 from weakref import WeakSet
 
 from tunery.measure.agent import Agent
@@ -119,10 +118,6 @@ class Children:
     def write_data_ahead(self, problem: Problem, folder: Path, verify: bool) -> Future[ProblemData]:
         """Compute a problem's inputs and expected outputs on spare cores."""
         return self._references.submit(Agent.write_problem_data, problem, folder, verify, timeout_s=_REFERENCE_S)
-
-    def ahead(self, method_name: str, *arguments: object, timeout_s: float) -> Future[Any]:
-        """A request to a compiler's child by name, which no type checker can follow. Prefer `compile_ahead`."""
-        return self._compilers.submit(getattr(Agent, method_name), *arguments, timeout_s=timeout_s)
 
     def close(self) -> None:
         with self._lock:

@@ -5,8 +5,7 @@ from typing import cast
 from tunery.ops.base import Arrays, Operands, Operation, Range, product_range, require
 from tunery.ops.signature import NUMBER
 from tunery.problems.graph import Node
-from tunery.problems.operations import CUSTOM as CUSTOM
-from tunery.problems.operations import dims_as_features
+from tunery.problems.operations import CUSTOM, dims_as_features
 
 
 class Custom(Operation):

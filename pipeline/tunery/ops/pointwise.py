@@ -5,7 +5,6 @@ import numpy as np
 from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, require
 from tunery.ops.pointwise_definitions import DEFINITIONS
 from tunery.ops.pointwise_formulas import FORMULAS
-from tunery.ops.pointwise_settings import Function as Function
 from tunery.ops.pointwise_settings import Settings
 from tunery.ops.signature import INT, NUMBER, Signature
 from tunery.problems.graph import Node

@@ -152,8 +152,13 @@ class MeasureSettings:
         return False
 
     @property
+    def is_narrowed(self) -> bool:
+        """Whether candidates are left out that a race with the default settings would try."""
+        return bool(self.solvers) or self.max_candidates < MeasureSettings.max_candidates
+
+    @property
     def scope(self) -> str:
-        """How these settings narrow a race. One of another scope does not count as done."""
+        """The settings that limit a race, as the store records them. A race of another scope is not done."""
         words = []
         if not self.verify:
             words.append("no-verify")

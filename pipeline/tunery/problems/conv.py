@@ -9,9 +9,7 @@ from tunery.errors import InputError
 from tunery.problems.arguments import MAX_EXTENT, as_flag, as_int, as_ints, as_size, as_str, is_list, one_of
 from tunery.problems.dtypes import as_dtype
 from tunery.problems.graph import LAYOUTS, VARIANT, Attribute, Dims, Node, Tensor, packed_tensor
-from tunery.problems.layouts import default_layout as default_layout
-from tunery.problems.layouts import layouts_depend_on_version as layouts_depend_on_version
-from tunery.problems.layouts import named_layouts as named_layouts
+from tunery.problems.layouts import default_layout, named_layouts
 from tunery.problems.problem import Problem
 
 # The forward pass, and the gradients with respect to the data and to the weights.

@@ -1,9 +1,6 @@
 """Problems as people and programs read them."""
 
-import json
-
 from tunery.errors import Unavailable
-from tunery.formats.hipdnn.json_graph import graph_to_json
 from tunery.problems.conv import Conv
 from tunery.problems.graph import Dims
 from tunery.problems.operations import CUSTOM, Operation, is_built_in, operation
@@ -63,7 +60,3 @@ def _describe_convolution(conv: Conv) -> str:
 
 def _by(dims: Dims) -> str:
     return "x".join(map(str, dims))
-
-
-def graph_text(problem: Problem) -> str:
-    return json.dumps(graph_to_json(problem.graph), separators=(",", ":"))

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from tunery.errors import InputError
 from tunery.problems import soundness
-from tunery.problems.arguments import MAX_EXTENT as MAX_EXTENT
 from tunery.problems.arguments import as_flag, as_ints, as_str
 from tunery.problems.dtypes import DTYPES, UNSET
 from tunery.problems.graph import (
@@ -18,8 +17,6 @@ from tunery.problems.graph import (
     not_understood,
 )
 from tunery.problems.operations import CUSTOM, operation
-from tunery.problems.soundness import MAX_NODES as MAX_NODES
-from tunery.problems.soundness import MAX_RANK as MAX_RANK
 from tunery.problems.soundness import digest, node_label, tensor_label
 
 # A field that Tunery does not know may change what a node does. In a problem such a node's `op` gets this prefix,

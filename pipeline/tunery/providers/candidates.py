@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """How a candidate ended. Every result in the store has one."""
+
     OK = "ok"
     WRONG_RESULT = "wrong_result"
     CRASH = "crash"
@@ -25,7 +27,8 @@ class CandidateError(Exception):
 
     def __init__(self, status: Status, message: str) -> None:
         super().__init__(status, message)
-        self.status, self.message = status, message
+        self.status = status
+        self.message = message
 
     def __str__(self) -> str:
         return f"{self.status}: {self.message}"
@@ -33,14 +36,18 @@ class CandidateError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Solver:
+    """One way in which a library can do an operation: a kernel, or a family of kernels with parameters."""
+
     name: str
     id: int
     algorithm: str
-    """As a find-db has it: GEMM, Direct, FFT, Winograd or ImplicitGEMM."""
+    """The family of the solver, in the provider's own words."""
     engine: str
+    """The group of solvers that it belongs to, for libraries that choose a group and not a solver."""
     dynamic: bool | None = True
     """Needs no compilation for each shape. None where the library does not tell."""
     tunable: bool | None = False
+    """Has parameters to choose. None where the library does not tell."""
 
     def candidate(self, params: str = "") -> "Candidate":
         return Candidate(self.engine, self.name, params, self.algorithm)
@@ -48,8 +55,10 @@ class Solver:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Candidate:
+    """A solver with one set of parameters. It is what is checked, timed and published."""
+
     engine: str
     solver: str
     params: str = ""
-    """Opaque. Printable ASCII without ; because a perf-db has no escaping."""
+    """Any text, such as `BLOCK_M=128,num_warps=4`. Only the provider gives it a meaning."""
     algorithm: str = field(default="Direct", compare=False)

@@ -2,24 +2,34 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tunery.providers import Solver
+from tunery.providers.candidates import Solver
 from tunery.runtime import Device
+
+# Empty, with a folder in it, or the name of a shared library.
+_FILE_NAME = re.compile(r"|.*/.*|.+\.so(\.[0-9]+)*", re.DOTALL)
+
+
+def _is_location(name: str, value: object) -> bool:
+    """Whether a fact only says where a file lies, as `library_path` does. A switch such as `fastpath` does not."""
+    return name.endswith("path") and _FILE_NAME.fullmatch(str(value)) is not None
 
 
 @dataclass(frozen=True)
 class ProviderInfo:
-    """A provider as one worker has it."""
+    """A provider as one worker has it: its device, its build, its solvers and its traits."""
 
     provider: str
     device: Device
     device_count: int
     facts: Mapping[str, str]
-    """What `Provider.build` said."""
+    """What `Provider.build` returned."""
     method: str
+    """How times are taken. Results of different methods are never ranked against each other."""
     solvers: tuple[Solver, ...]
     installed_files: tuple[str, ...] = ()
     searches: bool = False
@@ -29,14 +39,16 @@ class ProviderInfo:
 
     @property
     def build_facts(self) -> dict[str, str]:
-        """Those that make the build. Where a library lies does not change what it does."""
-        return {name: value for name, value in self.facts.items() if not name.endswith("path")}
+        """The facts that make the build id. Where a library lies does not change what it does."""
+        return {name: value for name, value in self.facts.items() if not _is_location(name, value)}
 
     @cached_property
     def build(self) -> str:
-        return hashlib.sha256(json.dumps(self.build_facts, sort_keys=True).encode()).hexdigest()[:12]
+        """The build id: a hash of `build_facts`."""
+        text = json.dumps(self.build_facts, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @property
     def target(self) -> tuple[str, str, str, str]:
-        """Workers with equal targets can do each other's jobs."""
+        """Device, provider, build and method. Workers with equal targets can do each other's jobs."""
         return self.device.name, self.provider, self.build, self.method

@@ -17,7 +17,6 @@ from tunery.runtime import Array, Device, Launch, Runtime
 # How many problems are compiled, and have their references computed, while a GPU works on the one before.
 LOOK_AHEAD = 5
 
-
 Purpose = Literal["list", "default", "search", "run"]
 
 
@@ -35,20 +34,27 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Setup:
+    """What a provider is given when it is made."""
+
     scratch: Path
     """A private folder, shared by this device's children and removed after the run."""
     options: Mapping[str, str] = field(default_factory=dict)
+    """The user's `--option NAME=VALUE`. Under `verify --live`, `release` is the provider's folder in the release."""
 
     @property
     def databases(self) -> Path:
-        """For a provider that `follows` another: that one's records for the problem in hand, as user databases."""
+        """For a provider that `follows` another: a folder with that one's winners for the problem in hand."""
         return self.scratch / "databases"
 
 
 class Provider(ABC):
-    """Making one must be cheap and load no library; `runtime` is called first, and may."""
+    """Runs the candidates of one library on one device.
+
+    Making a provider must be cheap and load no library. `runtime` is used first, and may load one.
+    """
 
     needs_gpu: ClassVar[bool] = False
+    """It runs once for each GPU, and not once for each host."""
     automatic: ClassVar[int | None] = None
     """Without `--provider`, the available providers with the lowest such number run. None: only by name."""
     searches: ClassVar[bool] = False
@@ -67,25 +73,32 @@ class Provider(ABC):
     @property
     @abstractmethod
     def runtime(self) -> Runtime:
-        """Raises Unavailable, saying what is missing."""
+        """The device's memory and clock. Raises Unavailable, saying what is missing."""
 
     @abstractmethod
     def build(self) -> Mapping[str, str]:
-        """Versions and hashes of all that affects results. When one changes, they are measured again."""
+        """Versions and hashes of all that affects results. When one changes, they are measured again.
+
+        A fact that says where a file lies is recorded, but does not count: its name ends in `path`, and its value is
+        empty, holds a `/` or names a shared library.
+        """
 
     @abstractmethod
-    def all_solvers(self) -> Sequence[Solver]: ...
+    def all_solvers(self) -> Sequence[Solver]:
+        """Every solver, whether or not it applies to a given problem."""
 
     def solvers(self, names: Iterable[str] | None = None) -> list[Solver]:
         """All solvers, or those named."""
         known = {solver.name: solver for solver in self.all_solvers()}
         wanted = list(known if names is None else names)
-        if unknown := [name for name in wanted if name not in known]:
+        unknown = [name for name in wanted if name not in known]
+        if unknown:
             raise InputError(f"no solver is called {', '.join(unknown)}; `tunery solvers` lists them")
         return [known[name] for name in wanted]
 
     @abstractmethod
-    def is_applicable(self, problem: Problem, solver: Solver) -> bool: ...
+    def is_applicable(self, problem: Problem, solver: Solver) -> bool:
+        """Whether the solver can do the problem."""
 
     def applicable(self, problem: Problem) -> list[Solver]:
         return [solver for solver in self.all_solvers() if self.is_applicable(problem, solver)]
@@ -93,15 +106,20 @@ class Provider(ABC):
     def default(self, problem: Problem) -> Candidate | None:
         """What the library picks untuned. Unless overridden, the first applicable solver."""
         solvers = self.applicable(problem)
-        return solvers[0].candidate(self.default_params(problem, solvers[0])) if solvers else None
+        if not solvers:
+            return None
+        return solvers[0].candidate(self.default_params(problem, solvers[0]))
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
+        """The parameters that the solver uses untuned."""
         return ""
 
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
+        """Every parameter set that is worth trying."""
         return [self.default_params(problem, solver)]
 
     def valid_params(self, problem: Problem, solver: Solver, params: str) -> bool:
+        """For programs that use a provider directly. Tuning tries only the sets that the provider lists."""
         return params == self.default_params(problem, solver) or params in self.all_params(problem, solver)
 
     def search(self, problem: Problem, solver: Solver, budget_s: float) -> Sequence[str]:
@@ -117,6 +135,7 @@ class Provider(ABC):
         return {}
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
+        """For programs that use a provider directly. Tuning takes the size from the prepared `Kernel`."""
         return 0
 
     def aim_at(self, device: Device) -> None:
@@ -128,6 +147,7 @@ class Provider(ABC):
         raise CandidateError(Status.SKIPPED, "cannot be checked: this provider has no reference for it")
 
     def needs_compiling(self, problem: Problem, candidate: Candidate) -> bool:
+        """Whether `compile` has anything to do for this candidate."""
         return self.compiles
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
@@ -135,10 +155,11 @@ class Provider(ABC):
         return b""
 
     @abstractmethod
-    def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel: ...
+    def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
+        """Load a candidate. `code` is what `compile` returned."""
 
     def has_tf32_keys(self) -> bool:
-        """False if the library files a convolution that allows TF32 as plain FP32, as MIOpen does on most GPUs."""
+        """False if the library files a convolution that allows TF32 under the keys of the plain FP32 one."""
         return True
 
     def installed_files(self) -> Sequence[Path]:

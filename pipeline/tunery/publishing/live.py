@@ -1,66 +1,82 @@
 """Asking the installed libraries what they pick under a release."""
 
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from tunery.cluster.workers import LocalWorker
+from tunery.consumers import Pick, ReleaseFiles
 from tunery.errors import Unavailable, log
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate
-from tunery.release.layout import read_manifest
-from tunery.release.plans import read_plans
-from tunery.store.rows import problem_from_row
+from tunery.release.folders import loaded_folders
+from tunery.release.manifest import FolderRecord, read_manifest
 
-# The folders of other providers are read by Tunery alone.
-_CONSUMERS = ("miopen", "hipdnn")
 # An imported database has too many records to ask about each, so this many are, evenly spread.
 _IMPORTED_SAMPLE = 200
 
 
-def _faults(worker: LocalWorker, device: Path, provider: str, imported: int) -> list[str]:
-    faults, asked = [], 0
-    for number, plan in enumerate(read_plans(device, provider)):
-        first = plan[0]
-        if first["source"] != "measured" and number % -(-imported // _IMPORTED_SAMPLE):
+def _as_told(picked: Candidate | str | None, expected: Pick) -> str:
+    """What the library picked, in the terms of what was expected."""
+    if not isinstance(picked, Candidate):
+        return str(picked)
+    if expected.solver is None:
+        return picked.engine
+    return str(Pick(picked.solver, picked.params))
+
+
+def _wrong_picks(worker: LocalWorker, files: ReleaseFiles, imported_count: int) -> Iterator[str]:
+    provider = files.folder.provider
+    step = max(1, math.ceil(imported_count / _IMPORTED_SAMPLE))
+    asked = 0
+    for number, plan in enumerate(files.folder.plans()):
+        is_sampled = plan.is_measured or number % step == 0
+        expected = files.expected(plan) if is_sampled else None
+        if expected is None:
             continue
-        if provider == "hipdnn":
-            wanted = first["override_engine"]
-        else:
-            row = next((row for row in plan if row["in_find_db"]), None if first["find_key"] else first)
-            wanted = row and f"{row['solver']}({row['params'] or ''})"
-        if not wanted:
-            continue
-        picked = worker.default_candidate(provider, problem_from_row(first))
+        picked = worker.default_candidate(provider, plan.read_problem())
         asked += 1
-        if isinstance(picked, Candidate):
-            # A find-db says nothing of parameters, so an imported record may rest on the base's.
-            params = picked.params if first["source"] == "measured" or first["params"] else ""
-            picked = picked.engine if provider == "hipdnn" else f"{picked.solver}({params})"
-        if picked != wanted:
-            faults.append(f"{provider} picks {picked} for {first['find_key'] or first['problem_id']}, and not {wanted}")
+        if not (isinstance(picked, Candidate) and expected.matches(picked)):
+            yield f"{provider} picks {_as_told(picked, expected)} for {plan.name}, and not {expected}"
     log.info("Asked %s about %d problems", provider, asked)
-    return faults
 
 
-def live_faults(release: Path, settings: MeasureSettings) -> list[str]:
+def _folder_faults(record: FolderRecord, loaded: Sequence[ReleaseFiles], settings: MeasureSettings) -> list[str]:
+    """Raises Unavailable if the folder is not for this machine."""
+    provider = record["provider"]
+    options = {**settings.options, "release": str(loaded[0].folder.path)}
+    with closing(LocalWorker(replace(settings, options=options), [[provider]])) as worker:
+        installed = worker.found[provider]
+        if isinstance(installed, str):
+            raise Unavailable(f"{provider} is unavailable: {installed}")
+        if record["device"] not in (installed.device.name, installed.facts.get("db_name")):
+            raise Unavailable(f"{record['device']} is not this machine's {installed.device.name}")
+        if record["measured"] and installed.build != record["build"]:
+            log.warning("The release was measured with another build of %s than this one", provider)
+        faults: list[str] = []
+        for files in loaded:
+            faults += _wrong_picks(worker, files, record["imported"])
+        return faults
+
+
+def live_faults(root: Path, settings: MeasureSettings) -> list[str]:
     """For the folders that are meant for this machine's device. Raises Unavailable if there is none."""
-    faults: list[str] = []
-    passed_over = []
-    reports = [report for report in read_manifest(release)["folders"] if report["provider"] in _CONSUMERS]
-    for report in reports:
-        device, provider = release / report["device"], report["provider"]
-        options = {**settings.options, "release": str(device / provider)}
-        with closing(LocalWorker(replace(settings, options=options), [[provider]])) as worker:
-            profile = worker.found[provider]
-            if isinstance(profile, str):
-                passed_over.append(f"{provider} is unavailable: {profile}")
-            elif report["device"] not in (profile.device.name, profile.facts.get("db_name")):
-                passed_over.append(f"{report['device']} is not this machine's {profile.device.name}")
-            else:
-                if report["measured"] and profile.build != report["build"]:
-                    log.warning("The release was measured with another build of %s than this one", provider)
-                faults += _faults(worker, device, provider, report["imported"])
-    if len(passed_over) == len(reports):
-        raise Unavailable("no library here reads this release: " + ("; ".join(passed_over) or "it has no such folder"))
+    manifest = read_manifest(root)
+    faults = []
+    reasons = []
+    has_asked = False
+    for record in manifest["folders"]:
+        loaded = loaded_folders(root, manifest, record)
+        if not loaded:
+            continue
+        try:
+            faults += _folder_faults(record, loaded, settings)
+        except Unavailable as reason:
+            reasons.append(str(reason))
+        else:
+            has_asked = True
+    if not has_asked:
+        raise Unavailable(f"no library here reads this release: {'; '.join(reasons) or 'it has no such folder'}")
     return faults

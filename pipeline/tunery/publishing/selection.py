@@ -1,171 +1,200 @@
-"""Which results go into one folder of a release."""
+"""Choosing the results that go into one folder of a release."""
 
 import json
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from tunery.errors import InputError
-from tunery.formats.miopen.names import user_version_in
+from tunery.consumers import Draft, Imported, ImportedParameters, Race, Result
+from tunery.errors import InputError, log
 from tunery.options.publishing import PublishOptions
-from tunery.problems.problem import Problem
-from tunery.store.rows import problem_from_row
+from tunery.providers import Candidate, Status
+from tunery.publishing.builds import ChosenBuild
+from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import IMPORTED, MEASURED
-from tunery.store.store import records
+from tunery.store.store import Store, records
+from tunery.support.files import Source
 
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A device and provider, with the one build that the release takes."""
-
-    device: str
-    provider: str
-    db_name: str
-    synthetic: bool
-    build: str
-    method: str
-    facts: Mapping[str, Any]
-    files: Mapping[str, str]
-    """The digests of the workers' installed files, by name."""
-
-    @property
-    def import_names(self) -> list[str]:
-        """The devices whose imported records serve this one. MIOpen's name for a Radeon depends on its version."""
-        return [self.device, self.db_name, self.facts.get("db_name", self.db_name)]
-
-
-@dataclass
-class Race:
-    rows: list[Row]
-    """Every candidate, failures too, by place."""
-    ranked: list[Row]
-    """Those that may be published."""
-
-    @cached_property
-    def problem(self) -> Problem:
-        return problem_from_row(self.rows[0])
-
-    @property
-    def calls(self) -> int:
-        return int(self.rows[0]["calls"])
-
-    @property
-    def default(self) -> Row | None:
-        return next((row for row in self.rows if row["is_default"]), None)
-
-
-def folders(db: duckdb.DuckDBPyConnection, options: PublishOptions) -> list[Folder]:
-    # The newest build is the one that was last seen on a worker, of those that have results.
-    builds = records(
-        db,
-        f"""SELECT * FROM builds JOIN devices USING (device)
-        SEMI JOIN (SELECT DISTINCT device, provider, build, method FROM stored_results)
-            USING (device, provider, build, method)
-        ORDER BY device, provider, source = '{MEASURED}' DESC, last_seen DESC""",
-    )
-    for wanted in options.builds:
-        if not any(row["build"].startswith(wanted) for row in builds):
-            raise InputError(f"the store has no build {wanted}; `tunery sql 'FROM builds'` lists them")
-    chosen: dict[tuple[str, str], Row] = {}
-    for row in sorted(builds, key=lambda row: not row["build"].startswith(tuple(options.builds))):
-        chosen.setdefault((row["device"], row["provider"]), row)
-    return [
-        Folder(
-            *(*key, row["db_name"], row["synthetic"], row["build"], row["method"]),
-            facts=json.loads(row["facts"]) if row["source"] == MEASURED else {},
-            files=json.loads(row["files"] or "{}"),
-        )
-        for key, row in sorted(chosen.items())
-    ]
+_NO_LIMIT = 2**63 - 1
 
 
 def _deciding_rows(columns: str, condition: str, key: str) -> str:
-    """The rows of the latest race for each key, among the races that meet a condition."""
+    """A query for the rows of the race that decides each key, among the races that meet a condition."""
+    precedence = "precedence(source, complete, finished_at, scope)"
     return f"""
-        SELECT {columns} FROM (FROM stored_results WHERE provider = $provider AND {condition}) r
+        SELECT {columns} FROM (FROM stored_results WHERE provider = $provider AND {condition})
         SEMI JOIN (
-            SELECT {key} AS key, max(precedence(source, complete, finished_at)) AS precedence
+            SELECT {key} AS key, max({precedence}) AS precedence
             FROM stored_results WHERE provider = $provider AND place = 1 AND {condition} GROUP BY ALL
-        ) d ON {key} = d.key AND precedence(source, complete, finished_at) = d.precedence"""
+        ) deciding ON {key} = deciding.key AND {precedence} = deciding.precedence"""
 
 
+def _with_graphs_and_calls(query: str) -> str:
+    return f"""
+        SELECT r.*, p.graph, coalesce(w.calls, 1) AS calls FROM ({query}) r
+        LEFT JOIN (
+            SELECT problem_id, best_graph(graph) AS graph FROM stored_problems WHERE graph NOT NULL GROUP BY ALL
+        ) p USING (problem_id)
+        LEFT JOIN weights w USING (problem_id)
+        ORDER BY problem_id, find_key, place"""
+
+
+_MEASURED_ROWS = _deciding_rows(
+    columns="*",
+    condition=f"source = '{MEASURED}' AND device = $device AND build = $build AND method = $method",
+    key="problem_id || coalesce(find_key, '')",
+)
+# An imported record serves every problem of its find key.
+_IMPORTED_KEY = "coalesce(find_key, problem_id)"
+_IMPORTED_ROWS = _deciding_rows(
+    columns="""run_id, source, finished_at, problem_id, find_key, perf_key, place, engine, solver, algorithm, params,
+        status, time_ms, workspace_bytes, message""",
+    condition=f"source = '{IMPORTED}' AND list_contains($devices, device)",
+    key=_IMPORTED_KEY,
+)
+_IMPORTED_PARAMETERS = """
+    SELECT perf_key, solver, params, run_id FROM stored_results
+    WHERE status = 'params_only' AND provider = ? AND list_contains(?, device)
+    ORDER BY finished_at, perf_key, solver"""
+_IMPORT_FACTS = f"""
+    SELECT facts FROM stored_builds WHERE source = '{IMPORTED}' AND list_contains(?, device)
+    ORDER BY recorded_at DESC"""
+
+
+@dataclass(frozen=True)
 class Selection:
-    """Races whose parameters are known are few, and come as objects.
+    """All that one folder is written from."""
 
-    Records from find-dbs can be millions, and stay in the temporary table `carried`.
-    """
+    build: ChosenBuild
+    races: Sequence[Race]
+    imported: Imported
+    unreadable: Sequence[str]
+    """The ids of problems that were raced, but cannot be read back from the store."""
 
-    def __init__(self, db: duckdb.DuckDBPyConnection, folder: Folder, options: PublishOptions) -> None:
-        self.db, self.folder, self._options = db, folder, options
-        measured = _deciding_rows(
-            "*",
-            f"source = '{MEASURED}' AND device = $device AND build = $build AND method = $method",
-            "problem_id || coalesce(find_key, '')",
+    def draft(self, path: Path, store: Store, options: PublishOptions) -> Draft:
+        """As the consumers get it."""
+        build = self.build
+        return Draft(
+            path=path,
+            device=build.device,
+            db_name=build.db_name,
+            provider=build.provider,
+            facts=build.facts,
+            races=self.races,
+            imported=self.imported,
+            installed_files={name: Source(store.blob_path(digest), name) for name, digest in build.files.items()},
+            options=options,
         )
-        names = {name: getattr(folder, name) for name in ("provider", "device", "build", "method")}
-        self.races = list(self._races(measured, names))
 
-        # Files of AMD's are named for an architecture and its CU count, and so serve every such product.
-        imported = _deciding_rows(
-            "run_id, source, finished_at, problem_id, find_key, perf_key, place, engine, solver, algorithm, params, "
-            "status, time_ms, workspace_bytes, message",
-            f"source = '{IMPORTED}' AND list_contains($names, device)",
-            "find_key",
+
+def _result(row: Mapping[str, Any]) -> Result:
+    return Result(
+        candidate=Candidate(row["engine"], row["solver"], row["params"], row["algorithm"]),
+        place=row["place"],
+        status=Status(row["status"]),
+        time_ms=math.inf if row["time_ms"] is None else row["time_ms"],
+        workspace_bytes=row["workspace_bytes"] or 0,
+        checked=row.get("checked", False),
+        is_default=row.get("is_default", False),
+        samples_ms=row.get("samples_ms"),
+        tied=row.get("tied"),
+        math=row.get("math"),
+    )
+
+
+class _Selector:
+    """Reads one folder's results from the store."""
+
+    def __init__(self, db: duckdb.DuckDBPyConnection, build: ChosenBuild, options: PublishOptions) -> None:
+        self._db = db
+        self._build = build
+        self._options = options
+        limit = options.max_workspace_bytes
+        self._workspace_limit = _NO_LIMIT if limit is None else limit
+        self._unreadable: list[str] = []
+
+    def _is_publishable(self, result: Result, is_measured: bool) -> bool:
+        if result.status is not Status.OK or result.workspace_bytes > self._workspace_limit:
+            return False
+        if not is_measured or self._options.allow_unverified:
+            return True
+        return result.checked and not self._build.synthetic
+
+    def _race(self, rows: Sequence[Mapping[str, Any]]) -> Race:
+        first = rows[0]
+        is_measured = first["source"] == MEASURED
+        results = [_result(row) for row in rows]
+        return Race(
+            problem=stored_problem(first["graph"], first["find_key"], first["perf_key"]),
+            problem_id=first["problem_id"],
+            find_key=first["find_key"],
+            perf_key=first["perf_key"],
+            graph=first["graph"],
+            is_measured=is_measured,
+            run_id=first["run_id"],
+            finished_at=first["finished_at"],
+            calls=first["calls"],
+            results=results,
+            ranked=[result for result in results if self._is_publishable(result, is_measured)],
         )
-        db.execute(
-            f"""CREATE OR REPLACE TEMP TABLE carried AS FROM ({imported})
-            WHERE status = 'ok' AND workspace_bytes <= $limit AND find_key NOT IN (SELECT unnest($taken::TEXT[]))""",
+
+    def _races(self, query: str, parameters: Mapping[str, str] | None = None) -> list[Race]:
+        by_problem = defaultdict(list)
+        for row in records(self._db, _with_graphs_and_calls(query), parameters):
+            by_problem[row["problem_id"], row["find_key"]].append(row)
+        races = []
+        for (problem_id, _), rows in by_problem.items():
+            try:
+                races.append(self._race(rows))
+            except InputError as error:
+                log.warning("Problem %s is left out, since its stored form cannot be read: %s", problem_id, error)
+                self._unreadable.append(problem_id)
+        return races
+
+    def _imported_file_names(self) -> list[str]:
+        names = []
+        for (facts,) in self._db.execute(_IMPORT_FACTS, [self._build.import_names]).fetchall():
+            names += json.loads(facts)["files"]
+        return names
+
+    def select(self, table: str) -> Selection:
+        """Makes a temporary table of that name, for the imported rankings that no measured race replaces."""
+        build = self._build
+        target = {"provider": build.provider, "device": build.device, "build": build.build, "method": build.method}
+        races = self._races(_MEASURED_ROWS, target)
+        self._db.execute(
+            f"""CREATE TEMP TABLE {table} AS FROM ({_IMPORTED_ROWS})
+            WHERE status = 'ok' AND workspace_bytes <= $limit
+                AND {_IMPORTED_KEY} NOT IN (SELECT unnest($decided::TEXT[]))""",
             {
-                "provider": folder.provider,
-                "names": folder.import_names,
+                "provider": build.provider,
+                "devices": build.import_names,
                 "limit": self._workspace_limit,
-                "taken": [key for race in self.races if race.ranked and (key := race.rows[0]["find_key"])],
+                "decided": [race.find_key or race.problem_id for race in races if race.ranked],
             },
         )
-        self.races += self._races("FROM carried WHERE params NOT NULL", None)
-        db.execute("DELETE FROM carried WHERE params NOT NULL")
+        # Imported results whose parameters are known are few, and become races like the measured ones.
+        races += self._races(f"FROM {table} WHERE params NOT NULL")
+        self._db.execute(f"DELETE FROM {table} WHERE params NOT NULL")
 
-    @property
-    def _workspace_limit(self) -> int:
-        limit = self._options.max_workspace_bytes
-        return 2**63 - 1 if limit is None else limit
+        parameters = self._db.execute(_IMPORTED_PARAMETERS, [build.provider, build.import_names]).fetchall()
+        imported = Imported(
+            rankings=self._db.table(table),
+            parameters=[ImportedParameters(*row) for row in parameters],
+            file_names=self._imported_file_names(),
+        )
+        return Selection(build, races, imported, self._unreadable)
 
-    def _is_publishable(self, row: Row) -> bool:
-        trusted = row["source"] == IMPORTED or (row["checked"] and not self.folder.synthetic)
-        fits = row["status"] == "ok" and row["workspace_bytes"] <= self._workspace_limit
-        return bool(fits and (trusted or self._options.allow_unverified))
 
-    def _races(self, query: str, parameters: object) -> Iterator[Race]:
-        query = f"""
-            SELECT r.*, p.graph, coalesce(w.calls, 1) AS calls FROM ({query}) r
-            LEFT JOIN (SELECT problem_id, min(graph) AS graph FROM stored_problems WHERE graph NOT NULL GROUP BY ALL) p
-                USING (problem_id)
-            LEFT JOIN weights w USING (problem_id)
-            ORDER BY problem_id, find_key, place"""
-        by_problem = defaultdict(list)
-        for row in records(self.db, query, parameters):
-            by_problem[row["problem_id"], row["find_key"]].append({"checked": False, "is_default": False} | row)
-        return (Race(rows, list(filter(self._is_publishable, rows))) for rows in by_problem.values())
-
-    @cached_property
-    def imported_parameters(self) -> list[tuple[str, str, str, str]]:
-        """Perf key, solver, parameters and run, the oldest first."""
-        query = """SELECT perf_key, solver, params, run_id FROM stored_results
-            WHERE status = 'params_only' AND provider = ? AND list_contains(?, device)
-            ORDER BY finished_at, perf_key, solver"""
-        return self.db.execute(query, [self.folder.provider, self.folder.import_names]).fetchall()
-
-    @property
-    def imported_user_version(self) -> str | None:
-        """That in the name of the user database which was imported last."""
-        query = f"""SELECT facts FROM stored_builds WHERE source = '{IMPORTED}' AND list_contains(?, device)
-            ORDER BY recorded_at DESC"""
-        imports = self.db.execute(query, [self.folder.import_names]).fetchall()
-        names = (name for (facts,) in imports for name in json.loads(facts)["files"])
-        return next(filter(None, map(user_version_in, names)), None)
+@contextmanager
+def selected(db: duckdb.DuckDBPyConnection, build: ChosenBuild, options: PublishOptions) -> Iterator[Selection]:
+    """The selection for one folder. Its imported rankings can be read until the block ends."""
+    table = "selected_rankings"
+    yield _Selector(db, build, options).select(table)
+    db.execute(f"DROP TABLE {table}")

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tunery.errors import InputError, Refused, log
 from tunery.options.places import DEFAULT_OUT
-from tunery.release.layout import CURRENT, MANIFEST, intact_release, point_current, read_manifest
+from tunery.release.layout import CURRENT, intact_release, point_current
+from tunery.release.manifest import MANIFEST, Manifest, read_manifest
 from tunery.support.files import StrPath, write_lines
 from tunery.support.locks import locked
 
-# A release's name tells when its results were measured, and not when it was published.
+# A release's name tells when its results were measured, and not when it was published. This file has that order.
 _ORDER = ".published"
 
 
 @dataclass(frozen=True)
 class Listed:
+    """One release of a folder."""
+
     name: str
     current: bool
     devices: list[str]
@@ -23,64 +25,90 @@ class Listed:
     gain: float | None
     """Over the defaults, weighted by calls."""
     unverified: bool
+    """It holds unchecked or synthetic results."""
     forced: bool
+    """It was published with `--force`."""
 
 
 def _names(out: Path) -> list[str]:
+    """The oldest first. Releases that were copied into the folder come before those that were published there."""
     found = {path.parent.name for path in out.glob(f"[!.]*/{MANIFEST}") if not path.parent.is_symlink()}
-    noted = (out / _ORDER).read_text(encoding="utf-8").splitlines() if (out / _ORDER).exists() else []
-    return [*sorted(found.difference(noted)), *(name for name in noted if name in found)]
+    order = out / _ORDER
+    noted = order.read_text(encoding="utf-8").splitlines() if order.exists() else []
+    published = [name for name in noted if name in found]
+    return sorted(found.difference(noted)) + published
 
 
 def make_current(out: Path, name: str) -> None:
-    """As the latest publication. The caller holds the folder's lock."""
-    write_lines(out / _ORDER, [*(other for other in _names(out) if other != name), name])
+    """Note a release as the latest, and make it current. The caller holds the folder's lock."""
+    earlier = [other for other in _names(out) if other != name]
+    write_lines(out / _ORDER, [*earlier, name])
     point_current(out, name)
 
 
-def _listed(release: Path, manifest: dict[str, Any]) -> Listed:
+def _overall_gain(manifest: Manifest) -> float | None:
+    gains = [folder["gain"] for folder in manifest["folders"] if folder["gain"]]
+    if not gains:
+        return None
+    return sum(gain["default_ms"] for gain in gains) / sum(gain["tuned_ms"] for gain in gains)
+
+
+def _listed(release: Path) -> Listed:
+    manifest = read_manifest(release)
     folders = manifest["folders"]
-    gains = [folder["gain"] for folder in folders if folder["gain"]]
     return Listed(
-        release.name,
-        release.resolve() == (release.parent / CURRENT).resolve(),
-        sorted({folder["device"] for folder in folders}),
-        sum(folder["measured"] + folder["imported"] for folder in folders),
-        sum(own["default_ms"] for own in gains) / sum(own["tuned_ms"] for own in gains) if gains else None,
-        manifest["unverified"],
-        "forced" in manifest,
+        name=release.name,
+        current=release.resolve() == (release.parent / CURRENT).resolve(),
+        devices=sorted({folder["device"] for folder in folders}),
+        problems=sum(folder["measured"] + folder["imported"] for folder in folders),
+        gain=_overall_gain(manifest),
+        unverified=manifest["unverified"],
+        forced="forced" in manifest,
     )
 
 
 def _existing_names(out: Path) -> list[str]:
-    if not (names := _names(out)):
+    names = _names(out)
+    if not names:
         raise InputError(f"{out} holds no release; `tunery tune` or `tunery publish` writes one")
     return names
 
 
 def releases(out: StrPath = DEFAULT_OUT) -> list[Listed]:
-    """The oldest first."""
+    """List the releases of a folder, the oldest first. One whose manifest is damaged is logged and left out.
+
+    Args:
+        out: The folder of releases.
+    """
     found = []
-    for release in (Path(out, name) for name in _existing_names(Path(out))):
+    for name in _existing_names(Path(out)):
         try:
-            found.append(_listed(release, read_manifest(release)))
+            found.append(_listed(Path(out, name)))
         except InputError as error:
             log.warning("%s", error)
     return found
 
 
+def _name_before_current(out: Path, names: list[str]) -> str:
+    current = (out / CURRENT).resolve().name
+    if current not in names:
+        return names[-1]
+    if current == names[0]:
+        raise Refused(f"{current} is the first release of {out}, so there is none to go back to")
+    return names[names.index(current) - 1]
+
+
 def rollback(release: StrPath | None = None, *, out: StrPath = DEFAULT_OUT) -> Path:
-    """Make a release current: the one named, or the one published before the current one."""
+    """Make an earlier release current, and return its folder. Raises Refused if it is not as it was published.
+
+    Args:
+        release: Its name or path. By default, the one that was published before the current one.
+        out: The folder of releases.
+    """
     out = Path(out)
     names = _existing_names(out)
     with locked(out):
-        current = (out / CURRENT).resolve().name
-        if release is not None:
-            name = Path(release).name
-        elif earlier := names[: names.index(current)] if current in names else names:
-            name = earlier[-1]
-        else:
-            raise Refused(f"{current} is the first release of {out}, so there is none to go back to")
+        name = _name_before_current(out, names) if release is None else Path(release).name
         if name not in names:
             raise InputError(f"{out} has no release {name}; `tunery releases` lists them")
         intact_release(out / name)

@@ -1,16 +1,13 @@
-"""The layout of releases on disk, and their manifests."""
+"""The layout of releases on disk, and whether one is as it was published."""
 
-import json
 import re
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 from tunery.errors import InputError, Refused
-from tunery.support.files import StrPath, is_sqlite_scratch, sha256, write_lines
+from tunery.release.manifest import MANIFEST, read_manifest
+from tunery.support.files import StrPath, is_sqlite_scratch, sha256
 
-FORMAT = 1
-MANIFEST = "manifest.json"
 CURRENT = "current"
 _PUBLISHED_NAME = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{10}")
 
@@ -23,49 +20,35 @@ def release_folder(path: StrPath) -> Path:
     raise InputError(f"{path} is not a release: it has no {MANIFEST}")
 
 
-def read_manifest(release: Path) -> dict[str, Any]:
-    path = release / MANIFEST
-    try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
-        newer = manifest["format"] > FORMAT
-        if not newer and not (manifest["checksums"].keys() and manifest["folders"] and manifest["runs"]):
-            raise ValueError("it lists nothing")
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise InputError(f"{path} is damaged: {error!r}") from None
-    if newer:
-        raise InputError(f"{release} has release format {manifest['format']}, and this Tunery reads up to {FORMAT}")
-    return manifest
-
-
-def write_manifest(release: Path, manifest: dict[str, Any]) -> None:
-    write_lines(release / MANIFEST, [json.dumps(manifest, indent=1, default=str, allow_nan=False)])
-
-
 def release_files(release: Path) -> list[str]:
-    """All but the manifest."""
-    paths = (path for path in release.rglob("*") if not (path.is_dir() or is_sqlite_scratch(path)))
-    files = (path.relative_to(release).as_posix() for path in paths)
-    return sorted(name for name in files if name != MANIFEST)
+    """The paths within a release of all its files but the manifest."""
+    names = []
+    for path in release.rglob("*"):
+        if not (path.is_dir() or is_sqlite_scratch(path) or path == release / MANIFEST):
+            names.append(path.relative_to(release).as_posix())
+    return sorted(names)
 
 
 def release_name(release: Path) -> str:
-    """When its newest run began, and the checksum of its manifest, which holds those of the rest."""
-    newest = read_manifest(release)["runs"][-1]["run_id"]
-    return f"{newest.rpartition('-')[0]}-{sha256(release / MANIFEST)[:10]}"
+    """When its newest run began, and the checksum of its manifest, which holds the checksums of the rest."""
+    newest_run = read_manifest(release)["runs"][-1]["run_id"]
+    began = newest_run.rpartition("-")[0]
+    return f"{began}-{sha256(release / MANIFEST)[:10]}"
 
 
 def changed_files(release: Path) -> list[str]:
     """A sentence for each file that is not as it was published."""
     try:
-        expected = read_manifest(release)["checksums"]
+        checksums = read_manifest(release)["checksums"]
     except InputError as error:
         return [str(error)]
     present = release_files(release)
-    faults = [f"{name} is missing" for name in expected if name not in present]
-    faults += [f"{name} is not in the manifest" for name in present if name not in expected]
-    faults += [
-        f"{name} has changed" for name in present if name in expected and sha256(release / name) != expected[name]
-    ]
+    faults = [f"{name} is missing" for name in checksums if name not in present]
+    for name in present:
+        if name not in checksums:
+            faults.append(f"{name} is not in the manifest")
+        elif sha256(release / name) != checksums[name]:
+            faults.append(f"{name} has changed")
     if _PUBLISHED_NAME.fullmatch(release.name) and release.name != release_name(release):
         faults.append(f"{MANIFEST} has changed")
     return faults
@@ -74,12 +57,14 @@ def changed_files(release: Path) -> list[str]:
 def intact_release(release: StrPath) -> Path:
     """The release's folder. Raises Refused if a file is not as it was published."""
     root = release_folder(release)
-    if faults := changed_files(root):
+    faults = changed_files(root)
+    if faults:
         raise Refused(f"{release} is not as it was published: {'; '.join(faults)}")
     return root
 
 
 def point_current(out: Path, name: str) -> None:
+    """Make the link `current` name this release, in one step."""
     link = out / f".{uuid4().hex}.tmp"
     link.symlink_to(name)
     link.replace(out / CURRENT)

@@ -1,73 +1,109 @@
 """plans.parquet: a device's ranked candidates for each problem."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
+from typing import TypedDict
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tunery.consumers.miopen.parameter_choice import Choice
-from tunery.publishing.selection import Row, Selection
+from tunery.consumers import Pick, PublishedPlan
+from tunery.release.manifest import FIRST_FORMAT
+from tunery.store.problem_texts import stored_problem
+from tunery.store.schema import MEASURED, Int32, schema_of
 
 PLANS_NAME = "plans.parquet"
 
-SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in ("provider", "problem_id", "find_key", "perf_key")),
-        ("rank", pa.int32()),
-        *((name, pa.string()) for name in ("engine", "solver", "params", "source")),
-        ("time_ms", pa.float64()),
-        ("workspace_bytes", pa.int64()),
-        ("samples_ms", pa.list_(pa.float64())),
-        ("calls", pa.int64()),
-        *((name, pa.bool_()) for name in ("checked", "is_default", "tied", "in_find_db")),
-        ("math", pa.string()),
-        # These two are on a problem's first row: what its override rule names, and the problem itself.
-        *((name, pa.string()) for name in ("override_engine", "graph")),
-    ]
-)
-_BATCH_ROWS = 1 << 17
-_CARRIED = """
-    SELECT $provider AS provider, problem_id, find_key, perf_key,
-        row_number() OVER (PARTITION BY find_key ORDER BY place) AS rank,
-        engine, solver, p.params, source, time_ms, workspace_bytes, NULL::DOUBLE[] AS samples_ms,
-        coalesce(w.calls, 1) AS calls, false AS checked, false AS is_default, false AS tied, true AS in_find_db,
-        NULL::TEXT AS math, NULL::TEXT AS override_engine, NULL::TEXT AS graph
-    FROM carried LEFT JOIN weights w USING (problem_id) LEFT JOIN (
-        SELECT perf_key, solver, arg_max(params, finished_at) AS params FROM stored_results
-        WHERE status = 'params_only' AND list_contains($names, device) GROUP BY ALL
-    ) p USING (perf_key, solver)
-    WHERE problem_id NOT NULL
-    ORDER BY find_key, rank"""
+
+class PlanRow(TypedDict):
+    """One published candidate. The rows of a problem follow each other by rank."""
+
+    provider: str
+    problem_id: str
+    find_key: str | None
+    perf_key: str | None
+    rank: Int32
+    engine: str
+    solver: str
+    params: str | None
+    source: str
+    time_ms: float
+    workspace_bytes: int
+    samples_ms: list[float] | None
+    calls: int
+    checked: bool
+    is_default: bool
+    tied: bool | None
+    in_find_db: bool
+    """Some consumer's files list the candidate."""
+    math: str | None
+    override_engine: str | None
+    """On a problem's first row: the engine that a consumer's files give it."""
+    graph: str | None
+    """On a problem's first row: the problem, as the store holds it."""
+    listed_by: list[str] | None
+    """From format 2: the consumers whose files list the candidate."""
 
 
-def plans_writer(path: Path) -> pq.ParquetWriter:
-    path.mkdir(parents=True, exist_ok=True)
-    return pq.ParquetWriter(path / PLANS_NAME, SCHEMA, compression="zstd")
+_READ_COLUMNS = [
+    "provider",
+    "problem_id",
+    "find_key",
+    "perf_key",
+    "source",
+    "graph",
+    "engine",
+    "solver",
+    "params",
+    "in_find_db",
+    "override_engine",
+    "listed_by",
+]
 
 
-def plan_tables(selection: Selection, choice: Choice, engines: Mapping[str, str | None]) -> Iterator[pa.Table]:
-    folder = selection.folder
-    in_find_db = {id(row) for rows in choice.records.values() for row in rows}
-    rows = [
-        row
-        | {"provider": folder.provider, "rank": rank, "in_find_db": id(row) in in_find_db}
-        | ({"override_engine": engines.get(row["problem_id"])} if rank == 1 else {"graph": None})
-        for race in selection.races
-        for rank, row in enumerate(race.ranked, 1)
-    ]
-    if rows:
-        yield pa.Table.from_pylist(rows, schema=SCHEMA)
-    names = {"provider": folder.provider, "names": folder.import_names}
-    batches: pa.RecordBatchReader = selection.db.sql(_CARRIED, params=names).to_arrow_reader(_BATCH_ROWS)
-    for batch in batches:
-        yield pa.Table.from_batches([batch]).cast(SCHEMA)
+def plans_schema(release_format: int) -> pa.Schema:
+    schema = schema_of(PlanRow)
+    if release_format == FIRST_FORMAT:
+        return schema.remove(schema.get_field_index("listed_by"))
+    return schema
 
 
-def read_plans(device: Path, provider: str) -> Iterator[list[Row]]:
-    """Each problem's rows, without their measurements."""
-    columns = [field.name for field in SCHEMA if field.type == pa.string()] + ["in_find_db"]
-    batches = pq.ParquetFile(device / PLANS_NAME).iter_batches(columns=columns)
-    rows = (row for batch in batches for row in batch.to_pylist() if row["provider"] == provider)
-    return (list(own) for _, own in groupby(rows, key=lambda row: (row["problem_id"], row["find_key"])))
+def _rows(device: Path, provider: str, only_measured: bool) -> Iterator[PlanRow]:
+    with pq.ParquetFile(device / PLANS_NAME) as file:
+        columns = [name for name in _READ_COLUMNS if name in file.schema_arrow.names]
+        for batch in file.iter_batches(columns=columns):
+            is_wanted = pc.equal(batch["provider"], provider)
+            if only_measured:
+                is_wanted = pc.and_(is_wanted, pc.equal(batch["source"], MEASURED))
+            yield from batch.filter(is_wanted).to_pylist()
+
+
+def _is_listed(row: PlanRow, consumer: str) -> bool:
+    listed_by = row.get("listed_by")
+    return row["in_find_db"] if listed_by is None else consumer in listed_by
+
+
+def _plan(rows: Sequence[PlanRow], consumer: str) -> PublishedPlan:
+    first = rows[0]
+    ranked = [Pick(row["solver"], row["params"], row["engine"]) for row in rows]
+    return PublishedPlan(
+        problem_id=first["problem_id"],
+        find_key=first["find_key"],
+        perf_key=first["perf_key"],
+        graph=first["graph"],
+        is_measured=first["source"] == MEASURED,
+        ranked=ranked,
+        listed=[pick for pick, row in zip(ranked, rows, strict=True) if _is_listed(row, consumer)],
+        engine=first["override_engine"],
+        read_problem=partial(stored_problem, first["graph"], first["find_key"], first["perf_key"]),
+    )
+
+
+def read_plans(device: Path, provider: str, consumer: str, *, only_measured: bool = False) -> Iterator[PublishedPlan]:
+    """The plans of one provider, as one of its consumers sees them. `device` is the device's folder."""
+    for _, rows in groupby(_rows(device, provider, only_measured), key=itemgetter("problem_id", "find_key")):
+        yield _plan(list(rows), consumer)

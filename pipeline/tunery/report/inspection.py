@@ -1,42 +1,45 @@
-"""One problem's candidates, with commands that race them again."""
+"""`tunery show`: one problem's candidates, with commands that race them again."""
 
 import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 import duckdb
 
+from tunery.consumers.notation import DRIVER
+from tunery.consumers.registry import find_key, notation
 from tunery.errors import InputError
-from tunery.formats.miopen.driver import driver_command
-from tunery.formats.miopen.keys import find_key, parse_find_key
 from tunery.inputs.reading import parse_problem
+from tunery.options.flags import flags_for
 from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_STORE
-from tunery.problems.describe import graph_text
 from tunery.problems.problem import Problem
-from tunery.store.rows import problem_from_row
+from tunery.store.problem_texts import problem_from_row, read_as, stored_problem, stored_text
 from tunery.store.store import Store, records
 from tunery.support.files import StrPath
 
-Row = Mapping[str, Any]
+_Row = Mapping[str, Any]
 
 _ID = re.compile(r"[0-9a-f]{1,16}", re.IGNORECASE)
 _IDS_NAMED = 5
 _CANDIDATES = """
     SELECT r.*, spread(samples_ms) AS spread, settings FROM latest r LEFT JOIN runs USING (run_id)
-    WHERE {column} = ? ORDER BY device, provider, problem_id, find_key, place"""
-# A race of one solver would decide the problem in the user's own store, and be published from there.
+    WHERE {column} IN (SELECT unnest(?::TEXT[])) ORDER BY device, provider, problem_id, find_key, place"""
+_STORED_PROBLEM = """
+    FROM stored_problems WHERE problem_id = ? ORDER BY graph_order(graph), find_key IS DISTINCT FROM ? LIMIT 1"""
+# The commands are for looking, so they leave the user's store and releases alone.
 _ELSEWHERE = '--store "$(mktemp -d)" --out "$(mktemp -d)"'
 
 
 @dataclass(frozen=True)
 class ShownCandidate:
+    """One candidate of a race. The fields are the columns of the view `results`."""
+
     rank: int | None
     engine: str
     solver: str
@@ -70,93 +73,125 @@ class ShownRace:
     run_id: str
     candidates: Sequence[ShownCandidate]
     driver: str | None
-    """The MIOpenDriver line, if one states the problem."""
+    """The command of the library's own test program, if one states the problem."""
     command: str
     """For a shell. It runs the whole race again, with the same settings, into temporary folders."""
 
     @property
     def synthetic(self) -> bool:
+        """Whether its times come from a stand-in for a device, and mean nothing."""
         return self.method.startswith("synthetic")
 
 
 def _whole_id(db: duckdb.DuckDBPyConnection, prefix: str) -> str:
     query = "SELECT DISTINCT problem_id FROM stored_problems WHERE starts_with(problem_id, ?) ORDER BY ALL"
-    ids: list[str] = [id for (id,) in db.execute(query, [prefix]).fetchall()]
+    ids: list[str] = [row[0] for row in db.execute(query, [prefix]).fetchall()]
     if len(ids) > 1:
         raise InputError(f"{len(ids)} problem ids begin with {prefix}, such as {', '.join(ids[:_IDS_NAMED])}")
     return ids[0] if ids else prefix
 
 
-def _identity(db: duckdb.DuckDBPyConnection, given: Problem | str) -> tuple[str, str]:
-    """The column to look the problem up in, and its value there."""
+def _where_to_look(db: duckdb.DuckDBPyConnection, given: Problem | str) -> tuple[str, list[str]]:
+    """The column to look the problem up in, and its values there. A consumer's key may stand for several problems."""
     if isinstance(given, str):
         text = given.strip()
+        keyed = db.execute("SELECT DISTINCT problem_id FROM keys WHERE key = ? ORDER BY ALL", [text]).fetchall()
+        if keyed:
+            return "problem_id", [row[0] for row in keyed]
         if _ID.fullmatch(text):
-            return "problem_id", _whole_id(db, text.lower())
+            return "problem_id", [_whole_id(db, text.lower())]
         try:
             given = parse_problem(text)
         except InputError as error:
-            raise InputError(f"expected a problem's id, a find key or a driver command: {error}") from None
+            raise InputError(f"expected a problem's id, a key or a driver command: {error}") from None
     key = find_key(given)
-    return ("find_key", key) if key else ("problem_id", given.id)
+    return ("find_key", [key]) if key else ("problem_id", [given.id])
 
 
-def _problem(db: duckdb.DuckDBPyConnection, row: Row) -> Problem:
-    # The stored graph is that of one key, and the race may be under the problem's other one.
-    if row["find_key"] and (keyed := parse_find_key(row["find_key"]).problem()).id == row["problem_id"]:
-        return keyed
-    query = "FROM stored_problems WHERE problem_id = ? ORDER BY graph IS NULL, find_key IS DISTINCT FROM ? LIMIT 1"
-    return problem_from_row(records(db, query, [row["problem_id"], row["find_key"]])[0])
+def _raced_problem(db: duckdb.DuckDBPyConnection, row: _Row) -> Problem:
+    # The stored graph is that of one find key, and the race may be under the problem's other one.
+    if row["find_key"]:
+        keyed = stored_problem(None, row["find_key"])
+        if keyed.id == row["problem_id"]:
+            return keyed
+    return problem_from_row(records(db, _STORED_PROBLEM, [row["problem_id"], row["find_key"]])[0])
 
 
 def _exact_driver_line(problem: Problem) -> str | None:
     """A driver line says less than a graph can, so it counts only if it reads back as the same problem."""
-    with suppress(InputError):
-        if (line := driver_command(problem)) and parse_problem(line) == problem:
-            return line
-    return None
+    line = notation(DRIVER).write(problem)
+    try:
+        return line if line and read_as(DRIVER, line) == problem else None
+    except InputError:
+        return None
 
 
-def _settings_flags(row: Row, measure: Row) -> list[str]:
-    usual = MeasureSettings()
-    valued = {"timeout_s": "--timeout", "search_s": "--search-time", "max_candidates": "--max-candidates"}
-    switches = {"verify": "--no-verify", "allow_tf32": "--no-tf32", "flush_cache": "--flush-cache"}
-    changed = {name for name in valued | switches if name in measure and measure[name] != getattr(usual, name)}
-    words = [f"{flag}={measure[name]}" for name, flag in valued.items() if name in changed]
-    words += [flag for name, flag in switches.items() if name in changed]
-    words += [f"--option={name}={value}" for name, value in measure.get("options", {}).items()]
-    return words + ["--allow-unverified"] * ("verify" in changed or row["method"].startswith("synthetic"))
+def _run_settings(row: _Row) -> MeasureSettings:
+    """Those of the race's run, without the choice of devices, which a command for one machine has no use for."""
+    recorded = json.loads(row["settings"] or "{}").get("measure", {})
+    names = {field.name for field in fields(MeasureSettings)} - {"rules", "devices"}
+    return MeasureSettings(**{name: value for name, value in recorded.items() if name in names})
 
 
-def _race(problem: Problem, rows: Sequence[Row]) -> ShownRace:
-    first, driver = rows[0], _exact_driver_line(problem)
-    measure = json.loads(first["settings"] or "{}").get("measure", {})
-    feed = f"printf '%s\\n' {shlex.quote(driver or graph_text(problem))}"
-    tune = ["tunery", "tune", "-", "--no-prefect", "--no-ray", f"--provider={first['provider']}"]
-    tune += _settings_flags(first, measure)
+def _command(problem_line: str, row: _Row, settings: MeasureSettings) -> str:
+    words = ["tunery", "tune", "-", "--no-prefect", "--no-ray", f"--provider={row['provider']}", *flags_for(settings)]
+    if not settings.verify or row["method"].startswith("synthetic"):
+        words.append("--allow-unverified")
+    return f"printf '%s\\n' {shlex.quote(problem_line)} | {shlex.join(words)} {_ELSEWHERE}"
 
-    def command(solvers: Sequence[str]) -> str:
-        return f"{feed} | {shlex.join([*tune, *(f'--solver={name}' for name in solvers)])} {_ELSEWHERE}"
 
-    whole = command(measure.get("solvers", ()))
-    commanded = ({**row, "command": command([row["solver"]]) if row["solver"] else whole} for row in rows)
-    candidates = [ShownCandidate(*(row[field.name] for field in fields(ShownCandidate))) for row in commanded]
-    where = {name: first[name] for name in ("find_key", "device", "provider", "build", "method", "source", "run_id")}
-    return ShownRace(problem, **where, candidates=candidates, driver=driver, command=whole)
+def _shown_race(problem: Problem, rows: Sequence[_Row]) -> ShownRace:
+    first = rows[0]
+    driver = _exact_driver_line(problem)
+    problem_line = driver or stored_text(problem)
+    settings = _run_settings(first)
+    candidates = []
+    for row in rows:
+        # A row without a solver is about the whole problem.
+        narrowed = replace(settings, solvers=(row["solver"],)) if row["solver"] else settings
+        columns = {field.name: row[field.name] for field in fields(ShownCandidate) if field.name != "command"}
+        candidates.append(ShownCandidate(**columns, command=_command(problem_line, first, narrowed)))
+    return ShownRace(
+        problem=problem,
+        find_key=first["find_key"],
+        device=first["device"],
+        provider=first["provider"],
+        build=first["build"],
+        method=first["method"],
+        source=first["source"],
+        run_id=first["run_id"],
+        candidates=candidates,
+        driver=driver,
+        command=_command(problem_line, first, settings),
+    )
 
 
 def show(
-    problem: Problem | str, *, store: StrPath = DEFAULT_STORE, device: str | None = None, provider: str | None = None
+    problem: Problem | str,
+    *,
+    store: StrPath = DEFAULT_STORE,
+    device: str | None = None,
+    provider: str | None = None,
 ) -> list[ShownRace]:
-    """The deciding races of a problem, its id or the start of that, a find key or a driver command."""
+    """The races that decide a problem, one for each device and provider. Raises InputError if there is none.
+
+    Args:
+        problem: A problem, its id or the start of that, a library's key, or a driver command.
+        store: The store's folder.
+        device: Only this device.
+        provider: Only this provider.
+    """
     with Store(store).connect() as db:
-        column, value = _identity(db, problem)
-        rows = records(db, _CANDIDATES.format(column=column), [value])
+        column, values = _where_to_look(db, problem)
+        rows = records(db, _CANDIDATES.format(column=column), [values])
         if not rows:
-            raise InputError(f"{store} has no result for {value}")
+            raise InputError(f"{store} has no result for {', '.join(values)}")
         wanted = [row for row in rows if device in (None, row["device"]) and provider in (None, row["provider"])]
         if not wanted:
             held = dict.fromkeys(f"{row['provider']} on {row['device']}" for row in rows)
-            raise InputError(f"{store} has results for {value} only of {', '.join(held)}")
-        races = [list(own) for _, own in groupby(wanted, itemgetter("device", "provider", "problem_id", "find_key"))]
-        return [_race(_problem(db, own[0]), own) for own in races]
+            raise InputError(f"{store} has results for {', '.join(values)} only of {', '.join(held)}")
+        races = []
+        for _, group in groupby(wanted, itemgetter("device", "provider", "problem_id", "find_key")):
+            race_rows = list(group)
+            races.append(_shown_race(_raced_problem(db, race_rows[0]), race_rows))
+        return races

@@ -137,7 +137,7 @@ SELECT device, provider, build, method, problem_id, find_key, status,
 FROM stored_results WHERE run_id = run AND place = 1
 QUALIFY row_number() OVER (
     PARTITION BY device, provider, build, method, problem_id, find_key
-    ORDER BY precedence(source, complete, finished_at) DESC
+    ORDER BY precedence(source, complete, finished_at, scope) DESC
 ) = 1;
 
 -- Builds may differ, since that is often the question. Times of different methods are never paired.

@@ -1,78 +1,199 @@
 """The store's tables. A change that old readers would get wrong needs a new FORMAT and a migration."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any, TypedDict, get_args, get_type_hints
 
 import pyarrow as pa
 
 FORMAT = 1
 
-MEASURED, IMPORTED = "measured", "imported"
-SHAPE_COLUMNS = (
-    *("n", "c", "k", "groups"),
-    *(f"{name}_{axis}" for name in ("in", "fil", "out", "pad", "stride", "dilation") for axis in "dhw"),
-)
+# The sources of a result.
+MEASURED = "measured"
+IMPORTED = "imported"
 
-_TEXT, _INT, _LONG, _REAL, _FLAG, _TIME = (
-    pa.string(),
-    pa.int32(),
-    pa.int64(),
-    pa.float64(),
-    pa.bool_(),
-    pa.timestamp("us"),
-)
+Int32 = Annotated[int, "32 bits"]
 
 
-def _schema(*groups: tuple[str, Any]) -> pa.Schema:
-    return pa.schema([(name, kind) for names, kind in groups for name in names.split()])
+class RunRow(TypedDict):
+    """One state of a run. A row is added when it starts, and another when it ends or is withdrawn."""
+
+    run_id: str
+    kind: str
+    status: str
+    started_at: datetime
+    recorded_at: datetime
+    inputs: list[str]
+    settings: str
+    """A JSON object."""
+    tunery_version: str
+
+
+class BuildRow(TypedDict):
+    """A provider on a device, as one run found it."""
+
+    run_id: str
+    device: str
+    product: str
+    vendor: str
+    arch: str | None
+    db_name: str
+    compute_units: Int32 | None
+    synthetic: bool
+    provider: str
+    source: str
+    build: str
+    method: str
+    facts: str
+    """A JSON object."""
+    files: str | None
+    """A JSON object: the digests of the library's installed files, by name."""
+    recorded_at: datetime
+
+
+class ConsumersRow(TypedDict):
+    """The consumers that a provider named in one run. A provider that named none has no row."""
+
+    run_id: str
+    device: str
+    provider: str
+    build: str
+    consumers: list[str]
+    recorded_at: datetime
+
+
+class ProblemRow(TypedDict, total=False):
+    """A problem under one find key. Only a convolution has the columns from `layout` to `dilation_w`."""
+
+    problem_id: str
+    op: str
+    find_key: str | None
+    perf_key: str | None
+    dtype: str
+    layout: str | None
+    n: Int32
+    c: Int32
+    k: Int32
+    groups: Int32
+    in_d: Int32
+    in_h: Int32
+    in_w: Int32
+    fil_d: Int32
+    fil_h: Int32
+    fil_w: Int32
+    out_d: Int32
+    out_h: Int32
+    out_w: Int32
+    pad_d: Int32
+    pad_h: Int32
+    pad_w: Int32
+    stride_d: Int32
+    stride_h: Int32
+    stride_w: Int32
+    dilation_d: Int32
+    dilation_h: Int32
+    dilation_w: Int32
+    flops: float | None
+    bytes: float
+    graph: str | None
+    """The problem itself: see `problem_texts`. Null for an imported one whose keys say it all."""
+
+
+class KeyRow(TypedDict):
+    """A key under which a consumer files a problem, other than its find key and perf key."""
+
+    problem_id: str
+    consumer: str
+    notation: str
+    key: str
+
+
+class WorkloadRow(TypedDict):
+    """How often a workload calls a problem."""
+
+    run_id: str
+    workload: str
+    problem_id: str
+    calls: int
+    recorded_at: datetime
+
+
+class ResultRow(TypedDict, total=False):
+    """One candidate in one race. The rows of a race share `finished_at`."""
+
+    run_id: str
+    device: str
+    provider: str
+    source: str
+    build: str
+    method: str
+    scope: str
+    finished_at: datetime
+    complete: bool
+    problem_id: str
+    find_key: str | None
+    perf_key: str | None
+    place: Int32
+    """From 1, with failures last."""
+    engine: str
+    solver: str
+    algorithm: str
+    params: str
+    status: str
+    time_ms: float | None
+    workspace_bytes: int | None
+    samples_ms: list[float] | None
+    error: float | None
+    tolerance: float | None
+    checked: bool
+    is_default: bool
+    tied: bool | None
+    clock_mhz: Int32 | None
+    throttling: str | None
+    math: str | None
+    message: str | None
+    """Why it failed. Of an imported entry, its text where Tunery would spell it otherwise."""
+
+
+_ARROW_TYPES = {
+    str: pa.string(),
+    Int32: pa.int32(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    datetime: pa.timestamp("us"),
+    list[str]: pa.list_(pa.string()),
+    list[float]: pa.list_(pa.float64()),
+}
+
+
+def _arrow_type(hint: object) -> pa.DataType:
+    """Every column may hold nulls, so `| None` changes nothing."""
+    if hint in _ARROW_TYPES:
+        return _ARROW_TYPES[hint]
+    return _ARROW_TYPES[get_args(hint)[0]]
+
+
+def schema_of(row_type: type) -> pa.Schema:
+    """The Arrow schema of a TypedDict."""
+    hints = get_type_hints(row_type, include_extras=True)
+    return pa.schema([(name, _arrow_type(hint)) for name, hint in hints.items()])
 
 
 TABLES = {
-    # A row when a run starts, and another when it ends or is withdrawn.
-    "runs": _schema(
-        ("run_id kind status", _TEXT),
-        ("started_at recorded_at", _TIME),
-        ("inputs", pa.list_(_TEXT)),
-        ("settings tunery_version", _TEXT),
-    ),
-    # A provider on a device, as one run found it. `facts` and `files` are JSON objects.
-    "builds": _schema(
-        ("run_id device product vendor arch db_name", _TEXT),
-        ("compute_units", _INT),
-        ("synthetic", _FLAG),
-        ("provider source build method facts files", _TEXT),
-        ("recorded_at", _TIME),
-    ),
-    # `graph` is hipDNN's JSON, and is null where the find key or perf key says it all.
-    "problems": _schema(
-        ("problem_id op find_key perf_key dtype layout", _TEXT),
-        (" ".join(SHAPE_COLUMNS), _INT),
-        ("flops bytes", _REAL),
-        ("graph", _TEXT),
-    ),
-    "workloads": _schema(("run_id workload problem_id", _TEXT), ("calls", _LONG), ("recorded_at", _TIME)),
-    # The rows of one race share `finished_at`. `place` counts them from 1, failures last.
-    # The `message` of an imported find-db entry is its text, where Tunery would spell it otherwise.
-    "results": _schema(
-        ("run_id device provider source build method scope", _TEXT),
-        ("finished_at", _TIME),
-        ("complete", _FLAG),
-        ("problem_id find_key perf_key", _TEXT),
-        ("place", _INT),
-        ("engine solver algorithm params status", _TEXT),
-        ("time_ms", _REAL),
-        ("workspace_bytes", _LONG),
-        ("samples_ms", pa.list_(_REAL)),
-        ("error tolerance", _REAL),
-        ("checked is_default tied", _FLAG),
-        ("clock_mhz", _INT),
-        ("throttling math message", _TEXT),
-    ),
+    "runs": schema_of(RunRow),
+    "builds": schema_of(BuildRow),
+    "consumers": schema_of(ConsumersRow),
+    "problems": schema_of(ProblemRow),
+    "keys": schema_of(KeyRow),
+    "workloads": schema_of(WorkloadRow),
+    "results": schema_of(ResultRow),
+    # Results that are out of use: those of withdrawn runs, and those of a device that was then quarantined.
+    "withdrawn": schema_of(ResultRow),
+    "benched": schema_of(ResultRow),
+    # The gate's races of an old and a new winner, which decide no problem.
+    "retimed": schema_of(ResultRow),
 }
-# Results that are out of use: those of withdrawn runs, and those of a device that then failed its probe.
-TABLES["withdrawn"] = TABLES["benched"] = TABLES["results"]
-# The gate's races of an old and a new winner, which decide no problem.
-TABLES["retimed"] = TABLES["results"]
 RESULT_TABLES = ("results", "withdrawn", "benched", "retimed")
 
 
@@ -82,12 +203,12 @@ def table_of(name: str, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
 
 
 def table_of_columns(name: str, columns: Mapping[str, Any], constants: Mapping[str, Any]) -> pa.Table:
-    """Columns that are in neither mapping are null."""
+    """Each of `constants` fills its column. Columns that are in neither mapping are null."""
     length = len(next(iter(columns.values())))
-    arrays = [
-        pa.array(columns[f.name], f.type)
-        if f.name in columns
-        else pa.repeat(pa.scalar(constants.get(f.name), f.type), length)
-        for f in TABLES[name]
-    ]
+    arrays = []
+    for column in TABLES[name]:
+        if column.name in columns:
+            arrays.append(pa.array(columns[column.name], column.type))
+        else:
+            arrays.append(pa.repeat(pa.scalar(constants.get(column.name), column.type), length))
     return pa.Table.from_arrays(arrays, schema=TABLES[name])

@@ -8,6 +8,10 @@ CREATE VIEW stored_builds WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').builds, hive_partitioning = false);
 CREATE VIEW stored_problems WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').problems, hive_partitioning = false);
+CREATE VIEW stored_consumers WITH (defer_binding) AS
+FROM read_parquet(getvariable('catalog').consumers, hive_partitioning = false);
+CREATE VIEW stored_keys WITH (defer_binding) AS
+FROM read_parquet(getvariable('catalog').keys, hive_partitioning = false);
 CREATE VIEW stored_workloads WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').workloads, hive_partitioning = false);
 CREATE VIEW stored_results WITH (defer_binding) AS
@@ -30,13 +34,23 @@ CREATE VIEW devices WITH (defer_binding) AS
 SELECT DISTINCT ON (device) device, product, vendor, arch, compute_units, db_name, synthetic
 FROM stored_builds ORDER BY device, source = 'measured' DESC, recorded_at DESC;
 
+-- `consumers` is null for a provider that names none.
 CREATE VIEW builds WITH (defer_binding) AS
 SELECT device, provider, source, build, method, arg_max(facts, recorded_at) AS facts,
-    arg_max(files, recorded_at) AS files, max(recorded_at) AS last_seen
-FROM stored_builds GROUP BY ALL;
+    arg_max(files, recorded_at) AS files, max(recorded_at) AS last_seen,
+    arg_max_null(consumers, recorded_at) AS consumers
+FROM stored_builds LEFT JOIN stored_consumers USING (run_id, device, provider, build, recorded_at) GROUP BY ALL;
+
+-- Of a problem's rows, the lowest number marks the best. A graph in Tunery's own form replaces one that version 0.2
+-- stored incompletely, and an imported row may have no graph at all.
+CREATE MACRO graph_order(graph) AS CASE WHEN graph IS NULL THEN 3 WHEN graph LIKE '{"tunery":%' THEN 1 ELSE 2 END;
+CREATE MACRO best_graph(graph) AS arg_min(graph, (graph_order(graph), graph));
 
 CREATE VIEW problems WITH (defer_binding) AS
-SELECT DISTINCT ON (problem_id) * FROM stored_problems ORDER BY problem_id, graph IS NULL, find_key;
+SELECT DISTINCT ON (problem_id) * FROM stored_problems ORDER BY problem_id, graph_order(graph), find_key;
+
+-- The keys of consumer plug-ins. Find keys and perf keys are columns of `problems` and `results`.
+CREATE VIEW keys WITH (defer_binding) AS SELECT DISTINCT * FROM stored_keys;
 
 -- Reading a workload again replaces it.
 CREATE VIEW workloads WITH (defer_binding) AS
@@ -45,30 +59,38 @@ QUALIFY recorded_at = max(recorded_at) OVER (PARTITION BY workload);
 
 CREATE VIEW weights WITH (defer_binding) AS SELECT problem_id, sum(calls)::BIGINT AS calls FROM workloads GROUP BY ALL;
 
--- Imported perf-db entries.
+-- Imported parameters, which have no times.
 CREATE VIEW parameters WITH (defer_binding) AS
 SELECT device, perf_key, solver, arg_max(params, finished_at) AS params
 FROM stored_results WHERE status = 'params_only' GROUP BY ALL;
 
--- A find-db has no parameters, so its rows take those of the perf-db entry for their key.
+-- An imported time that came without parameters takes those that were imported for its perf key.
 -- The `message` of an imported row is no message, but the entry as its file spells it.
 CREATE VIEW results WITH (defer_binding) AS
 SELECT r.* REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
     if(r.status = 'ok', r.place, NULL) AS rank
 FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
 
--- The race that decides each problem: measured before imported, complete before cut short, then the latest.
-CREATE MACRO precedence(source, complete, finished_at) AS
-    epoch_us(finished_at) + (complete::BIGINT << 60) + ((source = 'measured')::BIGINT << 61);
+-- A race's scope lists the settings that limited it. It is narrowed if candidates were left out on the user's word,
+-- by `--solver` or a lower `--max-candidates`.
+CREATE MACRO is_narrowed(scope) AS
+    coalesce(scope <> '' AND NOT regexp_full_match(scope, '(no-verify ?)?(no-tf32 ?)?(up-to=\d+)?'), false);
+
+-- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
+-- then the latest. Each of the three counts for more than any time, and for more than those after it.
+CREATE MACRO precedence(source, complete, finished_at, scope := '') AS
+    if(source = 'measured', 1::BIGINT << 61, 0) + if(complete, 1::BIGINT << 60, 0)
+    - if(is_narrowed(scope), 1::BIGINT << 59, 0) + epoch_us(finished_at);
 
 CREATE VIEW deciding_races WITH (defer_binding) AS
-SELECT device, provider, problem_id, find_key, max(precedence(source, complete, finished_at)) AS precedence
+SELECT device, provider, problem_id, find_key, max(precedence(source, complete, finished_at, scope)) AS precedence
 FROM stored_results WHERE place = 1 GROUP BY ALL;
 
 CREATE VIEW latest WITH (defer_binding) AS
 SELECT r.* FROM results r SEMI JOIN deciding_races d
 ON r.device = d.device AND r.provider = d.provider AND r.problem_id = d.problem_id
-    AND r.find_key IS NOT DISTINCT FROM d.find_key AND precedence(r.source, r.complete, r.finished_at) = d.precedence
+    AND r.find_key IS NOT DISTINCT FROM d.find_key
+    AND precedence(r.source, r.complete, r.finished_at, r.scope) = d.precedence
 WHERE r.place IS NOT NULL;
 
 CREATE VIEW best WITH (defer_binding) AS FROM latest WHERE place = 1 AND status = 'ok';

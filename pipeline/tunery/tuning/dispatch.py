@@ -21,8 +21,8 @@ from tunery.store.schema import table_of
 from tunery.store.store import Store
 from tunery.tuning.following import with_databases
 from tunery.tuning.installed_files import fetch_installed_files
-from tunery.tuning.planning import sharer_jobs
 from tunery.tuning.recorder import Recorder
+from tunery.tuning.shared_keys import sharer_jobs
 from tunery.tuning.summary import TuneSummary, Work
 
 # Under a budget, the gate's re-timing may take this share of it on top, and is given at least this long.
@@ -89,7 +89,7 @@ class Dispatcher:
         # Some problems must share one parameter set, so each races the sets that the others' searches have found.
         for work in self._summary.work:
             if work.profile.searches:
-                jobs = sharer_jobs(self._store, self._summary.workload, work.profile)
+                jobs = sharer_jobs(self._store, self._summary.workload, work.profile, self._options.measure.scope)
                 work.jobs += jobs
                 self._scheduler.add(work.profile, jobs)
         self._run_queued_jobs(progress)
@@ -126,7 +126,7 @@ class Dispatcher:
         if self._stage is _Stage.RETIMING:
             return []
         files = fetch_installed_files(worker, info, self._store)
-        self._store.append(builds=table_of("builds", [rows.build_row(self._run_id, info, files)]))
+        self._store.append(**rows.provider_tables(self._run_id, info, files))
         return self._runnable_now(self._work_for(info).jobs, info)
 
     def _count(self, outcome: Outcome) -> None:

@@ -1,35 +1,39 @@
-"""The MIOpen records that a release would hold, for timing hipDNN's engines on top of them."""
+"""Handing one provider's winners to another that follows it. See `Provider.follows`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from tunery.consumers.miopen.parameter_choice import choose_parameters
-from tunery.formats.miopen.names import MiopenTarget
-from tunery.formats.miopen.records import perf_lines, write_user_db
+from tunery.consumers import Preview
+from tunery.consumers.registry import consumer_named
 from tunery.measure.jobs import Job
 from tunery.options.publishing import PublishOptions
-from tunery.providers.info import ProviderInfo
-from tunery.publishing.selection import Selection, folders
+from tunery.providers import ProviderInfo
+from tunery.publishing.builds import choose_builds
+from tunery.publishing.selection import selected
 from tunery.store.rows import job_perf_key
 from tunery.store.store import Store
 
 
-def with_databases(jobs: Sequence[Job], profile: ProviderInfo, store: Store, options: PublishOptions) -> list[Job]:
-    """Each job with its problem's records from the provider that this one follows, named as user databases."""
+def _preview(follower: ProviderInfo, store: Store, options: PublishOptions) -> Preview | None:
+    """Of the first consumer of the followed provider that has one."""
     with store.connect() as db:
-        found = [f for f in folders(db, options) if (f.device, f.provider) == (profile.device.name, profile.follows)]
-        if not found or "user_version" not in found[0].facts:
-            return list(jobs)
-        choice = choose_parameters(Selection(db, found[0], options).races)
-    target = MiopenTarget(user=True).completed(found[0].facts)
-    db_name = target.db_name or found[0].db_name
+        builds = {(build.device, build.provider): build for build in choose_builds(db, options.builds)}
+        followed = builds.get((follower.device.name, follower.follows or ""))
+        if followed is None:
+            return None
+        with selected(db, followed, options) as selection:
+            draft = selection.draft(Path(), store, options)
+            previews = [consumer_named(name).preview(draft) for name in followed.consumers]
+    return next((preview for preview in previews if preview), None)
 
-    def databases(job: Job) -> dict[str, list[str]]:
-        key = job_perf_key(job) or ""
-        params = {solver: values for solver, values in choice.params.get(key, {}).items() if values}
-        return {
-            target.find_db(db_name): [choice.find_line(job.find_key)] if job.find_key in choice.records else [],
-            (target.perf_db if job.find_key else target.batchnorm_db)(db_name): list(perf_lines({key: params})),
-        }
 
-    return [replace(job, databases=databases(job), write_database=write_user_db) for job in jobs]
+def with_databases(jobs: Sequence[Job], follower: ProviderInfo, store: Store, options: PublishOptions) -> list[Job]:
+    """Each job with the files that hold its problem's winners, as a release would have them now."""
+    preview = _preview(follower, store, options)
+    if preview is None:
+        return list(jobs)
+    return [
+        replace(job, databases=preview.files(job.find_key, job_perf_key(job)), write_database=preview.write_file)
+        for job in jobs
+    ]

@@ -20,7 +20,8 @@ from tunery.store.runs import recorded_run
 from tunery.store.store import Store
 from tunery.store.workloads import store_workloads
 from tunery.tuning.dispatch import Dispatcher
-from tunery.tuning.planning import finished_problems, jobs_for, with_hints
+from tunery.tuning.hints import with_hints
+from tunery.tuning.planning import finished_problems, jobs_for
 from tunery.tuning.summary import TuneSummary, Work
 
 _POLL_S = 0.05
@@ -56,7 +57,7 @@ class Tuning:
         self._input_names = [_input_name(given) for given in inputs]
         self._wanted = Wanted.of(options.providers)
         self.workloads = read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
-        self.summary = TuneSummary(Workload.union("all", self.workloads))
+        self.summary = TuneSummary(Workload.union("all", self.workloads), is_narrowed=options.measure.is_narrowed)
         self._cleanup = ExitStack()
         """Stops the workers and Ray at the end of `run`."""
         self._pool: Pool | None = None

@@ -42,6 +42,8 @@ class TuneSummary:
     """The folder of the release, if one was published."""
     refusal: str | None = None
     """Why nothing was published."""
+    is_narrowed: bool = False
+    """Candidates were left out by `solvers` or `max_candidates`, so no race of this run replaces a full one."""
 
     @property
     def remaining(self) -> int:

@@ -6,14 +6,14 @@ MIOPEN_SYSTEM_DB_PATH hides the installed folder, so without them every shape th
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tunery.consumers.hipdnn.writing import TABLE_NAME
+from tunery.consumers import Draft
+from tunery.consumers.hipdnn import TABLE_NAME
+from tunery.consumers.miopen import PROVIDER
 from tunery.errors import InputError, log, some_of
 from tunery.formats.miopen.databases import database_kind
 from tunery.formats.miopen.names import base_in
 from tunery.formats.miopen.system_folder import in_order_of_precedence, is_backup, is_companion, is_database
 from tunery.options.publishing import PublishOptions
-from tunery.publishing.selection import Folder
-from tunery.store.store import Store
 from tunery.support.files import Source, files_in
 
 
@@ -35,16 +35,18 @@ class BaseFiles:
     def add_database(self, file: Source) -> None:
         """Raises InputError for any other file."""
         kind = database_kind(file, file.head())
-        if kind not in ("find-db", "perf-db"):
+        if kind == "find-db":
+            self.find_dbs.append(file)
+        elif kind == "perf-db":
+            self.perf_dbs.append(file)
+        else:
             raise InputError(f"{file.name}: neither a find-db nor a perf-db, so it cannot be a base")
-        (self.find_dbs if kind == "find-db" else self.perf_dbs).append(file)
 
 
-def _installed(store: Store, folder: Folder) -> BaseFiles:
+def _installed(draft: Draft) -> BaseFiles:
     """Workers send only what MIOpen may read on their device."""
     found = BaseFiles()
-    for name, digest in folder.files.items():
-        file = Source(store.blob_path(digest), name)
+    for name, file in draft.installed_files.items():
         if is_database(name) and ".fusion." not in name:
             found.add_database(file)
         elif name != TABLE_NAME:  # a worker that ran under an earlier release
@@ -53,7 +55,9 @@ def _installed(store: Store, folder: Folder) -> BaseFiles:
 
 
 def _add_given(found: BaseFiles, file: Source, db_name: str, *, in_folder: bool) -> None:
-    name, base = file.plain_name, base_in(file.plain_name)
+    name = file.plain_name
+    base = base_in(name)
+    # A file whose name tells no device counts only if the user named that very file.
     is_for_device = base.name == db_name if base else not in_folder
     if is_companion(name, db_name):
         if name in found.companions:
@@ -85,10 +89,13 @@ def _given(options: PublishOptions, db_name: str) -> BaseFiles:
     return found
 
 
-def base_files(store: Store, folder: Folder, db_name: str, options: PublishOptions) -> BaseFiles:
-    if folder.provider != "miopen" or not options.use_base:
+def base_files(draft: Draft, db_name: str) -> BaseFiles:
+    """The user's `--base`, or else the files of the MIOpen that was measured."""
+    options = draft.options
+    if draft.provider != PROVIDER or not options.use_base:
         return BaseFiles()
     if options.bases:
         return _given(options, db_name)
-    # A user database hides the system's record by record, so it needs no copy of the installed one.
-    return BaseFiles() if options.miopen.user else _installed(store, folder)
+    if options.miopen.user:
+        return BaseFiles()  # a user database hides the system's record by record, so it needs no copy of it
+    return _installed(draft)

@@ -15,8 +15,8 @@ from tunery.formats.hipdnn.fields import LIST_KINDS, TENSOR_KINDS, Field, NodeTy
 from tunery.formats.hipdnn.json_values import JsonDict, JsonObject, is_uid_key, put_back, typed, unknown_fields
 from tunery.formats.hipdnn.values import ENUMS, as_float32, enum_name, their_dtype
 from tunery.ops import operation
-from tunery.ops.custom import CUSTOM
 from tunery.problems.graph import Attribute, Node, UnknownField
+from tunery.problems.operations import CUSTOM
 
 _SECTIONS = ("inputs", "outputs", "parameters", "attributes")
 _COMMON_KEYS = ("name", "type", "compute_data_type", *_SECTIONS)

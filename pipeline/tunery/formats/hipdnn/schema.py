@@ -8,8 +8,6 @@ from dataclasses import replace
 
 from tunery.errors import InputError
 from tunery.formats.hipdnn.fields import NO_KEY, NodeType, Section, parse_fields
-from tunery.formats.hipdnn.values import ENUMS as ENUMS  # tests/operations.py imports it from here
-from tunery.formats.hipdnn.values import as_float32 as as_float32  # formats/miopen/fusions.py imports it from here
 from tunery.problems.graph import Graph, Node, Tensor
 
 

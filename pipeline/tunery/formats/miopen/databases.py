@@ -6,26 +6,31 @@ from typing import Literal
 
 from tunery.errors import InputError
 from tunery.formats.miopen import sqlite
+from tunery.formats.miopen.names import base_in
 from tunery.formats.miopen.records import PerfRecord, read_perf_db
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source
 
-Kind = Literal["find-db", "perf-db", "fin"]
+DatabaseKind = Literal["find-db", "perf-db", "fin"]
 
-_START = rb"(?:^|\r|\xef\xbb\xbf)[ \t]*"
-_FIND_RECORD = re.compile(_START + rb"[0-9]+(?:-[0-9x]+){9}[\w-]*=", re.MULTILINE)
-_PERF_RECORD = re.compile(_START + rb"(?:[0-9]+x){9}\w*=", re.MULTILINE)
-_FIN = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{\s*\"")
+_LINE_START = rb"(?:^|\r|\xef\xbb\xbf)[ \t]*"
+# A key of numbers that are joined by `-`, or by `x`, up to the record's `=`.
+_FIND_RECORD = re.compile(_LINE_START + rb"[0-9]+(?:-[0-9x]+){9}[\w-]*=", re.MULTILINE)
+_PERF_RECORD = re.compile(_LINE_START + rb"(?:[0-9]+x){9}\w*=", re.MULTILINE)
+_JSON_ARRAY_OF_OBJECTS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{\s*\"")
+_FIN_FIELD = re.compile(rb'"(?:db_key|config_tuna_id|process_env|applicable_solvers|miopen_\w+_result)"\s*:')
 
 
-def database_kind(file: Source, head: bytes) -> Kind | None:
+def database_kind(file: Source, head: bytes) -> DatabaseKind | None:
+    """None for any other file. Raises InputError for one of MIOpen's that holds nothing which Tunery can use."""
     name = file.plain_name.lower()
-    if _FIN.match(head):
-        return "fin"
+    if _JSON_ARRAY_OF_OBJECTS.match(head):
+        return "fin" if _FIN_FIELD.search(head) else None
     if name.endswith((".kdb", ".ukdb")):
         raise InputError(f"{file.name}: compiled kernels, which say nothing of problems or times")
     if head.startswith(sqlite.MAGIC):
-        return "perf-db"
+        # The first page of an SQLite file names its tables.
+        return "perf-db" if b"perf_db" in head or base_in(name) else None
     if b"MIOpenDriver" in head:
         return None
     if name.endswith((".pdb.txt", ".updb.txt")):
@@ -36,8 +41,18 @@ def database_kind(file: Source, head: bytes) -> Kind | None:
         return "perf-db"
     if _FIND_RECORD.search(head) or name.endswith("fdb.txt"):
         return "find-db"
-    return "perf-db" if name.endswith((".db.txt", ".udb.txt")) else None
+    if name.endswith((".db.txt", ".udb.txt")):
+        return "perf-db"
+    return None
 
 
 def read_any_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRecord]:
-    return (sqlite.read_sqlite_perf_db if sqlite.is_sqlite(file) else read_perf_db)(file, diagnostics)
+    if sqlite.is_sqlite(file):
+        return sqlite.read_sqlite_perf_db(file, diagnostics)
+    return read_perf_db(file, diagnostics)
+
+
+def described_device(db_name: str) -> str:
+    """For messages, as in `gfx90a68 (gfx90a with 104 CUs)`."""
+    base = base_in(db_name)
+    return f"{db_name} ({base.arch} with {base.compute_units} CUs)" if base else db_name

@@ -21,8 +21,9 @@ from tunery.formats.miopen.keys import keyed_conv, perf_key
 from tunery.problems import batchnorm
 from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.builders import fused
-from tunery.problems.conv import FPROP, TF32, Conv, default_layout, layouts_depend_on_version
+from tunery.problems.conv import FPROP, TF32, Conv
 from tunery.problems.graph import Dims
+from tunery.problems.layouts import default_layout, layouts_depend_on_version
 from tunery.problems.problem import Problem
 
 __all__ = ["Pass", "driver_command", "is_read", "parse_command", "read_command"]

@@ -2,8 +2,9 @@
 
 from tunery.errors import InputError
 from tunery.formats.miopen.flags import Flags
-from tunery.problems.conv import FPROP, Conv, default_layout, with_output
+from tunery.problems.conv import FPROP, Conv, with_output
 from tunery.problems.graph import LAYOUTS, Dims
+from tunery.problems.layouts import default_layout
 
 _LAYOUT_FLAGS = ("in_layout", "fil_layout", "out_layout")
 # The last C is a short vector of channels.

@@ -7,8 +7,9 @@ from tunery.formats.miopen.flags import BNORM_TYPES, CONV_TYPES, PASS_BITS
 from tunery.formats.miopen.keys import keyed_conv
 from tunery.problems import batchnorm
 from tunery.problems.batchnorm import BatchNorm
-from tunery.problems.conv import FPROP, Conv, default_layout, output_size
+from tunery.problems.conv import FPROP, Conv, output_size
 from tunery.problems.graph import Dims
+from tunery.problems.layouts import default_layout
 from tunery.problems.problem import Problem
 
 # The suffixes of a key that the driver has flags for, such as `_ciFP8_cwFP8`.

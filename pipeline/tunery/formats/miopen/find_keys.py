@@ -21,8 +21,9 @@ from tunery.formats.miopen.key_fields import (
     sizes_field,
     types_field,
 )
-from tunery.problems.conv import FPROP, Conv, default_layout
+from tunery.problems.conv import FPROP, Conv
 from tunery.problems.graph import Dims
+from tunery.problems.layouts import default_layout
 
 _FIND_KEY = re.compile(
     rf"""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tunery.formats.hipdnn.schema import as_float32
+from tunery.formats.hipdnn.values import as_float32
 from tunery.problems.batchnorm import INFERENCE, BatchNorm
 from tunery.problems.builders import fused
 from tunery.problems.graph import Attribute, Graph

@@ -1,0 +1,106 @@
+"""The collectors of all consumers, at work on one application."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tunery.capturing.redirected_logs import RedirectedLogs
+from tunery.consumers import Captured, Collector, StreamFilter
+from tunery.consumers.registry import consumer_named, installed_consumers
+from tunery.errors import log
+from tunery.support.diagnostics import Diagnostics
+
+
+class _FilterChain:
+    """Passes a stream through several filters in turn."""
+
+    def __init__(self, filters: Sequence[StreamFilter]) -> None:
+        self._filters = filters
+
+    def feed(self, data: bytes, *, more: bool) -> bytes:
+        for stream_filter in self._filters:
+            data = stream_filter.feed(data, more=more)
+        return data
+
+    def flush(self, *, final: bool) -> bytes:
+        data = b""
+        for stream_filter in self._filters:
+            if data:
+                data = stream_filter.feed(data, more=False)
+            data += stream_filter.flush(final=final)
+        return data
+
+
+def with_library(entry: Captured) -> Captured:
+    """The entry, with its consumer's title."""
+    return replace(entry, library=consumer_named(entry.consumer).title)
+
+
+def _counted_ids(by_consumer: Mapping[str, Sequence[Captured]], consumers: Sequence[str]) -> set[str]:
+    """The problems whose calls these consumers have counted."""
+    counted: set[str] = set()
+    for consumer in consumers:
+        counted.update(entry.problem.id for entry in by_consumer.get(consumer, ()) if entry.problem and entry.calls)
+    return counted
+
+
+class Collection:
+    """Gathers the calls that one application makes to every library that has a collector."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._collectors: dict[str, Collector] = {}
+        for name, consumer in installed_consumers().items():
+            folder = scratch / "collectors" / name
+            folder.mkdir(parents=True)
+            collector = consumer.collector(folder)
+            if collector:
+                self._collectors[name] = collector
+        libraries = [collector.logs_to_stderr_from for collector in self._collectors.values()]
+        self._redirected = RedirectedLogs(partial(self.new_filter, is_file=True), [name for name in libraries if name])
+
+    def variables(self) -> dict[str, str]:
+        """Those that make the libraries tell of their calls."""
+        variables: dict[str, str] = {}
+        for collector in self._collectors.values():
+            variables.update(collector.variables())
+        return variables
+
+    def new_filter(self, *, is_file: bool = False) -> StreamFilter:
+        filters = [collector.new_filter(is_file=is_file) for collector in self._collectors.values()]
+        return _FilterChain([stream_filter for stream_filter in filters if stream_filter is not None])
+
+    def poll(self, pid: int) -> None:
+        """Take what the running application has written to files."""
+        self._redirected.discover(pid)
+        self._redirected.read()
+        for collector in self._collectors.values():
+            collector.poll(final=False)
+
+    def finish(self) -> None:
+        """Take the rest, once the application has ended."""
+        self._redirected.read()
+        for collector in self._collectors.values():
+            collector.poll(final=True)
+
+    def entries(self, diagnostics: Diagnostics | None = None) -> list[Captured]:
+        """The most called first. Faults are reported only with `diagnostics`."""
+        by_consumer = {name: collector.entries(diagnostics) for name, collector in self._collectors.items()}
+        entries = []
+        for name, collector in self._collectors.items():
+            counted = _counted_ids(by_consumer, collector.passes_calls_to)
+            for entry in by_consumer[name]:
+                is_counted = entry.problem is not None and entry.problem.id in counted
+                calls = 0 if is_counted else entry.calls
+                entries.append(with_library(replace(entry, calls=calls, consumer=name)))
+        return sorted(entries, key=lambda entry: (-entry.calls, entry.line))
+
+    def warn_of_silenced(self) -> None:
+        for name, collector in self._collectors.items():
+            silenced = self._redirected.silenced.get(collector.logs_to_stderr_from or "")
+            if silenced:
+                message = "%d processes with %s sent stderr to /dev/null, so their calls are missing"
+                log.warning(message, len(silenced), consumer_named(name).title)
+
+    def close(self) -> None:
+        self._redirected.close()

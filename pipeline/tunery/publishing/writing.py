@@ -1,0 +1,143 @@
+"""Writing a release's files: each consumer's, the plans, and last the manifest."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow.parquet as pq
+
+from tunery import __version__
+from tunery.consumers import Written
+from tunery.consumers.registry import consumer_named
+from tunery.errors import Refused
+from tunery.options.publishing import PublishOptions
+from tunery.providers import Status
+from tunery.publishing.builds import ChosenBuild, choose_builds
+from tunery.publishing.gains import gain_of
+from tunery.publishing.plan_rows import plan_tables
+from tunery.publishing.selection import Selection, selected
+from tunery.release.layout import release_files
+from tunery.release.manifest import (
+    FIRST_FORMAT,
+    FolderRecord,
+    Manifest,
+    RunRecord,
+    format_for,
+    with_reports,
+    write_manifest,
+)
+from tunery.release.plans import PLANS_NAME, plans_schema
+from tunery.store.store import Store
+from tunery.support.files import sha256
+
+# The options that change a release's files. They are named here, so that a new or renamed field changes no format.
+_RECORDED_OPTIONS = ("builds", "max_workspace_bytes", "allow_unverified", "miopen", "bases", "use_base", "compact")
+_RUNS = "SELECT run_id, kind, started_at, inputs FROM runs WHERE run_id IN (SELECT unnest(?)) ORDER BY started_at"
+
+
+def _recorded_options(options: PublishOptions) -> dict[str, Any]:
+    values = asdict(options)
+    recorded = {name: values[name] for name in _RECORDED_OPTIONS}
+    recorded["bases"] = [Path(base).name for base in options.bases]  # where they lay changes nothing
+    if options.consumer_options:
+        recorded["consumer_options"] = dict(sorted(options.consumer_options.items()))
+    return recorded
+
+
+def _folder_record(selection: Selection, imported_keys: int, written: Mapping[str, Written]) -> FolderRecord:
+    build = selection.build
+    won = [race for race in selection.races if race.ranked]
+    measured = [race for race in won if race.is_measured]
+    unchecked = [race for race in measured if not race.ranked[0].checked]
+    without_winner = [race.problem_id for race in selection.races if not race.ranked]
+    record = FolderRecord(
+        device=build.device,
+        provider=build.provider,
+        build=build.build,
+        method=build.method,
+        facts=dict(build.facts),
+        measured=len(measured),
+        imported=len(won) - len(measured) + imported_keys,
+        unverified=len(unchecked),
+        synthetic=build.synthetic and bool(measured),
+        without_winner=[*without_winner, *selection.unreadable],
+        gain=gain_of(measured, written.values()),
+    )
+    return with_reports(record, {consumer: files.report for consumer, files in written.items()})
+
+
+class ReleaseWriter:
+    """Writes one release into an empty folder."""
+
+    def __init__(self, root: Path, store: Store, db: duckdb.DuckDBPyConnection, options: PublishOptions) -> None:
+        self._root = root
+        self._store = store
+        self._db = db
+        self._options = options
+        self._builds = choose_builds(db, options.builds)
+        self._format = max((format_for(build.consumers) for build in self._builds), default=FIRST_FORMAT)
+        self._run_ids: set[str] = set()
+        self._folders: list[FolderRecord] = []
+        self._withheld = 0
+        """Problems whose every sound result is unchecked, synthetic or over the workspace limit."""
+
+    def write(self) -> None:
+        """Raises Refused if the store has nothing that may be published."""
+        for device, builds in groupby(self._builds, key=lambda build: build.device):
+            self._write_device(self._root / device, list(builds))
+        if not self._folders:
+            message = f"nothing is published: {self._store.path} holds no checked winner"
+            if self._withheld:
+                message += f"; {self._withheld} problems have only unchecked, synthetic or oversized results"
+            raise Refused(message)
+        write_manifest(self._root, self._manifest())
+
+    def _write_device(self, path: Path, builds: Sequence[ChosenBuild]) -> None:
+        path.mkdir(parents=True)
+        folders_before = len(self._folders)
+        with pq.ParquetWriter(path / PLANS_NAME, plans_schema(self._format), compression="zstd") as plans:
+            for build in builds:
+                with selected(self._db, build, self._options) as selection:
+                    self._write_folder(path / build.provider, selection, plans)
+        if len(self._folders) == folders_before:
+            shutil.rmtree(path)
+
+    def _write_folder(self, path: Path, selection: Selection, plans: pq.ParquetWriter) -> None:
+        for race in selection.races:
+            if not race.ranked and race.results[0].status is Status.OK:
+                self._withheld += 1
+        keys_by_run = dict(selection.imported.rankings.aggregate("run_id, count(DISTINCT find_key)").fetchall())
+        run_ids = set(keys_by_run)
+        run_ids.update(race.run_id for race in selection.races if race.ranked)
+        run_ids.update(entry.run_id for entry in selection.imported.parameters)
+        if not run_ids:
+            return
+        self._run_ids |= run_ids
+
+        path.mkdir()
+        draft = selection.draft(path, self._store, self._options)
+        written = {name: consumer_named(name).write(draft) for name in selection.build.consumers}
+        for table in plan_tables(self._db, selection, written, plans.schema):
+            plans.write_table(table)
+        self._folders.append(_folder_record(selection, sum(keys_by_run.values()), written))
+
+    def _manifest(self) -> Manifest:
+        runs = []
+        inputs: set[str] = set()
+        for run_id, kind, started_at, run_inputs in self._db.execute(_RUNS, [sorted(self._run_ids)]).fetchall():
+            runs.append(RunRecord(run_id=run_id, kind=kind, started_at=str(started_at), inputs=run_inputs))
+            inputs.update(run_inputs)
+        return Manifest(
+            format=self._format,
+            tunery_version=__version__,
+            unverified=any(folder["unverified"] or folder["synthetic"] for folder in self._folders),
+            inputs=sorted(inputs),
+            runs=runs,
+            options=_recorded_options(self._options),
+            folders=self._folders,
+            checksums={name: sha256(self._root / name) for name in release_files(self._root)},
+        )
