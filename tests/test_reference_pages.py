@@ -1,4 +1,4 @@
-"""The commands, flags and campaigns in the docs are ones that Tunery has."""
+"""The commands, flags and campaigns in the docs are ones that Tunery has, and the links lead somewhere."""
 
 import re
 import shlex
@@ -150,3 +150,28 @@ def test_every_data_type_is_documented():
 def test_the_example_of_the_problem_format_reads_back():
     (example,) = blocks(text_of("formats.md"), "json")
     assert problem_from_text(example).op == "conv_fprop"
+
+
+def without_code(text):
+    return _FENCED.sub("", text)
+
+
+def anchors_of(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", without_code(page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not target.exists():
+        return False
+    return not anchor or anchor in anchors_of(target)
+
+
+@for_each_page
+def test_relative_links_resolve(page):
+    prose = re.sub(r"`[^`\n]*`", "", without_code(page.read_text()))
+    links = [link for link in re.findall(r"\]\(([^)\s]+)\)", prose) if "://" not in link]
+    assert [link for link in links if not resolves(page, link)] == []
