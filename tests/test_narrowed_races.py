@@ -1,4 +1,4 @@
-"""A race under `--solver` or a low `--max-candidates` is no full race, and replaces none."""
+"""A race that leaves out candidates or checks is no full race, and replaces none."""
 
 import pytest
 
@@ -6,7 +6,7 @@ import tunery
 from helpers import conv, query, record, scripted
 from tunery.options.measuring import MeasureSettings
 
-NARROWINGS = [{"solvers": ("Slow",)}, {"max_candidates": 1}]
+NARROWINGS = [{"solvers": ("Slow",)}, {"max_candidates": 1}, {"verify": False}]
 OPTIONS = {"solvers": "Slow,Fast", "params": '{"Fast": ["1", "2", "3"]}'}
 
 
@@ -46,10 +46,30 @@ def test_a_wider_race_is_run_once_and_serves_the_usual_one():
     assert measured() == 0
 
 
-@pytest.mark.parametrize("solvers", [(), ("A",), ("A", "B")])
-@pytest.mark.parametrize("max_candidates", [1, MeasureSettings.max_candidates, 10_000])
-@pytest.mark.parametrize("verify", [True, False])
-def test_the_store_and_the_settings_agree_on_what_is_narrowed(solvers, max_candidates, verify):
-    settings = MeasureSettings(solvers=solvers, max_candidates=max_candidates, verify=verify, allow_tf32=verify)
-    record({conv(): {"A": 1.0}}, scope=settings.scope)
-    assert query("SELECT is_narrowed(scope) FROM results") == [(settings.is_narrowed,)]
+def test_a_short_search_is_done_only_for_as_short_a_search():
+    def searched(search_s):
+        return scripted(conv(), providers=["searching"], measure={"search_s": search_s}).measured
+
+    assert [searched(search_s) for search_s in (5, 5, 1, 60, 5, 90, 60)] == [1, 0, 0, 1, 0, 1, 0]
+
+
+def test_the_search_time_means_nothing_to_a_provider_that_does_not_search():
+    assert measured(search_s=1) == 1
+    assert measured() == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"solvers": ("A", "B")},
+        {"max_candidates": 1},
+        {"max_candidates": 10_000, "search_s": 1e6, "allow_tf32": False},
+        {"max_candidates": 10_000, "search_s": 0.5},
+        {"allow_tf32": False, "verify": False},
+    ],
+)
+def test_the_store_and_the_settings_agree_on_what_is_narrowed(settings):
+    settings = MeasureSettings(**settings)
+    record({conv(): {"A": 1.0}}, scope=settings.scope_for(searches=True))
+    assert query("SELECT is_narrowed(scope) FROM results") == [(settings.is_narrowed(searches=True),)]

@@ -67,7 +67,7 @@ def test_a_failed_publish_leaves_the_current_release_alone(monkeypatch):
     manifest_before = manifest()
     record({conv(): {"B": 1.0}})
     monkeypatch.setattr(MiopenConsumer, "write", lambda self, draft: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(tunery.TuneryError, match="the consumer miopen failed: ZeroDivisionError"):
         tunery.publish()
     assert sorted(Path("tunery-releases").iterdir()) == names_before
     assert manifest() == manifest_before

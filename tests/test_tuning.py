@@ -97,7 +97,7 @@ def test_what_is_measured_again():
     assert measured(remeasure=True, options={"solvers": "Slow,Raises"}) == 1
     assert measured(conv(k=8), retry_failed=True) == 1
     assert measured(options={"build": "2"}) == 1
-    assert measured(measure={"verify": False}) == 1
+    assert measured(measure={"allow_tf32": False}) == 1
     assert measured() == 1
 
 

@@ -53,7 +53,8 @@ def _report_lookups(entries: Sequence["tunery.Captured"]) -> None:
     misses = [entry for entry in entries if entry.lookup != "hit"]
     for entry in misses[:_LISTED_MISSES]:
         if entry.problem:
-            log.info("  %s, %d calls: %s %s", entry.lookup, entry.calls, entry.problem.op, describe(entry.problem))
+            problem = f"{entry.problem.op} {describe(entry.problem)}"
+            log.info("  %s %s, %d calls: %s", entry.library, entry.lookup, entry.calls, problem)
     for name in sorted({entry.consumer for entry in entries if entry.lookup == "ignored"}):
         consumer = consumer_named(name)
         log.warning("%s ignored records that the release has. %s", consumer.title, consumer.why_ignored)

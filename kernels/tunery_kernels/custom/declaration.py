@@ -57,7 +57,8 @@ class TunableKernel:
     """
 
     source: StrPath
-    """A file for hiprtc or NVRTC. Each parameter reaches it as a macro."""
+    """A file for hiprtc or NVRTC. Each parameter reaches it as a macro. Only its own text goes to workers and counts
+    towards the problem's id, so it should include no header of yours."""
     name: str
     """Of the `extern "C"` kernel."""
     inputs: Buffers

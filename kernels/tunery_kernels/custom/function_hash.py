@@ -7,6 +7,7 @@ measuring again is harmless and reusing a result that another reference checked 
 - An installed library's function counts by its name and its own code, and not by what that calls.
 - A file that the function reads counts only if the function holds it as a `Path`.
 - A module that the function imports in its own body counts by its name.
+- The order of a dict's items plays no part.
 """
 
 import ctypes
@@ -183,7 +184,8 @@ def _object_parts(value: object) -> tuple[object, ...]:
     if isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, ModuleType):
         return ("built in", value.__self__.__name__, value.__name__)
     if hasattr(value, "__wrapped__"):  # as by `functools.cache`
-        return ("wrapper", type(value), value.__wrapped__)
+        settings = {name: item for name, item in getattr(value, "__dict__", {}).items() if not name.startswith("__")}
+        return ("wrapper", type(value), value.__wrapped__, settings)
     try:
         if hasattr(type(value), "__array__"):
             return _array_parts(np.asarray(value))

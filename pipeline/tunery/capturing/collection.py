@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tunery.capturing.guarded import GuardedCollector
 from tunery.capturing.redirected_logs import RedirectedLogs
-from tunery.consumers import Captured, Collector, StreamFilter
+from tunery.consumers import Captured, StreamFilter
 from tunery.consumers.registry import consumer_named, installed_consumers
 from tunery.errors import log
 from tunery.support.diagnostics import Diagnostics
+from tunery.support.plugins import passed_over_if_broken
 
 
 class _FilterChain:
@@ -49,13 +51,14 @@ class Collection:
     """Gathers the calls that one application makes to every library that has a collector."""
 
     def __init__(self, scratch: Path) -> None:
-        self._collectors: dict[str, Collector] = {}
+        self._collectors: dict[str, GuardedCollector] = {}
         for name, consumer in installed_consumers().items():
             folder = scratch / "collectors" / name
             folder.mkdir(parents=True)
-            collector = consumer.collector(folder)
-            if collector:
-                self._collectors[name] = collector
+            with passed_over_if_broken(f"the consumer {name}"):
+                collector = consumer.collector(folder)
+                if collector:
+                    self._collectors[name] = GuardedCollector(name, collector)
         libraries = [collector.logs_to_stderr_from for collector in self._collectors.values()]
         self._redirected = RedirectedLogs(partial(self.new_filter, is_file=True), [name for name in libraries if name])
 

@@ -19,6 +19,7 @@ from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_CAPTURE
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import COMPRESSED_SUFFIXES, Source, StrPath, write_lines
+from tunery.support.plugins import passed_over_if_broken
 
 if TYPE_CHECKING:
     from tunery.deploying.environment import Environment
@@ -92,7 +93,8 @@ def _with_lookups(entries: Sequence[Captured], environment: "Environment") -> li
     for files, loading in environment.loaded:
         if files.folder.consumer not in asked:  # of two folders for one library, the first is loaded
             asked.add(files.folder.consumer)
-            marked = files.with_lookups(marked, loading)
+            with passed_over_if_broken(f"the consumer {files.folder.consumer}"):
+                marked = files.with_lookups(marked, loading)
     return [with_library(entry) for entry in marked]
 
 

@@ -5,14 +5,16 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from tunery.consumers import Reader
 from tunery.errors import InputError
-from tunery.inputs.registry import reader_of_whole_file
+from tunery.inputs.registry import name_of, reader_of_whole_file
 from tunery.release.layout import release_folder
 from tunery.release.manifest import read_manifest
 from tunery.release.plans import PLANS_NAME
 from tunery.store.store import literal_path
 from tunery.support.diagnostics import Diagnostics
-from tunery.support.files import StrPath, sha256, source
+from tunery.support.files import Source, StrPath, sha256, source
+from tunery.support.plugins import blamed_on
 
 # Only times of the same `basis` can be compared: a timing method, or `imported`. Synthetic ones have none.
 _COLUMNS = """device TEXT, provider TEXT, problem_id TEXT, key TEXT, engine TEXT, solver TEXT, params TEXT,
@@ -46,14 +48,19 @@ def _load_release(db: duckdb.DuckDBPyConnection, table: str, release: Path) -> N
         db.execute(f"INSERT INTO {table} BY NAME {_RELEASE_WINNERS}", parameters)
 
 
+def _file_winners(reader: Reader, file: Source, diagnostics: Diagnostics) -> list[dict[str, object]] | None:
+    with blamed_on(name_of(reader)):
+        winners = reader.winners(file, diagnostics)
+        return None if winners is None else [winner._asdict() for winner in winners]
+
+
 def _load_file(db: duckdb.DuckDBPyConnection, table: str, given: StrPath) -> str:
     diagnostics = Diagnostics()
     with source(given) as file:
         known = reader_of_whole_file(file)
-        winners = known.reader.winners(file, diagnostics) if known else None
-        if known is None or winners is None:
+        rows = _file_winners(known.reader, file, diagnostics) if known else None
+        if known is None or rows is None:
             raise InputError(f"{given} is neither a release nor a file from which a library picks kernels")
-        rows = [winner._asdict() for winner in winners]
     diagnostics.finish()
     db.from_arrow(pa.Table.from_pylist(rows, schema=_FILE_SCHEMA)).create_view("file_winners")
     db.execute(f"INSERT INTO {table} BY NAME {_FILE_WINNERS}")

@@ -7,7 +7,7 @@ from tunery.consumers.interface import Consumer
 from tunery.consumers.notation import FIND_KEY, PERF_KEY, Notation
 from tunery.errors import Unavailable, log, one_of
 from tunery.problems.problem import Problem
-from tunery.support.plugins import PluginGroup
+from tunery.support.plugins import PluginGroup, passed_over_if_broken
 
 ENTRY_POINT_GROUP = "tunery.consumers"
 
@@ -19,14 +19,16 @@ DEFAULT_CONSUMERS = {"hipdnn": "overrides", "miopen": "databases"}
 @cache
 def installed_consumers() -> Mapping[str, Consumer]:
     """By name, in the order of the names."""
-    return PluginGroup[Consumer](ENTRY_POINT_GROUP, "consumer").one_of_each()
+    return PluginGroup[Consumer](ENTRY_POINT_GROUP, Consumer).one_of_each()
 
 
 def consumer_named(name: str) -> Consumer:
     """Raises Unavailable if it is not installed."""
     installed = installed_consumers()
     if name not in installed:
-        raise Unavailable(f"the consumer {name!r} is not installed; installed are {', '.join(installed)}")
+        raise Unavailable(
+            f"the consumer {name!r} is not installed, or failed to load; there are {', '.join(installed)}"
+        )
     return installed[name]
 
 
@@ -72,7 +74,8 @@ def other_keys(problem: Problem) -> list[tuple[str, str, str]]:
     for name, (consumer, key_notation) in notations().items():
         if not key_notation.is_key or name in (FIND_KEY, PERF_KEY):
             continue
-        key = key_notation.write(problem)
-        if key is not None:
-            keys.append((consumer, name, key))
+        with passed_over_if_broken(f"the consumer {consumer}"):
+            key = key_notation.write(problem)
+            if key is not None:
+                keys.append((consumer, name, key))
     return keys

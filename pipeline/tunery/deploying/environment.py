@@ -20,6 +20,7 @@ from tunery.release.folders import loaded_folders, opened_folders
 from tunery.release.layout import intact_release
 from tunery.release.manifest import FolderRecord, Manifest, consumer_reports, read_manifest
 from tunery.support.files import StrPath
+from tunery.support.plugins import blamed_on
 
 _WRITABLE_FOLDER_PREFIX = "tunery-user-db-"
 
@@ -173,12 +174,13 @@ def release_environment(
     loaded = []
     for folder in folders:
         installed = found.get(folder.record["provider"])
-        loading = Loading(
-            variables=folder.files.variables(writable_folder),
-            installed=installed if isinstance(installed, ProviderInfo) else None,
-        )
+        with blamed_on(f"the consumer {folder.files.folder.consumer}"):
+            loading = Loading(
+                variables=folder.files.variables(writable_folder),
+                installed=installed if isinstance(installed, ProviderInfo) else None,
+            )
+            warnings += folder.files.warnings(loading)
         loaded.append(LoadedFiles(folder.files, loading))
-        warnings += folder.files.warnings(loading)
         warnings += _build_warnings(folder, installed)
     if any(folder.record["unverified"] or folder.record["synthetic"] for folder in folders):
         warnings.append("the release holds results that are unchecked or synthetic")

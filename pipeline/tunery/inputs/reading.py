@@ -7,12 +7,13 @@ from pathlib import Path
 from tunery.consumers.registry import notations
 from tunery.errors import InputError, some_of
 from tunery.inputs.datasets import dataset_names, read_dataset
-from tunery.inputs.registry import alternatives, known_readers, readers_of
+from tunery.inputs.registry import alternatives, known_readers, name_of, readers_of
 from tunery.inputs.workload import Workload
 from tunery.problems.problem import Problem
 from tunery.problems.serialisation import is_own_text, problem_from_text
 from tunery.support.diagnostics import Diagnostics
-from tunery.support.files import Source, StrPath, files_in, source
+from tunery.support.files import Source, StrPath, as_path, files_in, source
+from tunery.support.plugins import blamed_on
 
 Input = StrPath | Problem | Workload
 """A file, a folder, `-` for standard input, a data set such as `resnet50:batch=64`, a problem or a workload."""
@@ -34,7 +35,8 @@ def _file_calls(path: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Probl
         if not readers and file.head().strip():
             raise _Unrecognised(file.name)
         for reader in readers:
-            yield from reader.problems(file, diagnostics)
+            with blamed_on(name_of(reader)):
+                yield from reader.problems(file, diagnostics)
 
 
 def _folder_calls(folder: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
@@ -74,11 +76,9 @@ def _open(given: Input, batch: int | None, diagnostics: Diagnostics) -> tuple[st
         return "problems", [(given, 1)]
     if isinstance(given, Workload):
         return given.name, [(entry.problem, entry.calls) for entry in given]
-    if isinstance(given, list | tuple):
-        raise InputError("give each input as an argument of its own, as in tune(*inputs), and not a list of them")
     if given == "-":
         return "stdin", _file_calls(given, diagnostics)
-    path = Path(given)
+    path = as_path(given, "a file, a folder, a data set, a Problem or a Workload")
     if path.exists():
         name = Path(Source(path, path.resolve().name).plain_name).stem
         read = _folder_calls if path.is_dir() else _file_calls

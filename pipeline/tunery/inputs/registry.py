@@ -10,7 +10,7 @@ from tunery.errors import InputError, one_of
 from tunery.inputs.captures import CaptureReader
 from tunery.inputs.problem_files import ProblemFileReader
 from tunery.support.files import Source
-from tunery.support.plugins import PluginGroup
+from tunery.support.plugins import PluginGroup, passed_over_if_broken
 
 ENTRY_POINT_GROUP = "tunery.inputs"
 
@@ -26,12 +26,24 @@ class KnownReader(NamedTuple):
 @cache
 def known_readers() -> Sequence[KnownReader]:
     """In the order in which they are asked."""
-    plugins = PluginGroup[Reader](ENTRY_POINT_GROUP, "input").one_of_each()
+    plugins = PluginGroup[Reader](ENTRY_POINT_GROUP, Reader).one_of_each()
     readers = [CaptureReader(), ProblemFileReader(), *plugins.values()]
     known = [KnownReader(reader, None) for reader in readers]
     for name, consumer in installed_consumers().items():
         known += [KnownReader(reader, name) for reader in consumer.readers]
     return known
+
+
+def name_of(reader: Reader) -> str:
+    """For a message that blames it."""
+    return f"the reader {type(reader).__module__}.{type(reader).__name__}"
+
+
+def _recognises(reader: Reader, file: Source, head: bytes) -> bool:
+    """One broken reader must not keep the others from their files."""
+    with passed_over_if_broken(name_of(reader)):
+        return reader.recognises(file, head)
+    return False
 
 
 def reader_of_whole_file(file: Source) -> KnownReader | None:
@@ -40,7 +52,7 @@ def reader_of_whole_file(file: Source) -> KnownReader | None:
     refusals = []
     for known in known_readers():
         try:
-            if not known.reader.is_log and known.reader.recognises(file, head):
+            if not known.reader.is_log and _recognises(known.reader, file, head):
                 return known
         except InputError as refusal:
             refusals.append(refusal)  # it counts only if no other reader wants the file
@@ -55,7 +67,7 @@ def readers_of(file: Source) -> list[Reader]:
     if known:
         return [known.reader]
     head = file.head()
-    return [reader for reader, _ in known_readers() if reader.is_log and reader.recognises(file, head)]
+    return [reader for reader, _ in known_readers() if reader.is_log and _recognises(reader, file, head)]
 
 
 def alternatives(readers: Iterable[Reader]) -> str:

@@ -28,6 +28,14 @@ from tunery.support.processes import die_with_parent
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE)
 
 
+def _consumer_names(provider: Provider) -> tuple[str, ...] | None:
+    if provider.consumers is None:
+        return None
+    if isinstance(provider.consumers, str):
+        return (provider.consumers,)
+    return tuple(provider.consumers)
+
+
 class Agent:
     """Holds the provider in a child process. Each public method is a request that `Child.ask` can make."""
 
@@ -63,7 +71,7 @@ class Agent:
             searches=provider.searches,
             follows=provider.follows,
             has_tf32_keys=provider.has_tf32_keys(),
-            consumers=None if provider.consumers is None else tuple(provider.consumers),
+            consumers=_consumer_names(provider),
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:

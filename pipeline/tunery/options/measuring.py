@@ -151,14 +151,11 @@ class MeasureSettings:
                 return True
         return False
 
-    @property
-    def is_narrowed(self) -> bool:
-        """Whether candidates are left out that a race with the default settings would try."""
-        return bool(self.solvers) or self.max_candidates < MeasureSettings.max_candidates
+    def scope_for(self, *, searches: bool) -> str:
+        """The settings that limit a race, as the store records them. `searches` is as the provider has it.
 
-    @property
-    def scope(self) -> str:
-        """The settings that limit a race, as the store records them. A race of another scope is not done."""
+        The macro `is_narrowed` of the store's views reads this text, and so does planning.
+        """
         words = []
         if not self.verify:
             words.append("no-verify")
@@ -168,4 +165,19 @@ class MeasureSettings:
             words.append(f"up-to={self.max_candidates}")
         if self.max_candidates < MeasureSettings.max_candidates:
             words.append(f"max-candidates={self.max_candidates}")
+        if searches and self.search_s > MeasureSettings.search_s:
+            words.append(f"search-up-to={self.search_s}")
+        if searches and self.search_s < MeasureSettings.search_s:
+            words.append(f"search-time={self.search_s}")
         return " ".join([*words, *sorted(self.solvers)])
+
+    @property
+    def scope(self) -> str:
+        """That of a provider which lists its candidates."""
+        return self.scope_for(searches=False)
+
+    def is_narrowed(self, *, searches: bool) -> bool:
+        """Whether a race leaves out candidates or checks that it would have under the default settings."""
+        is_search_short = searches and self.search_s < MeasureSettings.search_s
+        has_few_candidates = bool(self.solvers) or self.max_candidates < MeasureSettings.max_candidates
+        return is_search_short or has_few_candidates or not self.verify

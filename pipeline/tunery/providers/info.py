@@ -10,8 +10,8 @@ from functools import cached_property
 from tunery.providers.candidates import Solver
 from tunery.runtime import Device
 
-# Empty, with a folder in it, or the name of a shared library.
-_FILE_NAME = re.compile(r"|.*/.*|.+\.so(\.[0-9]+)*", re.DOTALL)
+# Empty, an absolute path, or a shared library.
+_FILE_NAME = re.compile(r"|/.*|.+\.so(\.[0-9]+)*", re.DOTALL)
 
 
 def _is_location(name: str, value: object) -> bool:

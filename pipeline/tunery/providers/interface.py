@@ -80,7 +80,7 @@ class Provider(ABC):
         """Versions and hashes of all that affects results. When one changes, they are measured again.
 
         A fact that says where a file lies is recorded, but does not count: its name ends in `path`, and its value is
-        empty, holds a `/` or names a shared library.
+        empty, an absolute path or the name of a shared library.
         """
 
     @abstractmethod

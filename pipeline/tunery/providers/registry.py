@@ -4,7 +4,7 @@ from tunery.providers.interface import Provider
 from tunery.support.plugins import PluginGroup
 
 ENTRY_POINT_GROUP = "tunery.providers"
-_PROVIDERS = PluginGroup[Provider](ENTRY_POINT_GROUP, "provider")
+_PROVIDERS = PluginGroup[Provider](ENTRY_POINT_GROUP, Provider)
 
 
 def provider_names() -> list[str]:

@@ -36,7 +36,7 @@ def publish_with(store: Store, out: StrPath, options: PublishOptions, retime: Re
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as staging:
         draft = Path(staging, "release")
         _write_draft(draft, store, options)
-        faults = replay_faults(draft, only_measured=True)
+        faults = replay_faults(draft, skip_carried=True)
         if faults:
             raise Refused(f"nothing is published, since the files would not work as planned: {some_of(faults)}")
         return promote(out, draft, options, retime)

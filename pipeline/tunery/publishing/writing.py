@@ -1,5 +1,6 @@
 """Writing a release's files: each consumer's, the plans, and last the manifest."""
 
+import json
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -11,9 +12,9 @@ import duckdb
 import pyarrow.parquet as pq
 
 from tunery import __version__
-from tunery.consumers import Written
+from tunery.consumers import Draft, Written
 from tunery.consumers.registry import consumer_named
-from tunery.errors import Refused
+from tunery.errors import Refused, Unavailable
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Status
 from tunery.publishing.builds import ChosenBuild, choose_builds
@@ -33,6 +34,7 @@ from tunery.release.manifest import (
 from tunery.release.plans import PLANS_NAME, plans_schema
 from tunery.store.store import Store
 from tunery.support.files import sha256
+from tunery.support.plugins import blamed_on
 
 # The options that change a release's files. They are named here, so that a new or renamed field changes no format.
 _RECORDED_OPTIONS = ("builds", "max_workspace_bytes", "allow_unverified", "miopen", "bases", "use_base", "compact")
@@ -46,6 +48,20 @@ def _recorded_options(options: PublishOptions) -> dict[str, Any]:
     if options.consumer_options:
         recorded["consumer_options"] = dict(sorted(options.consumer_options.items()))
     return recorded
+
+
+def _written_by(consumer: str, draft: Draft) -> Written:
+    try:
+        writer = consumer_named(consumer)
+    except Unavailable as error:
+        raise Refused(
+            f"nothing is published, since the results of {draft.provider} need a consumer: {error}. "
+            "Install it, or take that provider's runs out with `tunery withdraw`"
+        ) from None
+    with blamed_on(f"the consumer {consumer}"):
+        written = writer.write(draft)
+        json.dumps(written.report, allow_nan=False)  # the manifest must hold it as it is
+    return written
 
 
 def _folder_record(selection: Selection, imported_keys: int, written: Mapping[str, Written]) -> FolderRecord:
@@ -120,7 +136,7 @@ class ReleaseWriter:
 
         path.mkdir()
         draft = selection.draft(path, self._store, self._options)
-        written = {name: consumer_named(name).write(draft) for name in selection.build.consumers}
+        written = {name: _written_by(name, draft) for name in selection.build.consumers}
         for table in plan_tables(self._db, selection, written, plans.schema):
             plans.write_table(table)
         self._folders.append(_folder_record(selection, sum(keys_by_run.values()), written))

@@ -7,6 +7,7 @@ from tunery.consumers import PublishedFolder, ReleaseFiles
 from tunery.consumers.registry import consumer_named, installed_consumers
 from tunery.release.manifest import FolderRecord, Manifest, consumer_reports
 from tunery.release.plans import read_plans
+from tunery.support.plugins import blamed_on, passed_over_if_broken
 
 
 def open_folder(root: Path, manifest: Manifest, record: FolderRecord, consumer_name: str) -> ReleaseFiles:
@@ -25,7 +26,8 @@ def open_folder(root: Path, manifest: Manifest, record: FolderRecord, consumer_n
         options=manifest["options"],
         plans=partial(read_plans, device_folder, record["provider"], consumer_name),
     )
-    return consumer.open(folder)
+    with blamed_on(f"the consumer {consumer_name}"):
+        return consumer.open(folder)
 
 
 def opened_folders(root: Path, manifest: Manifest, record: FolderRecord) -> list[ReleaseFiles]:
@@ -43,7 +45,8 @@ def folder_summary(record: FolderRecord) -> str:
     """One line on what a folder holds, with what each of its consumers has to say."""
     parts = [f"{record['measured']} measured and {record['imported']} imported problems"]
     for name, report in consumer_reports(record).items():
-        summary = consumer_named(name).summary(report)
-        if summary:
-            parts.append(summary)
+        with passed_over_if_broken(f"the consumer {name}"):
+            summary = consumer_named(name).summary(report)
+            if summary:
+                parts.append(summary)
     return f"{record['device']}/{record['provider']}: {'; '.join(parts)}"

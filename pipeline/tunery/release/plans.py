@@ -72,13 +72,21 @@ def plans_schema(release_format: int) -> pa.Schema:
     return schema
 
 
-def _rows(device: Path, provider: str, only_measured: bool) -> Iterator[PlanRow]:
+def _is_written(batch: pa.RecordBatch) -> pa.Array:
+    """For each row, whether a consumer wrote it from a race. The others are imported records, carried as they were."""
+    is_measured = pc.equal(batch["source"], MEASURED)
+    if "listed_by" not in batch.schema.names:
+        return is_measured
+    return pc.or_(is_measured, pc.is_valid(batch["listed_by"]))
+
+
+def _rows(device: Path, provider: str, skip_carried: bool) -> Iterator[PlanRow]:
     with pq.ParquetFile(device / PLANS_NAME) as file:
         columns = [name for name in _READ_COLUMNS if name in file.schema_arrow.names]
         for batch in file.iter_batches(columns=columns):
             is_wanted = pc.equal(batch["provider"], provider)
-            if only_measured:
-                is_wanted = pc.and_(is_wanted, pc.equal(batch["source"], MEASURED))
+            if skip_carried:
+                is_wanted = pc.and_(is_wanted, _is_written(batch))
             yield from batch.filter(is_wanted).to_pylist()
 
 
@@ -103,7 +111,7 @@ def _plan(rows: Sequence[PlanRow], consumer: str) -> PublishedPlan:
     )
 
 
-def read_plans(device: Path, provider: str, consumer: str, *, only_measured: bool = False) -> Iterator[PublishedPlan]:
+def read_plans(device: Path, provider: str, consumer: str, *, skip_carried: bool = False) -> Iterator[PublishedPlan]:
     """The plans of one provider, as one of its consumers sees them. `device` is the device's folder."""
-    for _, rows in groupby(_rows(device, provider, only_measured), key=itemgetter("problem_id", "find_key")):
+    for _, rows in groupby(_rows(device, provider, skip_carried), key=itemgetter("problem_id", "find_key")):
         yield _plan(list(rows), consumer)

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from operator import itemgetter
@@ -114,7 +115,15 @@ def _raced_problem(db: duckdb.DuckDBPyConnection, row: _Row) -> Problem:
         keyed = stored_problem(None, row["find_key"])
         if keyed.id == row["problem_id"]:
             return keyed
-    return problem_from_row(records(db, _STORED_PROBLEM, [row["problem_id"], row["find_key"]])[0])
+    stored = records(db, _STORED_PROBLEM, [row["problem_id"], row["find_key"]])[0]
+    with suppress(InputError):
+        problem = problem_from_row(stored)
+        if problem.id == row["problem_id"]:
+            return problem
+    raise InputError(
+        f"problem {row['problem_id']} was stored in a form that does not give it back. Tuning it again stores it anew, "
+        "and `tunery sql` shows its results"
+    )
 
 
 def _exact_driver_line(problem: Problem) -> str | None:

@@ -7,7 +7,7 @@ from tunery.store.parts import ROW_GROUP
 from tunery.store.schema import RESULT_TABLES, TABLES
 from tunery.store.store import Store
 from tunery.store.withdrawal import WITHDRAWN, move_runs, quarantine_races
-from tunery.support.files import StrPath, sha256
+from tunery.support.files import StrPath, as_path, sha256
 
 # The columns that tell one race from another.
 _RACE_COLUMNS = ("run_id", "finished_at", "device", "provider", "problem_id", "find_key", "perf_key")
@@ -84,7 +84,7 @@ def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
     """
     if not sources:
         raise InputError("name at least one store to add")
-    source_stores = [Store(path) for path in sources]
+    source_stores = [Store(as_path(path)) for path in sources]
     target = Store(store, create=True)
     target.tidy()
     for source in source_stores:

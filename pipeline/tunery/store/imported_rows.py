@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunery.consumers import ParameterRecord, Ranking, ResultSet
-from tunery.consumers.registry import find_key
+from tunery.consumers.registry import find_key, perf_key
 from tunery.consumers.result_sets import Shape
 from tunery.inputs.workload import Entry
 from tunery.problems.conv import Conv
@@ -48,14 +48,27 @@ def _problem_of(shape: Shape) -> Problem:
     return shape if isinstance(shape, Problem) else shape.problem()
 
 
+def _completed(ranking: Ranking) -> Ranking:
+    """A ranking that comes without a find key is filed as a race of its problem would be."""
+    if ranking.find_key is not None or ranking.shape is None:
+        return ranking
+    problem = _problem_of(ranking.shape)
+    return Ranking(
+        shape=problem,
+        entries=ranking.entries,
+        params=ranking.params or [""] * len(ranking.entries),
+        find_key=find_key(problem),
+        perf_key=ranking.perf_key or perf_key(problem),
+    )
+
+
 def _params_of(rankings: Sequence[Ranking]) -> list[str | None] | None:
-    """Those of all entries, or None if none has any. Only a record with a find key can be carried without them."""
-    if all(ranking.params is None and ranking.find_key for ranking in rankings):
+    """Those of all entries, or None if none has any."""
+    if all(ranking.params is None for ranking in rankings):
         return None
     params: list[str | None] = []
     for ranking in rankings:
-        unknown = None if ranking.find_key else ""
-        params += ranking.params or [unknown] * len(ranking.entries)
+        params += ranking.params or [None] * len(ranking.entries)
     return params
 
 
@@ -76,7 +89,7 @@ class ResultSetWriter:
         build["facts"] = json.dumps({"kind": results.kind, "timed": results.rankings is not None, "files": digests})
         for name, table in build_tables(build, results.consumers).items():
             self._add(name, table)
-        for rankings in _batches(ranking for ranking in results.rankings or () if ranking.entries):
+        for rankings in _batches(_completed(ranking) for ranking in results.rankings or () if ranking.entries):
             self._add_rankings(rankings)
         for records in _batches(record for record in results.parameters or () if record.params):
             self._add_parameters(records)

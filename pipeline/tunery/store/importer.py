@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tunery import __version__
 from tunery.consumers import ImportedFile, ResultSet
@@ -19,8 +18,9 @@ from tunery.store.runs import recorded_run
 from tunery.store.schema import IMPORTED
 from tunery.store.store import Store
 from tunery.support.diagnostics import Diagnostics
-from tunery.support.files import Source, StrPath, files_in, sha256, source
+from tunery.support.files import Source, StrPath, as_path, files_in, sha256, source
 from tunery.support.names import slug
+from tunery.support.plugins import blamed_on
 
 # Times and parameters do not replace each other, so each has its own latest import.
 _LATEST_IMPORTS = f"""
@@ -56,7 +56,7 @@ def _files_by_consumer(given: Sequence[StrPath], stack: ExitStack) -> dict[str, 
     """The files stay open until `stack` is closed."""
     files: dict[str, list[ImportedFile]] = defaultdict(list)
     for name in given:
-        folder = name if Path(name).is_dir() else None
+        folder = name if as_path(name).is_dir() else None
         for path in files_in(name):
             file = stack.enter_context(source(path))
             try:
@@ -136,7 +136,8 @@ def import_files(
     with ExitStack() as stack, _without_garbage_collection():
         sets: list[ResultSet] = []
         for consumer, consumer_files in _files_by_consumer(files, stack).items():
-            sets += consumer_named(consumer).imported_results(consumer_files, device, diagnostics)
+            with blamed_on(f"the consumer {consumer}"):
+                sets += consumer_named(consumer).imported_results(consumer_files, device, diagnostics)
         if not sets:
             diagnostics.finish()
             raise InputError(f"no result found in {', '.join(map(str, files))}; expected {_importable_kinds()}")

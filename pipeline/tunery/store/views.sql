@@ -71,10 +71,10 @@ SELECT r.* REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'impor
     if(r.status = 'ok', r.place, NULL) AS rank
 FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
 
--- A race's scope lists the settings that limited it. It is narrowed if candidates were left out on the user's word,
--- by `--solver` or a lower `--max-candidates`.
+-- A race's scope lists the settings that limited it. It is narrowed if candidates or checks were left out on the user's
+-- word: by `--solver`, `--no-verify`, or a lower `--max-candidates` or `--search-time`.
 CREATE MACRO is_narrowed(scope) AS
-    coalesce(scope <> '' AND NOT regexp_full_match(scope, '(no-verify ?)?(no-tf32 ?)?(up-to=\d+)?'), false);
+    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-tf32|(search-)?up-to=\S+) ?)*'), false);
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tunery.errors import InputError, Refused
 from tunery.options.places import DEFAULT_STORE
+from tunery.problems.arguments import as_str
 from tunery.store.changes import Change, changing
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import history, is_alive, with_status
@@ -92,6 +93,7 @@ def withdraw(run_id: str, *, store: StrPath = DEFAULT_STORE, undo: bool = False)
         Refused: The run is still going.
         TuneryError: The store has a newer format than this Tunery reads, or stays locked by another process.
     """
+    run_id = as_str(run_id, "a run's id")
     target = Store(store)
     rows = history(target, run_id)
     if not rows:

@@ -16,7 +16,8 @@ def public_name(package: str, name: str) -> object:
 def all_names(package: str) -> list[str]:
     """The `__dir__` of such a package."""
     module = sys.modules[package]
-    return sorted({*vars(module), *module.__all__})
+    special = [name for name in vars(module) if name.startswith("__")]
+    return sorted([*special, *module.__all__])
 
 
 @cache

@@ -1,20 +1,52 @@
-"""Finding plug-ins through entry points."""
+"""Finding plug-ins through entry points, and naming the one that fails."""
 
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points
-from typing import Generic, TypeVar
+from pathlib import Path
+from typing import Generic, TypeVar, cast
 
-from tunery.errors import InputError, Unavailable, log
+from tunery.errors import InputError, TuneryError, Unavailable, log
 
 Plugin = TypeVar("Plugin")
+
+
+def _failure(plugin: str, error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{plugin} failed: {error!r} at {Path(frame.filename).name}:{frame.lineno}"
+
+
+@contextmanager
+def blamed_on(plugin: str) -> Iterator[None]:
+    """For a step that cannot do without a plug-in, such as `the consumer miopen`. Its bug becomes a TuneryError."""
+    try:
+        yield
+    except (TuneryError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise TuneryError(_failure(plugin, error)) from error
+
+
+@contextmanager
+def passed_over_if_broken(plugin: str) -> Iterator[None]:
+    """For a step that can do without a plug-in. Its bug becomes a warning."""
+    try:
+        yield
+    except (TuneryError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        log.warning("%s. It is passed over", _failure(plugin, error))
 
 
 class PluginGroup(Generic[Plugin]):
     """The installed plug-ins of one kind. Each entry point of the group names a class."""
 
-    def __init__(self, group: str, noun: str) -> None:
-        """`noun` is what messages call one of them, such as `provider`."""
+    def __init__(self, group: str, base: type) -> None:
+        """`base` is the class that they all derive from."""
         self._group = group
-        self._noun = noun
+        self._base = base
+        self._noun = base.__name__.lower()
 
     def names(self) -> list[str]:
         return sorted(entry_points(group=self._group).names)
@@ -35,7 +67,12 @@ class PluginGroup(Generic[Plugin]):
         instances = {}
         for entry_point in sorted(entry_points(group=self._group), key=lambda entry_point: entry_point.name):
             try:
-                instances[entry_point.name] = entry_point.load()()
+                instance = entry_point.load()()
             except Exception as error:
                 log.warning("The %s %s cannot be loaded, and is left out: %r", self._noun, entry_point.name, error)
+                continue
+            if isinstance(instance, self._base):
+                instances[entry_point.name] = cast(Plugin, instance)
+            else:
+                log.warning("%s is no %s, and is left out", entry_point.value, self._base.__name__)
         return instances

@@ -89,7 +89,8 @@ class Dispatcher:
         # Some problems must share one parameter set, so each races the sets that the others' searches have found.
         for work in self._summary.work:
             if work.profile.searches:
-                jobs = sharer_jobs(self._store, self._summary.workload, work.profile, self._options.measure.scope)
+                scope = self._options.measure.scope_for(searches=True)
+                jobs = sharer_jobs(self._store, self._summary.workload, work.profile, scope)
                 work.jobs += jobs
                 self._scheduler.add(work.profile, jobs)
         self._run_queued_jobs(progress)
@@ -103,7 +104,7 @@ class Dispatcher:
     def _run_queued_jobs(self, progress: Callable[[int, int], None]) -> None:
         """When it returns, every race is in the store, where the next pass reads it."""
         summary = self._summary
-        recorder = Recorder(self._store, self._run_id, self._options.measure.scope, self._options.patience)
+        recorder = Recorder(self._store, self._run_id, self._options.measure, self._options.patience)
         with closing(recorder):
             for batch in self._scheduler.outcomes():
                 recorder.add(batch)

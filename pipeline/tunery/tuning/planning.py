@@ -1,6 +1,5 @@
 """Planning a run: which problems the store lacks, and in which order to race them."""
 
-import re
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -15,20 +14,19 @@ from tunery.problems.problem import Problem
 from tunery.providers import ProviderInfo
 from tunery.store.store import Store
 
-# A problem's latest complete race that can be compared with the wanted one. All full races replace each other, and a
-# narrowed race is replaced only by one that is narrowed in the same way.
+# A problem's latest complete races. All full races replace each other, and a narrowed race is replaced only by one that
+# is narrowed in the same way.
 _LATEST_RACES = """
     WITH races AS (
         SELECT problem_id, find_key, finished_at, scope, bool_or(status NOT IN ('ok', 'skipped')) AS has_failures
         FROM stored_results
         WHERE (device, provider, build, method) = ($device, $provider, $build, $method) AND complete
-            AND if(is_narrowed($scope), scope = $scope, NOT is_narrowed(scope))
         GROUP BY ALL
     )
     SELECT problem_id, find_key, scope, has_failures FROM races
-    QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key) AND epoch(finished_at) >= $since
+    QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key, if(is_narrowed(scope), scope, ''))
+        AND epoch(finished_at) >= $since
 """
-_WIDENING = re.compile(r" ?\bup-to=([0-9]+)")
 # FLOPs that a GPU does in the time it takes to move one byte, roughly.
 _FLOPS_PER_BYTE = 50
 
@@ -36,17 +34,29 @@ _FLOPS_PER_BYTE = 50
 class _Scope(NamedTuple):
     """A race's scope, taken apart. `MeasureSettings.scope` makes the text."""
 
-    limits: str
-    max_candidates: int
+    limits: tuple[str, ...]
+    """The words that another scope must share."""
+    max_candidates: float
+    search_s: float
 
     @classmethod
     def of(cls, text: str) -> "_Scope":
-        widening = _WIDENING.search(text)
-        max_candidates = int(widening[1]) if widening else MeasureSettings.max_candidates
-        return cls(_WIDENING.sub("", text).strip(), max_candidates)
+        limits = []
+        max_candidates: float = MeasureSettings.max_candidates
+        search_s = MeasureSettings.search_s
+        for word in text.split():
+            name, _, value = word.partition("=")
+            if name == "up-to":
+                max_candidates = float(value)
+            elif name in ("search-time", "search-up-to"):
+                search_s = float(value)
+            else:
+                limits.append(word)
+        return cls(tuple(limits), max_candidates, search_s)
 
     def covers(self, wanted: "_Scope") -> bool:
-        return self.limits == wanted.limits and self.max_candidates >= wanted.max_candidates
+        is_as_wide = self.max_candidates >= wanted.max_candidates and self.search_s >= wanted.search_s
+        return is_as_wide and self.limits == wanted.limits
 
 
 def finished_problems(
@@ -62,7 +72,6 @@ def finished_problems(
         "provider": info.provider,
         "build": info.build,
         "method": info.method,
-        "scope": scope,
         "since": 0 if max_age_s is None else time.time() - max_age_s,
     }
     with store.connect() as db:

@@ -9,6 +9,7 @@ from datetime import datetime
 
 from tunery.cluster.outcomes import Finished, Outcome
 from tunery.errors import TuneryError, log
+from tunery.options.measuring import MeasureSettings
 from tunery.store.changes import changing
 from tunery.store.rows import race_rows
 from tunery.store.schema import table_of
@@ -31,11 +32,11 @@ class Recorder:
     What arrives during one write goes into the next, so the faster races come, the fewer files they take.
     """
 
-    def __init__(self, store: Store, run_id: str, scope: str, patience_s: float) -> None:
-        """`scope` is that of the run's `MeasureSettings`. `patience_s` is how long it waits for room on a full disk."""
+    def __init__(self, store: Store, run_id: str, settings: MeasureSettings, patience_s: float) -> None:
+        """`patience_s` is how long it waits for room on a full disk."""
         self._store = store
         self._run_id = run_id
-        self._scope = scope
+        self._settings = settings
         self._patience_s = patience_s
         self._unwritten: list[Outcome] = []
         self._closing = threading.Event()
@@ -76,7 +77,8 @@ class Recorder:
         retracted: list[tuple[str, datetime]] = []
         for race in batch:
             if isinstance(race, Finished):
-                rows += race_rows(self._run_id, race.info, race.job, race.result, self._scope, race.finished_at)
+                scope = self._settings.scope_for(searches=race.info.searches)
+                rows += race_rows(self._run_id, race.info, race.job, race.result, scope, race.finished_at)
             else:
                 retracted.append((self._run_id, race.finished_at))
         # The rows go first, because a batch may hold both a race and its retraction.

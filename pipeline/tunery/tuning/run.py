@@ -57,7 +57,7 @@ class Tuning:
         self._input_names = [_input_name(given) for given in inputs]
         self._wanted = Wanted.of(options.providers)
         self.workloads = read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
-        self.summary = TuneSummary(Workload.union("all", self.workloads), is_narrowed=options.measure.is_narrowed)
+        self.summary = TuneSummary(Workload.union("all", self.workloads))
         self._cleanup = ExitStack()
         """Stops the workers and Ray at the end of `run`."""
         self._pool: Pool | None = None
@@ -176,6 +176,8 @@ class Tuning:
             log.warning("%s has no solver called %s", info.provider, ", ".join(sorted(unknown)))
         jobs = self._plan_jobs(info)
         work = Work(info, jobs, already_done=len(self.summary.workload) - len(jobs))
+        if jobs and self.options.measure.is_narrowed(searches=info.searches):
+            self.summary.is_narrowed = True
         self.summary.work.append(work)
         return work
 
@@ -184,7 +186,8 @@ class Tuning:
         store = Store(options.store) if Path(options.store, CATALOG).exists() else None
         finished = set()
         if store is not None and not options.remeasure:
-            finished = finished_problems(store, info, options.measure.scope, options.retry_failed, options.max_age_s)
+            scope = options.measure.scope_for(searches=info.searches)
+            finished = finished_problems(store, info, scope, options.retry_failed, options.max_age_s)
         jobs = jobs_for(self.summary.workload, info, finished, by_calls=options.budget_s is not None)
         if store is not None and jobs:
             jobs = with_hints(jobs, info, store)

@@ -43,7 +43,7 @@ class TuneSummary:
     refusal: str | None = None
     """Why nothing was published."""
     is_narrowed: bool = False
-    """Candidates were left out by `solvers` or `max_candidates`, so no race of this run replaces a full one."""
+    """The settings left out candidates or checks, so its races replace no full ones."""
 
     @property
     def remaining(self) -> int:

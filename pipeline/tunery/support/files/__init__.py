@@ -1,6 +1,6 @@
 """Reading users' files, listing their folders, and writing our own files whole or not at all."""
 
-from tunery.support.files.listing import StrPath, files_in, is_sqlite_scratch
+from tunery.support.files.listing import StrPath, as_path, files_in, is_sqlite_scratch
 from tunery.support.files.reading import COMPRESSED_SUFFIXES, MAX_LINE_CHARS, Source, sha256, source
 from tunery.support.files.writing import need_room, replacing, write_lines
 
@@ -9,6 +9,7 @@ __all__ = [
     "MAX_LINE_CHARS",
     "Source",
     "StrPath",
+    "as_path",
     "files_in",
     "is_sqlite_scratch",
     "need_room",

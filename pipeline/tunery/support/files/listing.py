@@ -1,7 +1,10 @@
 """Finding the files in a folder that hold data."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+
+from tunery.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
@@ -29,12 +32,20 @@ def _holds_data(path: Path, folder: Path) -> bool:
     return not is_hidden
 
 
+def as_path(given: object, expected: str = "a path") -> Path:
+    """A caller's argument as a path. Raises InputError, which says what was `expected`."""
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    advice = ". Give each as an argument of its own, and not a list of them" if isinstance(given, Iterable) else ""
+    raise InputError(f"expected {expected}, got a {type(given).__name__}{advice}")
+
+
 def files_in(name: StrPath) -> list[StrPath]:
     """The files in a folder and its subfolders, sorted. A name that is not a folder's is returned alone, unchanged.
 
     Hidden files, lock files, time stamps and SQLite's scratch files are left out.
     """
-    folder = Path(name)
+    folder = as_path(name)
     if not folder.is_dir():
         return [name]
     return [path for path in sorted(folder.rglob("*")) if _holds_data(path, folder)]
