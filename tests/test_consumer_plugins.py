@@ -156,6 +156,13 @@ def test_a_report_must_be_json(monkeypatch, value):
         tunery.publish()
 
 
+def test_an_option_that_no_consumer_has_is_named(monkeypatch, caplog):
+    record_for_zed()
+    monkeypatch.setattr(ZedConsumer, "option_names", ["zed_form"])
+    tunery.publish(consumer_options={"zed_form": "2", "zed_from": "2"})
+    assert caplog.messages == ["No installed consumer has the option zed_from"]
+
+
 def test_a_broken_reader_keeps_no_other_from_its_file(monkeypatch, caplog):
     monkeypatch.setattr(ZedReader, "recognises", fail)
     Path("train.log").write_text(MIOPEN_LINE)

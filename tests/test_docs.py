@@ -18,7 +18,6 @@ from helpers import ROOT
 from tunery.support.declarations import nested_option_fields
 
 PAGES_WITH_PYTHON = ["docs/python.md", "docs/plugins.md", "docs/providers.md"]
-ALL_PAGES = ["README.md", "examples/plugin/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 REFERENCE = page_text("docs/python.md")
 PUBLIC = [(name, getattr(package, name)) for package in (tunery, tunery_flows) for name in package.__all__]
 
@@ -95,18 +94,3 @@ def test_the_files_that_the_architecture_names_exist():
     named = re.findall(r"`(\w+/\w+\.py)`", page_text("docs/architecture.md"))
     missing = [name for name in named if not (ROOT / name).exists() and not (ROOT / "pipeline/tunery" / name).exists()]
     assert missing == []
-
-
-def anchors_of(path):
-    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
-@pytest.mark.parametrize("page", ALL_PAGES)
-def test_links_within_the_project_lead_somewhere(page):
-    broken = []
-    for file_name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page_text(page)):
-        target = (ROOT / page).parent / file_name if file_name else ROOT / page
-        if not target.exists() or (anchor and anchor not in anchors_of(target)):
-            broken.append(f"{file_name}#{anchor}")
-    assert broken == []

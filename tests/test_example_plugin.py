@@ -133,5 +133,5 @@ def test_without_the_plug_in_the_release_opens_and_says_what_is_missing(tuned, t
     (fault,) = tunery.verify(tuned.release)
     assert "the consumer 'blocky' is not installed" in fault
     assert "the consumer blocky is not installed" in tunery.release_environment(tuned.release).warnings[0]
-    with pytest.raises(tunery.Refused, match="results of blocky need a consumer.* not installed"):
+    with pytest.raises(tunery.Refused, match=r"results of blocky need a consumer.* not installed"):
         tunery.publish(store=tuned.folder / "tunery-store", out=tmp_path)

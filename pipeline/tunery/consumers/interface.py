@@ -27,6 +27,8 @@ class Consumer(ABC):
     """The library's keys, and its other ways of writing a problem."""
     readers: ClassVar[Sequence[Reader]] = ()
     """One for each kind of the library's files that users may give to Tunery."""
+    option_names: ClassVar[Sequence[str]] = ()
+    """The names that it takes in `--consumer-option`."""
     capture_field: ClassVar[str | None] = None
     """For a consumer that writes its lines of a capture in a form of its own: a field that only those lines have."""
     why_ignored: ClassVar[str] = ""

@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 from tunery.comparing.gate import Retime
-from tunery.errors import InputError, Refused, some_of
+from tunery.consumers.registry import installed_consumers
+from tunery.errors import InputError, Refused, log, some_of
 from tunery.options.publishing import PublishOptions
 from tunery.publishing.promotion import promote
 from tunery.publishing.replay import replay_faults
@@ -18,6 +19,14 @@ _MEMORY_LIMIT = "700MB"
 _THREADS = 2
 
 
+def _warn_of_unknown_options(options: PublishOptions) -> None:
+    unknown = set(options.consumer_options)
+    for consumer in installed_consumers().values():
+        unknown -= set(consumer.option_names)
+    if unknown:
+        log.warning("No installed consumer has the option %s", some_of(sorted(unknown)))
+
+
 def _write_draft(draft: Path, store: Store, options: PublishOptions) -> None:
     with store.connect(thorough=True) as db:
         db.execute("SET threads = ?", [_THREADS])
@@ -28,6 +37,7 @@ def _write_draft(draft: Path, store: Store, options: PublishOptions) -> None:
 
 def publish_with(store: Store, out: StrPath, options: PublishOptions, retime: Retime | None = None) -> Path:
     """Write a draft, replay it through its consumers, pass the gate, and make it current. Returns its folder."""
+    _warn_of_unknown_options(options)
     out = Path(out)
     out.mkdir(parents=True, exist_ok=True)
     current = out / CURRENT
