@@ -112,8 +112,13 @@ class ReleaseFiles(ABC):
 
     @property
     def is_loaded(self) -> bool:
-        """Whether applications are meant to load this folder. If not, `env` and `verify --live` pass it over."""
+        """Whether applications are meant to load this folder. If not, `env` passes it over."""
         return True
+
+    @property
+    def can_be_asked(self) -> bool:
+        """Whether `verify --live` asks the folder's provider what its library picks."""
+        return self.is_loaded
 
     @property
     def device_names(self) -> Sequence[str]:

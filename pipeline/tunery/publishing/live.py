@@ -11,7 +11,7 @@ from tunery.consumers import Pick, ReleaseFiles
 from tunery.errors import Unavailable, log
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate
-from tunery.release.folders import loaded_folders
+from tunery.release.folders import opened_folders
 from tunery.release.manifest import FolderRecord, read_manifest
 
 # An imported database has too many records to ask about each, so this many are, evenly spread.
@@ -68,7 +68,7 @@ def live_faults(root: Path, settings: MeasureSettings) -> list[str]:
     reasons = []
     has_asked = False
     for record in manifest["folders"]:
-        loaded = loaded_folders(root, manifest, record)
+        loaded = [files for files in opened_folders(root, manifest, record) if files.can_be_asked]
         if not loaded:
             continue
         try:

@@ -91,6 +91,10 @@ class MiopenFiles(ReleaseFiles):
         return self.folder.provider == PROVIDER and bool(self.folder.report["files"])
 
     @property
+    def can_be_asked(self) -> bool:
+        return self.folder.provider == PROVIDER  # also with no files, as for batch norms that have no parameters
+
+    @property
     def device_names(self) -> Sequence[str]:
         return [self.folder.device, self.folder.report["db_name"]]
 
