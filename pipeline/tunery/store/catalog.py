@@ -42,5 +42,9 @@ class Catalog:
             raise InputError(f"{path} is damaged: {error!r}") from None
 
     def write(self, store: Path) -> None:
-        """Replace the store's catalog in one step. The caller must hold the store's lock."""
+        """Replace the store's catalog in one step. The caller must hold the store's lock.
+
+        The store takes this version's format, so that an older version, which would misread the new files, refuses it.
+        """
+        self.format = FORMAT
         write_lines(store / CATALOG, [json.dumps(asdict(self), indent=0)])

@@ -16,7 +16,9 @@ _RACE_COLUMNS = ("run_id", "finished_at", "device", "provider", "problem_id", "f
 def _new_rows_query(table: str) -> str:
     """SQL for the rows of `theirs`, which is another store's table, that the connection's own store lacks."""
     if table not in RESULT_TABLES:
-        return f"FROM theirs EXCEPT FROM stored_{table}"
+        # Either store may be older than some of the columns. `no_rows` has them all, and so puts them in one order.
+        return f"""(FROM no_rows UNION ALL BY NAME FROM theirs)
+            EXCEPT (FROM no_rows UNION ALL BY NAME FROM stored_{table})"""
     # A race moves to another table when it is withdrawn or quarantined, so it is new only if none of them has it.
     columns = ", ".join(_RACE_COLUMNS)
     our_races = " UNION ".join(f"SELECT {columns} FROM stored_{name}" for name in RESULT_TABLES)
@@ -42,6 +44,7 @@ def _copy_rows(change: Change, source: Store, target: Store) -> int:
         for table in TABLES:
             their_rows = theirs.table(f"stored_{table}").to_arrow_reader(ROW_GROUP)
             ours.register("theirs", their_rows)
+            ours.register("no_rows", TABLES[table].empty_table())
             for batch in ours.sql(_new_rows_query(table)).to_arrow_reader(ROW_GROUP):
                 change.add(table, [batch])
                 if table == "results":

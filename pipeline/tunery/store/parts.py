@@ -14,6 +14,7 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tunery.errors import TuneryError, some_of
 from tunery.store.schema import TABLES
 from tunery.support.files import replacing
 
@@ -37,6 +38,18 @@ def _modification_time(path: Path) -> str:
     return f"{path.stat().st_mtime_ns:x}"
 
 
+def with_all_columns(rows: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+    """The rows in this schema. A column that they lack, as those of an older version may, is filled with nulls."""
+    table = pa.table(rows)
+    unknown = [name for name in table.column_names if name not in schema.names]
+    if unknown:
+        raise TuneryError(f"this Tunery does not know the column {some_of(unknown)}, and would lose it; upgrade it")
+    for column in schema:
+        if column.name not in table.column_names:
+            table = table.append_column(column, pa.nulls(table.num_rows, column.type))
+    return table.select(schema.names).cast(schema)
+
+
 def _write_parquet(path: Path, schema: pa.Schema, pieces: Iterable[pa.Table | pa.RecordBatch]) -> None:
     with (
         replacing(path) as staged,
@@ -45,7 +58,7 @@ def _write_parquet(path: Path, schema: pa.Schema, pieces: Iterable[pa.Table | pa
     ):
         pending = schema.empty_table()
         for piece in pieces:
-            pending = pa.concat_tables([pending, pa.table(piece).cast(schema)])
+            pending = pa.concat_tables([pending, with_all_columns(piece, schema)])
             if pending.num_rows >= ROW_GROUP:
                 writer.write_table(pending, ROW_GROUP)
                 pending = schema.empty_table()

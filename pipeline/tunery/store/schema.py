@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypedDict, get_args, get_type_hints
 
 import pyarrow as pa
 
-FORMAT = 1
+FORMAT = 2
 
 # The sources of a result.
 MEASURED = "measured"

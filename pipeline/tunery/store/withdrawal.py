@@ -16,7 +16,7 @@ from tunery.support.files import StrPath
 # Both the status of a withdrawn run, and the table that holds its results.
 WITHDRAWN = "withdrawn"
 
-_FROM_FILES = "FROM read_parquet(?, hive_partitioning = false)"
+_FROM_FILES = "FROM read_parquet(?, hive_partitioning = false, union_by_name = true)"
 
 
 def _name_in_store(path: str) -> str:
