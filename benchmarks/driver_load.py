@@ -122,12 +122,13 @@ def driver(pool, workers, jobs):
 
     with tempfile.TemporaryDirectory() as folder:
         store = Store(folder, create=True)
-        with recorded_run(store, "tune", [], {}) as run_id:
+        with recorded_run(store, "tune", [], {}) as run:
             dispatcher = Dispatcher(
                 pool,
                 store,
+                run,
                 options=TuneOptions(),
-                summary=TuneSummary(Workload("simulated"), [work], run_id),
+                summary=TuneSummary(Workload("simulated"), [work], run.id),
                 work_for=lambda info: work,
                 started=time.monotonic(),
             )

@@ -23,7 +23,6 @@ from tunery.store.problem_rows import problem_table
 from tunery.store.runs import recorded_run
 from tunery.store.schema import table_of
 from tunery.store.store import Store
-from tunery.support.clock import now
 
 ROOT = Path(__file__).parents[1]
 TUNERY = [sys.executable, "-m", "tunery_flows"]
@@ -91,23 +90,23 @@ def record(
     target = Store(store, create=True)
     facts = {"version": version} | (facts or {})
     info = ProviderInfo(provider, device, 1, facts, "made-up", (), consumers=consumers)
-    with recorded_run(target, "tune", ["made up"], {}) as run_id:
+    with recorded_run(target, "tune", ["made up"], {}) as run:
         results = []
         entries = []
         for problem, given in races.items() if isinstance(races, dict) else races:
             job = Job(provider, problem, find_key(problem))
             entries.append(Entry(problem, job.find_key, (calls or {}).get(problem, 1)))
-            results += rows.race_rows(run_id, info, job, race_result(given), scope)
-        shared = {"run_id": run_id, "workload": "model", "recorded_at": now()}
+            results += rows.race_rows(run.id, info, job, race_result(given), scope, run.clock.now())
+        shared = {"run_id": run.id, "workload": "model", "recorded_at": run.clock.now()}
         weights = {entry.problem.id: entry.calls for entry in entries}
         blobs = {name: target.add_blob(data) for name, data in (files or {}).items()}
         target.append(
-            **rows.provider_tables(run_id, info, blobs),
+            **rows.provider_tables(run, info, blobs),
             problems=problem_table(entries),
             workloads=table_of("workloads", [shared | {"problem_id": p, "calls": n} for p, n in weights.items()]),
             results=table_of("results", results),
         )
-    return run_id
+    return run.id
 
 
 def check_candidates(provider, problem, choose=lambda sets: sets):

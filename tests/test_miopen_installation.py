@@ -75,6 +75,10 @@ def test_a_workers_files_arrive_in_parts_and_only_once(monkeypatch):
         worker._supervisor._profiles["scripted"] = profile
         digests = fetch_installed_files(worker, profile, store)
         assert {name: store.blob_path(digest).read_bytes() for name, digest in digests.items()} == contents
+        damaged = store.blob_path(digests["a.kdb"])
+        damaged.write_bytes(b"oops")
+        fetch_installed_files(worker, profile, store)
+        assert damaged.read_bytes() == contents["a.kdb"]
         monkeypatch.delattr(supervisor.Supervisor, "installed_part")
         assert fetch_installed_files(worker, profile, store) == digests
 

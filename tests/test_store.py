@@ -23,11 +23,10 @@ import sys
 from tunery.store.runs import recorded_run
 from tunery.store.schema import table_of
 from tunery.store.store import Store
-from tunery.support.clock import now
 store = Store("tunery-store", create=True)
-with recorded_run(store, "tune", [], {}) as run_id:
+with recorded_run(store, "tune", [], {}) as run:
     for number in range(100):
-        race = {"run_id": run_id, "problem_id": str(number), "finished_at": now()}
+        race = {"run_id": run.id, "problem_id": str(number), "finished_at": run.clock.now()}
         rows = [race | {"place": place} for place in (1, 2, 3)]
         store.append(results=table_of("results", rows))
 """
@@ -135,8 +134,8 @@ def test_a_withdrawn_run_is_as_if_it_had_not_been_and_can_be_put_back():
 
 
 def test_a_live_run_cannot_be_withdrawn():
-    with recorded_run(Store("tunery-store", create=True), "tune", [], {}) as run_id:
-        assert "still going" in cli("withdraw", run_id, expect=1).stderr
+    with recorded_run(Store("tunery-store", create=True), "tune", [], {}) as run:
+        assert "still going" in cli("withdraw", run.id, expect=1).stderr
 
 
 def test_combining_adds_each_row_once_and_carries_withdrawals():

@@ -22,8 +22,8 @@ MATMUL = tunery.matmul(m=8, n=8, k=8, dtype="fp16")
 
 def store_problems(problems, path="tunery-store"):
     store = Store(path, create=True)
-    with recorded_run(store, "tune", [], {}) as run_id:
-        store_workloads(store, run_id, [tunery.Workload("model", [(problem, 1) for problem in problems])])
+    with recorded_run(store, "tune", [], {}) as run:
+        store_workloads(store, run, [tunery.Workload("model", [(problem, 1) for problem in problems])])
 
 
 @settings(max_examples=12)

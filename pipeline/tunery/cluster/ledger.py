@@ -9,7 +9,7 @@ from tunery.cluster.tickets import Task, Ticket
 from tunery.cluster.workers import Worker
 from tunery.errors import log
 from tunery.measure.jobs import Job, RaceResult
-from tunery.support.clock import now
+from tunery.support.clock import Clock
 
 # A job that machines have lost or spoilt this often is left for the next run.
 _MAX_ATTEMPTS = 5
@@ -24,7 +24,8 @@ def _last_line(fault: BaseException | str) -> str:
 class Ledger:
     """Applies what happens to tasks to their tickets. It queues the tasks that follow, and collects the outcomes."""
 
-    def __init__(self, backlog: Backlog) -> None:
+    def __init__(self, backlog: Backlog, clock: Clock) -> None:
+        self._clock = clock
         self._backlog = backlog
         self._outcomes: list[Outcome] = []
         self._open_splits: dict[Ticket, Worker] = {}
@@ -101,6 +102,6 @@ class Ledger:
     def _finish(self, worker: Worker, ticket: Ticket, result: RaceResult) -> None:
         self._open_splits.pop(ticket, None)
         ticket.split = None
-        ticket.finished_at = now()
+        ticket.finished_at = self._clock.now()
         ticket.tally = Tally.of(result)
         self._outcomes.append(Finished(ticket.finished_at, ticket.tally, worker, ticket.info, ticket.job, result))

@@ -20,6 +20,7 @@ from tunery.measure.jobs import Job, RaceResult
 from tunery.measure.supervisor import Supervisor
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Probe
+from tunery.support.clock import Clock
 
 _POLL_S = 0.1
 # After a job as short as this, the round trip to the driver would be a noticeable part of a device's time.
@@ -50,11 +51,12 @@ class Scheduler:
         pool: Pool,
         jobs_for: Callable[[Worker, ProviderInfo], Iterable[Job]],
         *,
+        clock: Clock,
         deadline: float = math.inf,
         patience_s: float = 0.0,
         probe_every_s: float = 0.0,
     ) -> None:
-        """`jobs_for` is asked once for each target, when its first worker arrives.
+        """`jobs_for` is asked once for each target, when its first worker arrives. `clock` dates the races.
 
         No job starts after `deadline`, on the monotonic clock. `patience_s` is how long work waits for a worker to
         come back.
@@ -64,7 +66,7 @@ class Scheduler:
         self._deadline = deadline
         self._patience_s = patience_s
         self._backlog = Backlog()
-        self._ledger = Ledger(self._backlog)
+        self._ledger = Ledger(self._backlog, clock)
         self._health = Health(probe_every_s)
         self._stealer = WorkStealer()
         self._calls: list[_Call] = []

@@ -98,7 +98,7 @@ class Draft:
     """In the order of their problems' ids."""
     imported: Imported
     installed_files: Mapping[str, Source]
-    """Copies of `Provider.installed_files`, by name."""
+    """Copies of `Provider.installed_files`, by name. Asking for a damaged one raises Refused."""
     options: PublishOptions
 
 

@@ -140,6 +140,14 @@ class ReleaseFiles(ABC):
         library = self.folder.library
         return [f"{library} would pick {found or 'nothing'} for {plan.name}, and not {expected or 'nothing'}"]
 
+    def record_keys(self) -> Mapping[str, Iterable[str]]:
+        """The keys of all that the files hold, by a plural for their kind, such as `table rows`.
+
+        The gate refuses a release that lacks a key of the current one. It knows the plans itself, so this is for files
+        that also carry other people's records. Those can be millions, so yield the keys and parse nothing else.
+        """
+        return {}
+
     def warnings(self, loading: Loading) -> Iterable[str]:
         """Why the library would not load the files here, or might not run as it was measured.
 

@@ -16,10 +16,10 @@ from tunery.errors import InputError, log
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Candidate, Status
 from tunery.publishing.builds import ChosenBuild
+from tunery.publishing.installed_copies import InstalledCopies
 from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import IMPORTED, MEASURED
 from tunery.store.store import Store, records
-from tunery.support.files import Source
 
 _NO_LIMIT = 2**63 - 1
 
@@ -88,7 +88,7 @@ class Selection:
             facts=build.facts,
             races=self.races,
             imported=self.imported,
-            installed_files={name: Source(store.blob_path(digest), name) for name, digest in build.files.items()},
+            installed_files=InstalledCopies(store, build.files),
             options=options,
         )
 

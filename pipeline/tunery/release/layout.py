@@ -1,5 +1,6 @@
 """The layout of releases on disk, and whether one is as it was published."""
 
+import os
 import re
 from pathlib import Path
 from uuid import uuid4
@@ -9,7 +10,7 @@ from tunery.release.manifest import MANIFEST, read_manifest
 from tunery.support.files import StrPath, is_sqlite_scratch, sha256
 
 CURRENT = "current"
-_PUBLISHED_NAME = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{10}")
+PUBLISHED_NAME = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{10}")
 
 
 def release_folder(path: StrPath) -> Path:
@@ -36,8 +37,8 @@ def release_name(release: Path) -> str:
     return f"{began}-{sha256(release / MANIFEST)[:10]}"
 
 
-def changed_files(release: Path) -> list[str]:
-    """A sentence for each file that is not as it was published."""
+def changed_files(release: Path, *, allow_extra: bool = False) -> list[str]:
+    """A sentence for each file that is not as it was published. `allow_extra` passes over those that were added."""
     try:
         checksums = read_manifest(release)["checksums"]
     except InputError as error:
@@ -46,10 +47,11 @@ def changed_files(release: Path) -> list[str]:
     faults = [f"{name} is missing" for name in checksums if name not in present]
     for name in present:
         if name not in checksums:
-            faults.append(f"{name} is not in the manifest")
+            if not allow_extra:
+                faults.append(f"{name} is not in the manifest")
         elif sha256(release / name) != checksums[name]:
             faults.append(f"{name} has changed")
-    if _PUBLISHED_NAME.fullmatch(release.name) and release.name != release_name(release):
+    if PUBLISHED_NAME.fullmatch(release.name) and release.name != release_name(release):
         faults.append(f"{MANIFEST} has changed")
     return faults
 
@@ -61,6 +63,23 @@ def intact_release(release: StrPath) -> Path:
     if faults:
         raise Refused(f"{release} is not as it was published: {'; '.join(faults)}")
     return root
+
+
+def current_target(out: Path) -> Path:
+    """Where the link `current` leads, whether or not anything is there. Unlike `Path.resolve`, it survives a loop."""
+    return Path(os.path.realpath(out / CURRENT))
+
+
+def current_fault(out: Path) -> str | None:
+    """A sentence on why `current` does not lead to a release, or None if it does."""
+    link = out / CURRENT
+    if (link / MANIFEST).is_file():
+        return None
+    if not os.path.lexists(link):
+        return f"{link} is missing"
+    if not link.exists():
+        return f"{link} points at {link.readlink()}, which does not exist"
+    return f"{link} leads to no release, since {current_target(out) / MANIFEST} is missing"
 
 
 def point_current(out: Path, name: str) -> None:

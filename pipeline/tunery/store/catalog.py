@@ -15,8 +15,8 @@ CATALOG = "catalog.json"
 class Catalog:
     """The contents of a store's `catalog.json`. A Parquet file is part of the store only if it is listed here."""
 
-    format: int = FORMAT
-    """The version of the store's format."""
+    format: int = 1
+    """The version of the store's format. `write` raises it to this Tunery's."""
     tables: dict[str, list[str]] = field(default_factory=dict)
     """Each table's files, relative to the store. A store of an older version may lack a table altogether."""
     retired: dict[str, float] = field(default_factory=dict)

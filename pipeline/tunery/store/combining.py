@@ -1,16 +1,23 @@
 """Adding to one store what others hold. Doing it again adds only what is new."""
 
+import duckdb
+
 from tunery.errors import InputError, log
 from tunery.options.places import DEFAULT_STORE
 from tunery.store.changes import Change, changing
 from tunery.store.parts import ROW_GROUP
-from tunery.store.schema import RESULT_TABLES, TABLES
+from tunery.store.schema import MEASURED, RESULT_TABLES, TABLES
 from tunery.store.store import Store
 from tunery.store.withdrawal import WITHDRAWN, move_runs, quarantine_races
-from tunery.support.files import StrPath, as_path, sha256
+from tunery.support.files import StrPath, as_path
 
 # The columns that tell one race from another.
 _RACE_COLUMNS = ("run_id", "finished_at", "device", "provider", "problem_id", "find_key", "perf_key")
+_KNOWN_RACES = " UNION ALL ".join(
+    f"""SELECT run_id, finished_at, device, provider, problem_id, find_key, '{table}' = 'results' AS in_use
+    FROM stored_{table} WHERE source = '{MEASURED}' AND place = 1"""
+    for table in RESULT_TABLES
+)
 
 
 def _new_rows_query(table: str) -> str:
@@ -26,21 +33,53 @@ def _new_rows_query(table: str) -> str:
     return f"FROM theirs ANTI JOIN ({our_races}) ours ON {same_race}"
 
 
+def _rival_races_query() -> str:
+    """SQL that counts the problems whose latest race in each store is unknown to the other.
+
+    `their_races` has the other store's rows of `_KNOWN_RACES`.
+    """
+    latest = """SELECT device, provider, problem_id, find_key, arg_max((run_id, finished_at), finished_at) AS race
+        FROM {} WHERE in_use GROUP BY ALL"""
+    return f"""
+        WITH our_races AS ({_KNOWN_RACES})
+        SELECT count(*) FROM (
+            SELECT * EXCLUDE race FROM ({latest.format("our_races")})
+            ANTI JOIN their_races ON race = (run_id, finished_at)
+            INTERSECT
+            SELECT * EXCLUDE race FROM ({latest.format("their_races")})
+            ANTI JOIN our_races ON race = (run_id, finished_at)
+        )"""
+
+
+def _warn_of_rival_races(ours: duckdb.DuckDBPyConnection, theirs: duckdb.DuckDBPyConnection, source: Store) -> None:
+    """A race is dated after all that its store knew. So only between rivals can a wrong clock decide."""
+    ours.register("their_races", theirs.sql(_KNOWN_RACES).to_arrow_table())
+    [(count,)] = ours.execute(_rival_races_query()).fetchall()
+    if count:
+        log.warning(
+            "%d problems were raced both here and in %s, and neither store knew of the other's race. Only the "
+            "machines' clocks say which is the later; `tunery tune --remeasure` replaces both",
+            count,
+            source.path,
+        )
+
+
 def _copy_blobs(source: Store, target: Store) -> None:
     for path in source.path.glob("files/[!.]*"):
         digest = path.name
-        if target.blob_path(digest).exists():
+        if not target.blob_damage(digest):
             continue
-        if sha256(path) == digest:
-            target.add_blob(path.read_bytes())
-        else:
+        if source.blob_damage(digest):
             log.warning("%s is damaged, and is left out", path)
+        else:
+            target.add_blob(path.read_bytes())
 
 
 def _copy_rows(change: Change, source: Store, target: Store) -> int:
     """Add the source's new rows of every table to the change. Returns the number of new results."""
     new_results = 0
     with source.connect(thorough=True) as theirs, target.connect(catalog=change.catalog) as ours:
+        _warn_of_rival_races(ours, theirs, source)
         for table in TABLES:
             their_rows = theirs.table(f"stored_{table}").to_arrow_reader(ROW_GROUP)
             ours.register("theirs", their_rows)
@@ -72,7 +111,8 @@ def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
 
     Either all the sources are added or none is. Rows that the store already has are not added again, so the call can
     be repeated. A run that was withdrawn or restored takes the latest status that any of the stores has for it. A
-    damaged file in a source is named in a warning and left out.
+    damaged file in a source is named in a warning and left out. Another warning counts the problems that two stores
+    raced with no knowledge of each other, since only their clocks can order those races.
 
     Args:
         sources: The folders of the stores to add. They are only read, and may be of an older version.

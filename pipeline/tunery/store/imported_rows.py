@@ -21,9 +21,9 @@ from tunery.problems.problem import Problem
 from tunery.providers import Status
 from tunery.store.problem_rows import conv_columns, key_rows, problem_table
 from tunery.store.rows import build_tables, device_row
+from tunery.store.runs import Run
 from tunery.store.schema import IMPORTED, ResultRow, table_of, table_of_columns
 from tunery.store.store import Add
-from tunery.support.clock import now
 
 _BATCH_RECORDS = 50_000
 Record = TypeVar("Record")
@@ -75,17 +75,17 @@ def _params_of(rankings: Sequence[Ranking]) -> list[str | None] | None:
 class ResultSetWriter:
     """Adds one result set to a store's open transaction."""
 
-    def __init__(self, add: Add, run_id: str, results: ResultSet) -> None:
+    def __init__(self, add: Add, run: Run, results: ResultSet) -> None:
         self._add = add
-        self._run_id = run_id
+        self._run = run
         self._results = results
-        self._finished_at = now()
+        self._finished_at = run.clock.now()
         self._counts = RowCounts()
 
     def write(self, digests: Mapping[str, str]) -> RowCounts:
         """`digests` are those of the set's files, by name."""
         results = self._results
-        build = device_row(self._run_id, results.device, results.provider, IMPORTED, IMPORTED, IMPORTED)
+        build = device_row(self._run, results.device, results.provider, IMPORTED, IMPORTED, IMPORTED)
         build["facts"] = json.dumps({"kind": results.kind, "timed": results.rankings is not None, "files": digests})
         for name, table in build_tables(build, results.consumers).items():
             self._add(name, table)
@@ -97,7 +97,7 @@ class ResultSetWriter:
 
     def _add_results(self, record_count: int, columns: Mapping[str, Any]) -> None:
         constants = ResultRow(
-            run_id=self._run_id,
+            run_id=self._run.id,
             device=self._results.device.name,
             provider=self._results.provider,
             source=IMPORTED,

@@ -102,9 +102,9 @@ def _write(
 ) -> ImportSummary:
     names = [file.name for file in digests]
     summary = ImportSummary(devices=list(dict.fromkeys(results.device.name for results in sets)))
-    with recorded_run(store, "import", names, {"device": device}) as run_id, store.transaction() as add:
+    with recorded_run(store, "import", names, {"device": device}) as run, store.transaction() as add:
         for results in sets:
-            counts = ResultSetWriter(add, run_id, results).write(
+            counts = ResultSetWriter(add, run, results).write(
                 {file.plain_name: digests[file] for file in results.files}
             )
             summary.records += counts.records

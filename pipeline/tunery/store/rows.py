@@ -12,14 +12,14 @@ from tunery.measure.jobs import Failed, Job, RaceResult, Timed
 from tunery.providers import ProviderInfo, Status
 from tunery.runtime import Device
 from tunery.store.problem_texts import read_as
+from tunery.store.runs import Run
 from tunery.store.schema import MEASURED, BuildRow, ConsumersRow, ResultRow, table_of
-from tunery.support.clock import now
 
 
-def device_row(run_id: str, device: Device, provider: str, source: str, build: str, method: str) -> BuildRow:
+def device_row(run: Run, device: Device, provider: str, source: str, build: str, method: str) -> BuildRow:
     """A row of `builds`, as yet without facts and files."""
     return BuildRow(
-        run_id=run_id,
+        run_id=run.id,
         device=device.name,
         product=device.product,
         vendor=device.vendor,
@@ -33,13 +33,13 @@ def device_row(run_id: str, device: Device, provider: str, source: str, build: s
         method=method,
         facts="{}",
         files=None,
-        recorded_at=now(),
+        recorded_at=run.clock.now(),
     )
 
 
-def build_row(run_id: str, info: ProviderInfo, files: Mapping[str, str]) -> BuildRow:
+def build_row(run: Run, info: ProviderInfo, files: Mapping[str, str]) -> BuildRow:
     """`files` are the digests of the library's installed files, by name."""
-    row = device_row(run_id, info.device, info.provider, MEASURED, info.build, info.method)
+    row = device_row(run, info.device, info.provider, MEASURED, info.build, info.method)
     row["facts"] = json.dumps(info.facts, sort_keys=True)
     row["files"] = json.dumps(files, sort_keys=True)
     return row
@@ -61,9 +61,9 @@ def build_tables(build: BuildRow, consumers: Sequence[str] | None) -> dict[str, 
     return tables
 
 
-def provider_tables(run_id: str, info: ProviderInfo, files: Mapping[str, str]) -> dict[str, pa.Table]:
+def provider_tables(run: Run, info: ProviderInfo, files: Mapping[str, str]) -> dict[str, pa.Table]:
     """What the store records of a provider that a run has found, by table."""
-    return build_tables(build_row(run_id, info, files), info.consumers)
+    return build_tables(build_row(run, info, files), info.consumers)
 
 
 def job_perf_key(job: Job) -> str | None:
@@ -94,10 +94,10 @@ def race_rows(
     info: ProviderInfo,
     job: Job,
     result: RaceResult,
-    scope: str = "",
-    finished_at: datetime | None = None,
+    scope: str,
+    finished_at: datetime,
 ) -> list[ResultRow]:
-    """One row for each candidate of a race."""
+    """One row for each candidate of a race. `finished_at` is a reading of the run's clock."""
     race_columns = ResultRow(
         run_id=run_id,
         device=info.device.name,
@@ -106,7 +106,7 @@ def race_rows(
         build=info.build,
         method=info.method,
         scope=scope,
-        finished_at=finished_at or now(),
+        finished_at=finished_at,
         complete=result.complete,
         problem_id=job.problem.id,
         find_key=job.find_key,

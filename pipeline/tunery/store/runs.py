@@ -6,6 +6,8 @@ The table `runs` is only ever added to: a run gets a new row each time that its 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -16,8 +18,21 @@ from filelock import FileLock, Timeout
 from tunery import __version__
 from tunery.store.schema import table_of
 from tunery.store.store import Store, records
-from tunery.support.clock import now
+from tunery.store.times import clock_after
+from tunery.support.clock import Clock
 from tunery.support.locks import locked
+
+# The key in a run's `settings` that says by how many seconds its times are ahead of the wall clock, if they are.
+CLOCK_LEAD = "clock_lead_s"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that is going on."""
+
+    id: str
+    clock: Clock
+    """The source of every time that the run writes to the store."""
 
 
 def _lock_folder(store: Store) -> Path:
@@ -43,12 +58,12 @@ def history(store: Store, run_id: str) -> list[dict[str, Any]]:
         return records(db, "FROM stored_runs WHERE run_id = ? ORDER BY recorded_at", [run_id])
 
 
-def with_status(row: Mapping[str, object], status: str) -> pa.Table:
-    """A new row for `runs`, which gives the run of `row` this status from now on."""
-    return table_of("runs", [{**row, "status": status, "recorded_at": now()}])
+def with_status(row: Mapping[str, object], status: str, recorded_at: datetime) -> pa.Table:
+    """A new row for `runs`, which gives the run of `row` this status from that time on."""
+    return table_of("runs", [{**row, "status": status, "recorded_at": recorded_at}])
 
 
-def _record_killed_runs(store: Store) -> None:
+def _record_killed_runs(store: Store, clock: Clock) -> None:
     """A run that has left a lock file, but holds no lock, died without recording its end."""
     for lock_file in _lock_folder(store).glob("[0-9]*"):
         run_id = lock_file.name
@@ -56,7 +71,7 @@ def _record_killed_runs(store: Store) -> None:
             continue
         rows = history(store, run_id)
         if rows and rows[-1]["status"] == "running":
-            store.append(runs=with_status(rows[-1], "killed"))
+            store.append(runs=with_status(rows[-1], "killed", clock.now()))
         lock_file.unlink(missing_ok=True)
 
 
@@ -66,9 +81,15 @@ def _as_valid_text(name: str) -> str:
 
 
 @contextmanager
-def recorded_run(store: Store, kind: str, inputs: Sequence[str], settings: Mapping[str, Any]) -> Iterator[str]:
-    """Gives a new run's id. Records that it is running, and then whether it finished, failed or was interrupted."""
-    started_at = now()
+def recorded_run(store: Store, kind: str, inputs: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Run]:
+    """Gives a new run. Records that it is running, and then whether it finished, failed or was interrupted."""
+    store.tidy()
+    with store.connect() as db:
+        clock = clock_after(db)
+    lead_s = round(clock.lead_s())
+    if lead_s:
+        settings = {**settings, CLOCK_LEAD: lead_s}
+    started_at = clock.now()
     run_id = f"{started_at:%Y%m%d-%H%M%S}-{uuid4().hex[:6]}"
     row = {
         "run_id": run_id,
@@ -81,19 +102,18 @@ def recorded_run(store: Store, kind: str, inputs: Sequence[str], settings: Mappi
     lock_file = _lock_folder(store) / run_id
 
     def record_end(status: str) -> None:
-        store.append(runs=with_status(row, status))
+        store.append(runs=with_status(row, status, clock.now()))
         lock_file.unlink(missing_ok=True)
 
-    store.tidy()
     run_lock = FileLock(lock_file)
     # Under the folder's lock, no other run can find our file before we have locked it, and take us for killed.
     with locked(_lock_folder(store)):
-        _record_killed_runs(store)
+        _record_killed_runs(store, clock)
         run_lock.acquire()
     try:
-        store.append(runs=with_status(row, "running"))
+        store.append(runs=with_status(row, "running", clock.now()))
         try:
-            yield run_id
+            yield Run(run_id, clock)
         except BaseException as error:
             # A full disk may be why the run ends. Its lock file then stays, and the next run records it as killed.
             with suppress(OSError):

@@ -18,7 +18,7 @@ from tunery.store.catalog import CATALOG, Catalog
 from tunery.store.changes import changing, mergeable, sweep, unlisted_removed
 from tunery.store.parts import damage, write_part
 from tunery.store.schema import TABLES
-from tunery.support.files import StrPath, replacing, write_lines
+from tunery.support.files import StrPath, replacing, sha256, write_lines
 from tunery.support.locks import locked
 
 # These mean that the query is wrong. Any other error of DuckDB's may come from a damaged file.
@@ -241,8 +241,24 @@ class Store:
         """
         return self.path / "files" / digest
 
+    def blob_damage(self, digest: str) -> str | None:
+        """Check a blob against its checksum.
+
+        Args:
+            digest: The blob's SHA-256 checksum, in hexadecimal.
+
+        Returns:
+            What is wrong with the store's copy, or None if nothing is.
+        """
+        path = self.blob_path(digest)
+        if not path.is_file():
+            return "it is missing"
+        if sha256(path) != digest:
+            return "its checksum has changed"
+        return None
+
     def add_blob(self, data: bytes) -> str:
-        """Keep a copy of a file, unless the store already has one.
+        """Keep a copy of a file, unless the store already has a sound one.
 
         Args:
             data: The file's contents.
@@ -251,9 +267,8 @@ class Store:
             Their SHA-256 checksum in hexadecimal, by which `blob_path` finds them.
         """
         digest = hashlib.sha256(data).hexdigest()
-        path = self.blob_path(digest)
-        if not path.exists():
-            with replacing(path) as staged:
+        if self.blob_damage(digest):
+            with replacing(self.blob_path(digest)) as staged:
                 staged.write_bytes(data)
         return digest
 

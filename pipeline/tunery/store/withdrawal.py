@@ -11,6 +11,7 @@ from tunery.store.changes import Change, changing
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import history, is_alive, with_status
 from tunery.store.store import Store, literal_path, new_connection
+from tunery.store.times import clock_after
 from tunery.support.files import StrPath
 
 # Both the status of a withdrawn run, and the table that holds its results.
@@ -104,5 +105,7 @@ def withdraw(run_id: str, *, store: StrPath = DEFAULT_STORE, undo: bool = False)
     new_status = earlier_statuses[-1] if undo and earlier_statuses else WITHDRAWN
     target.tidy()
     with changing(target.path) as change:
-        change.add("runs", [with_status(rows[-1], new_status)])
+        with target.connect(catalog=change.catalog) as db:
+            clock = clock_after(db)
+        change.add("runs", [with_status(rows[-1], new_status, clock.now())])
         return move_runs(change, [run_id], undo=undo)

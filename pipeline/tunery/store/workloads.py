@@ -10,9 +10,9 @@ from tunery.inputs.workload import Entry, Workload
 from tunery.problems.serialisation import is_own_text, problem_to_text
 from tunery.store.problem_rows import key_rows, problem_table
 from tunery.store.problem_texts import stored_problem
+from tunery.store.runs import Run
 from tunery.store.schema import WorkloadRow, table_of
 from tunery.store.store import Store
-from tunery.support.clock import now
 
 _STORED_GRAPHS = """
     SELECT problem_id, best_graph(graph) FROM stored_problems
@@ -29,15 +29,15 @@ def _reads_back(entry: Entry, graph: str) -> bool:
         return False
 
 
-def _workload_rows(run_id: str, workloads: Sequence[Workload]) -> Iterator[WorkloadRow]:
-    recorded_at = now()
+def _workload_rows(run: Run, workloads: Sequence[Workload]) -> Iterator[WorkloadRow]:
+    recorded_at = run.clock.now()
     for workload in workloads:
         calls: Counter[str] = Counter()
         for entry in workload:
             calls[entry.problem.id] += entry.calls
         for problem_id, count in calls.items():
             yield WorkloadRow(
-                run_id=run_id,
+                run_id=run.id,
                 workload=workload.name,
                 problem_id=problem_id,
                 calls=count,
@@ -45,7 +45,7 @@ def _workload_rows(run_id: str, workloads: Sequence[Workload]) -> Iterator[Workl
             )
 
 
-def store_workloads(store: Store, run_id: str, workloads: Sequence[Workload]) -> None:
+def store_workloads(store: Store, run: Run, workloads: Sequence[Workload]) -> None:
     """Add the workloads' calls, and their problems and keys that are new to the store."""
     everything = Workload.union("all", workloads)
     problems = everything.problems
@@ -66,5 +66,5 @@ def store_workloads(store: Store, run_id: str, workloads: Sequence[Workload]) ->
     store.append(
         problems=pa.concat_tables(problem_tables),
         keys=table_of("keys", new_keys),
-        workloads=table_of("workloads", _workload_rows(run_id, workloads)),
+        workloads=table_of("workloads", _workload_rows(run, workloads)),
     )

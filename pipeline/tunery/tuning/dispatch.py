@@ -17,6 +17,7 @@ from tunery.measure.jobs import Job, JobKey, RaceResult
 from tunery.options.tuning import TuneOptions
 from tunery.providers.info import ProviderInfo
 from tunery.store import rows
+from tunery.store.runs import Run
 from tunery.store.schema import table_of
 from tunery.store.store import Store
 from tunery.tuning.following import with_databases
@@ -54,6 +55,7 @@ class Dispatcher:
         self,
         pool: Pool,
         store: Store,
+        run: Run,
         *,
         options: TuneOptions,
         summary: TuneSummary,
@@ -64,8 +66,7 @@ class Dispatcher:
 
         `started` is when the budget began, on the monotonic clock.
         """
-        assert summary.run_id, "the run is recorded first"
-        self._run_id = summary.run_id
+        self._run = run
         self._store = store
         self._options = options
         self._summary = summary
@@ -75,6 +76,7 @@ class Dispatcher:
         self._scheduler = Scheduler(
             pool,
             self._on_new_target,
+            clock=run.clock,
             deadline=started + self._budget_s,
             patience_s=options.patience,
             probe_every_s=options.probe_every_s,
@@ -104,7 +106,7 @@ class Dispatcher:
     def _run_queued_jobs(self, progress: Callable[[int, int], None]) -> None:
         """When it returns, every race is in the store, where the next pass reads it."""
         summary = self._summary
-        recorder = Recorder(self._store, self._run_id, self._options.measure, self._options.patience)
+        recorder = Recorder(self._store, self._run.id, self._options.measure, self._options.patience)
         with closing(recorder):
             for batch in self._scheduler.outcomes():
                 recorder.add(batch)
@@ -127,7 +129,7 @@ class Dispatcher:
         if self._stage is _Stage.RETIMING:
             return []
         files = fetch_installed_files(worker, info, self._store)
-        self._store.append(**rows.provider_tables(self._run_id, info, files))
+        self._store.append(**rows.provider_tables(self._run, info, files))
         return self._runnable_now(self._work_for(info).jobs, info)
 
     def _count(self, outcome: Outcome) -> None:
@@ -189,5 +191,5 @@ class Dispatcher:
         scope = ""  # these races go to a table apart, and decide no problem
         retimed = []
         for race in races:
-            retimed += rows.race_rows(self._run_id, race.info, race.job, race.result, scope, race.finished_at)
+            retimed += rows.race_rows(self._run.id, race.info, race.job, race.result, scope, race.finished_at)
         self._store.append(retimed=table_of("retimed", retimed))

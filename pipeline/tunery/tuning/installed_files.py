@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 
 from tunery.cluster.workers import Worker
-from tunery.errors import MachineFault
+from tunery.errors import MachineFault, log
 from tunery.measure.child import Arguments, Reply
 from tunery.measure.supervisor import Supervisor
 from tunery.providers.info import ProviderInfo
@@ -16,7 +16,7 @@ _ANSWER_S = 600.0
 
 
 def _fetch(worker: Worker, info: ProviderInfo, index: int, store: Store) -> str:
-    """Copy one file unless the store has it, as it mostly does after the first run. Returns the file's digest."""
+    """Copy one file unless the store has it intact, as it mostly does after the first run. Returns its digest."""
     path = info.installed_files[index]
 
     def ask(method: Callable[[Supervisor, *Arguments], Reply], *arguments: *Arguments) -> Reply:
@@ -26,8 +26,10 @@ def _fetch(worker: Worker, info: ProviderInfo, index: int, store: Store) -> str:
             raise MachineFault(f"{path} could not be fetched: {error!r}") from error
 
     digest = ask(Supervisor.installed_digest, info.provider, index)
-    if store.blob_path(digest).exists():
+    if not store.blob_damage(digest):
         return digest
+    if store.blob_path(digest).exists():
+        log.warning("%s is damaged, so %s is fetched again", store.blob_path(digest), path)
     with replacing(store.blob_path(digest)) as staged:
         with staged.open("wb") as copy:
             while part := ask(Supervisor.installed_part, info.provider, index, copy.tell()):

@@ -1,6 +1,5 @@
 """Planning a run: which problems the store lacks, and in which order to race them."""
 
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,20 +11,25 @@ from tunery.problems.conv import TF32
 from tunery.problems.costs import flops, moved_bytes
 from tunery.problems.problem import Problem
 from tunery.providers import ProviderInfo
+from tunery.store.runs import CLOCK_LEAD
 from tunery.store.store import Store
+from tunery.support import clock
 
 # A problem's latest complete races. All full races replace each other, and a narrowed race is replaced only by one that
-# is narrowed in the same way.
-_LATEST_RACES = """
+# is narrowed in the same way. A run's times may be ahead of its wall clock, and an age is by the wall clock.
+_LATEST_RACES = f"""
     WITH races AS (
-        SELECT problem_id, find_key, finished_at, scope, bool_or(status NOT IN ('ok', 'skipped')) AS has_failures
+        SELECT run_id, problem_id, find_key, finished_at, scope,
+            bool_or(status NOT IN ('ok', 'skipped')) AS has_failures
         FROM stored_results
         WHERE (device, provider, build, method) = ($device, $provider, $build, $method) AND complete
         GROUP BY ALL
+    ), leads AS (
+        SELECT run_id, max((settings ->> '{CLOCK_LEAD}')::DOUBLE) AS lead_s FROM stored_runs GROUP BY ALL
     )
-    SELECT problem_id, find_key, scope, has_failures FROM races
+    SELECT problem_id, find_key, scope, has_failures, epoch($now - finished_at) + coalesce(lead_s, 0) AS age_s
+    FROM races LEFT JOIN leads USING (run_id)
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key, if(is_narrowed(scope), scope, ''))
-        AND epoch(finished_at) >= $since
 """
 # FLOPs that a GPU does in the time it takes to move one byte, roughly.
 _FLOPS_PER_BYTE = 50
@@ -72,13 +76,16 @@ def finished_problems(
         "provider": info.provider,
         "build": info.build,
         "method": info.method,
-        "since": 0 if max_age_s is None else time.time() - max_age_s,
+        "now": clock.now(),
     }
     with store.connect() as db:
         races = db.execute(_LATEST_RACES, parameters).fetchall()
     wanted = _Scope.of(scope)
     finished = set()
-    for problem_id, find_key, race_scope, has_failures in races:
+    for problem_id, find_key, race_scope, has_failures, age_s in races:
+        # A race that is dated in the future was made under a wrong clock, and may be of any age.
+        if max_age_s is not None and abs(age_s) > max_age_s:
+            continue
         if _Scope.of(race_scope).covers(wanted) and not (retry_failed and has_failures):
             finished.add((problem_id, find_key))
     return finished

@@ -80,6 +80,8 @@ class Tuning:
     def plan(self) -> None:
         """Find the devices, and for each what the store lacks."""
         with self._timed_stage("plan"):
+            if not self.options.dry_run and Path(self.options.store, CATALOG).exists():
+                Store(self.options.store).tidy()  # so that the plan includes what damage has cost
             if self.options.address in (None, "local"):
                 self._pool = self._open_local_pool()
             else:
@@ -95,9 +97,9 @@ class Tuning:
         assert self._pool is not None, "`plan` comes first"
         options = self.options
         store = Store(options.store, create=True)
-        with self._timed_stage("measure"), recorded_run(store, "tune", self._input_names, asdict(options)) as run_id:
-            self.summary.run_id = run_id
-            store_workloads(store, run_id, self.workloads)
+        with self._timed_stage("measure"), recorded_run(store, "tune", self._input_names, asdict(options)) as run:
+            self.summary.run_id = run.id
+            store_workloads(store, run, self.workloads)
             if isinstance(self._pool, LocalPool) and self._needs_ray(self._pool):
                 self._pool.close()
                 self._pool = self._open_ray_pool(self._pool.gpu_count)
@@ -105,6 +107,7 @@ class Tuning:
             self._dispatcher = Dispatcher(
                 self._pool,
                 store,
+                run,
                 options=options,
                 summary=self.summary,
                 work_for=self._work_for,

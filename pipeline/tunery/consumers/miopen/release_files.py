@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tunery.consumers import Captured, Loading, Pick, PublishedPlan, ReleaseFiles
 from tunery.consumers.miopen import PROVIDER, loading_checks, lookups, variables
-from tunery.formats.miopen.databases import database_kind
+from tunery.formats.miopen.databases import DatabaseKind, database_kind, written_keys
 from tunery.formats.miopen.keys import find_key, find_key_op, perf_key
 from tunery.formats.miopen.perf_db import PerfDb
 from tunery.formats.miopen.records import FindEntry, is_legacy, parse_find_item, split_lines
@@ -85,6 +85,22 @@ class MiopenFiles(ReleaseFiles):
             loaded = self._params(plan.perf_key, pick.solver or "")
             if loaded != pick.params:
                 yield f"MIOpen would load {loaded!r} for {pick.solver} on {key}, which ran with {pick.params!r}"
+
+    def record_keys(self) -> Mapping[str, Iterable[str]]:
+        report = self.folder.report
+        copied = [name for name in report.get("base", ()) if name not in report["files"]]
+        return {
+            "find-db records": self._keys("find-db"),
+            "perf-db records": self._keys("perf-db"),
+            "carried files": [name for name in copied if (self.folder.path / name).exists()],
+        }
+
+    def _keys(self, kind: DatabaseKind) -> Iterator[str]:
+        for name in self.folder.report["files"]:
+            path = self.folder.path / name
+            file = Source(path, str(path))
+            if database_kind(file, file.head()) == kind:
+                yield from written_keys(file)
 
     @property
     def is_loaded(self) -> bool:

@@ -52,6 +52,17 @@ def read_any_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRec
     return read_perf_db(file, diagnostics)
 
 
+def written_keys(file: Source) -> Iterator[str]:
+    """The keys of a find-db or a perf-db that Tunery wrote. Its lines need no checks, which would take far longer."""
+    if sqlite.is_sqlite(file):
+        for record in sqlite.read_sqlite_perf_db(file, Diagnostics()):
+            yield record.key
+        return
+    with file.path.open(encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            yield line.partition("=")[0]
+
+
 def described_device(db_name: str) -> str:
     """For messages, as in `gfx90a68 (gfx90a with 104 CUs)`."""
     base = base_in(db_name)
