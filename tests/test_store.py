@@ -111,7 +111,9 @@ def test_damage_that_leaves_the_modification_time_never_reaches_a_release(caplog
     before = damaged.stat()
     flip_a_bit(damaged)
     os.utime(damaged, ns=(before.st_atime_ns, before.st_mtime_ns))
-    release = tunery.open_release(tunery.publish())
+    with pytest.raises(tunery.Refused, match=str(damaged)):
+        tunery.publish()
+    release = tunery.open_release(tunery.publish(force=True))
     assert release.select(conv(k=1))
     assert not release.select(conv(k=2))
     assert str(damaged) in caplog.text
@@ -178,6 +180,7 @@ def test_a_store_of_the_first_version_is_written_to_withdrawn_from_and_combined(
 def remove_empty_tables(store):
     """Make the store as an older version would have, which knew only the tables that have rows."""
     catalog = read_catalog(store)
+    del catalog["checksum"]
     for table, count in row_counts(store).items():
         if count == 0:
             del catalog["tables"][table]

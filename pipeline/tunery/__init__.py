@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tunery.runtime import Device
     from tunery.store.combining import combine
     from tunery.store.importer import ImportSummary, import_files
+    from tunery.store.repairing import RepairSummary, repair
     from tunery.store.store import Store, open_store, sql
     from tunery.store.withdrawal import withdraw
     from tunery.support.files import StrPath
@@ -91,6 +92,7 @@ __all__ = [
     "Refused",
     "Regression",
     "Release",
+    "RepairSummary",
     "SelfTest",
     "ShownCandidate",
     "ShownRace",
@@ -129,6 +131,7 @@ __all__ = [
     "read_problems",
     "release_environment",
     "releases",
+    "repair",
     "rollback",
     "run_node",
     "self_test",

@@ -32,3 +32,17 @@ def combine(
     """Add what other stores hold to this one. Doing it again adds only what is new."""
     added = tunery.combine(*sources, store=store)
     log.info("%s has %d new results", store, added)
+
+
+@app.command()
+def repair(store: StorePath = STORE) -> None:
+    """Check every file of a store, mend what can be mended, and say what is lost."""
+    summary = tunery.repair(store=store)
+    for sentence in summary.mended:
+        print(f"Mended: {sentence}")
+    for sentence in summary.lost:
+        print(f"Lost: {sentence}")
+    if summary.lost:
+        log.info("%s is usable, and the next release will lack what is lost", store)
+    else:
+        log.info("%s is sound", store)

@@ -9,6 +9,7 @@ from tunery.errors import InputError, Refused, log, some_of
 from tunery.options.publishing import PublishOptions
 from tunery.publishing.promotion import promote
 from tunery.publishing.replay import replay_faults
+from tunery.publishing.whole_store import whole_store
 from tunery.publishing.writing import ReleaseWriter
 from tunery.release.layout import CURRENT
 from tunery.store.store import Store
@@ -28,7 +29,7 @@ def _warn_of_unknown_options(options: PublishOptions) -> None:
 
 
 def _write_draft(draft: Path, store: Store, options: PublishOptions) -> None:
-    with store.connect(thorough=True) as db:
+    with whole_store(store, force=options.force) as db:
         db.execute("SET threads = ?", [_THREADS])
         db.execute("SET memory_limit = ?", [_MEMORY_LIMIT])
         db.execute("SET temp_directory = ?", [str(draft.parent)])

@@ -12,9 +12,11 @@ import pyarrow as pa
 from tunery.errors import log
 from tunery.store.catalog import Catalog
 from tunery.store.parts import LARGE_BYTES, damage, read_part, write_part
+from tunery.store.spares import copy_part, delete_part, keep_spares, sound_spare
 from tunery.support.files import write_lines
 from tunery.support.locks import locked
 
+DAMAGED = "damaged"
 # Small files are merged in generations: this many of one generation make one file of the next.
 _MERGE_COUNT = 32
 # A replaced file is kept this long, because a reader that opened the store earlier may still need it.
@@ -27,11 +29,16 @@ class Change:
     Files are named relative to the store.
     """
 
-    def __init__(self, store: Path, written: list[str]) -> None:
-        """`written` is a list from `unlisted_removed`, to which each new file is added."""
+    def __init__(self, store: Path, written: list[str], catalog: Catalog | None = None) -> None:
+        """`written` is a list from `unlisted_removed`, to which each new file is added.
+
+        `catalog` is what to start from, in place of the store's own.
+        """
         self.store = store
-        self.catalog = Catalog.read(store)
+        self.catalog = catalog or Catalog.read(store)
         self.retired: list[str] = []
+        self.damaged: list[str] = []
+        """The damaged files that this change has met."""
         self._written = written
 
     def files(self, table: str) -> list[str]:
@@ -46,6 +53,7 @@ class Change:
 
     def list_file(self, table: str, file: str) -> None:
         """Make a file that is already written a part of the table."""
+        keep_spares(self.store, [file])
         self.catalog.tables.setdefault(table, []).append(file)
 
     def _unlist(self, table: str, files: Sequence[str]) -> None:
@@ -57,24 +65,43 @@ class Change:
         self.retired.extend(files)
 
     def keep_readable(self, table: str, files: Sequence[str], *, thorough: bool) -> list[str]:
-        """Return those of the files that can be read. The others are taken out of the table and moved to `damaged/`."""
+        """Return those of the files that can be read, or can be restored from their spares.
+
+        The others are taken out of the table and noted as lost. What is damaged is moved to `damaged/`.
+        """
         readable = []
         for file in files:
             cause = damage(self.store / file, thorough)
-            if cause:
-                self._set_aside(file, cause)
-                self._unlist(table, [file])
-            else:
+            if cause is None or self._restore(file, cause):
                 readable.append(file)
+            else:
+                self._unlist(table, [file])
+                self.catalog.lost.append(file)
+                self.catalog.damaged_at = None  # the next healing dates it
         return readable
 
-    def _set_aside(self, file: str, cause: str) -> None:
+    def _restore(self, file: str, cause: str) -> bool:
+        """Set a damaged file aside. Returns whether a spare has taken its place."""
         path = self.store / file
-        folder = self.store / "damaged"
-        log.warning("%s is damaged (%s), and is set aside in %s", path, cause, folder)
-        folder.mkdir(exist_ok=True)
-        if path.exists():
-            path.replace(folder / file.replace("/", "-"))
+        set_aside(self.store, file)
+        spare = sound_spare(self.store, file)
+        if spare is None:
+            fate = f"is set aside in {self.store / DAMAGED}; `tunery repair` says what is lost"
+        else:
+            copy_part(spare, path)
+            fate = "is restored from its spare"
+        self.damaged.append(file)
+        log.warning("%s is damaged (%s), and %s", path, cause, fate)
+        return spare is not None
+
+    def commit(self) -> None:
+        """Replace the store's catalog. The caller holds the store's lock."""
+        retired = [*self.retired, *self.catalog.retired]
+        self.catalog.retired = {}
+        self.catalog.write(self.store)
+        if retired:
+            _note_retired(self.store, retired)
+            sweep(self.store, self.catalog)
 
     def compact(self, table: str) -> None:
         """Merge small files, because a query over thousands of them is ten times slower."""
@@ -84,6 +111,14 @@ class Change:
             generation += 1
             self.add(table, (read_part(self.store / file) for file in readable), generation)
             self.retire(table, readable)
+
+
+def set_aside(store: Path, file: str) -> None:
+    """Move a damaged file to `damaged/`, if it is still there."""
+    folder = store / DAMAGED
+    folder.mkdir(exist_ok=True)
+    if (store / file).exists():
+        (store / file).replace(folder / file.replace("/", "-"))
 
 
 def _is_large(path: Path) -> bool:
@@ -107,13 +142,22 @@ def _note_retired(store: Path, files: Sequence[str]) -> None:
     write_lines(note, [json.dumps(files)])
 
 
-def sweep(store: Path) -> None:
+def noted_files(note: Path) -> list[str]:
+    """The files that a note in `retired/` lists. If it is damaged, they are only left on the disk."""
+    try:
+        return [str(file) for file in json.loads(note.read_bytes())]
+    except (ValueError, TypeError) as error:
+        log.warning("%s is damaged, so the replaced files that it lists are not deleted: %s", note, error)
+        return []
+
+
+def sweep(store: Path, catalog: Catalog) -> None:
     """Delete the files that were replaced long enough ago, and their notes."""
     for note in store.glob("retired/*.json"):
         retired_at = int(note.name.partition("-")[0])
         if time.time() - retired_at > _RETIRED_FOR_S:
-            for file in json.loads(note.read_bytes()):
-                (store / file).unlink(missing_ok=True)
+            for file in set(noted_files(note)).difference(catalog.files):
+                delete_part(store, file)
             note.unlink()
 
 
@@ -124,11 +168,8 @@ def unlisted_removed(store: Path) -> Iterator[list[str]]:
     try:
         yield written
     except BaseException:
-        unlisted = set(written)
-        for listed in Catalog.read(store).tables.values():
-            unlisted.difference_update(listed)
-        for file in unlisted:
-            (store / file).unlink(missing_ok=True)
+        for file in set(written).difference(Catalog.read(store).files):
+            delete_part(store, file)
         raise
 
 
@@ -138,9 +179,4 @@ def changing(store: Path) -> Iterator[Change]:
     with locked(store), unlisted_removed(store) as written:
         change = Change(store, written)
         yield change
-        retired = [*change.retired, *change.catalog.retired]
-        change.catalog.retired = {}
-        change.catalog.write(store)
-        if retired:
-            _note_retired(store, retired)
-            sweep(store)
+        change.commit()

@@ -4,15 +4,23 @@ import duckdb
 
 from tunery.errors import InputError, log
 from tunery.options.places import DEFAULT_STORE
+from tunery.store.catalog import Catalog
 from tunery.store.changes import Change, changing
+from tunery.store.gaps import unreadable_files
+from tunery.store.healing import heal, heal_within
+from tunery.store.lost_rows import WITHDRAWN, lost_runs
 from tunery.store.parts import ROW_GROUP
+from tunery.store.runs import with_status
 from tunery.store.schema import MEASURED, RESULT_TABLES, TABLES
-from tunery.store.store import Store
-from tunery.store.withdrawal import WITHDRAWN, move_runs, quarantine_races
+from tunery.store.store import Store, connect_to, records
+from tunery.store.times import clock_after
+from tunery.store.withdrawal import apply_withdrawals
 from tunery.support.files import StrPath, as_path
 
 # The columns that tell one race from another.
 _RACE_COLUMNS = ("run_id", "finished_at", "device", "provider", "problem_id", "find_key", "perf_key")
+_WITHDRAWN_WITHOUT_RECORD = f"""
+    SELECT DISTINCT run_id FROM stored_withdrawn ANTI JOIN (FROM runs WHERE status = '{WITHDRAWN}') USING (run_id)"""
 _KNOWN_RACES = " UNION ALL ".join(
     f"""SELECT run_id, finished_at, device, provider, problem_id, find_key, '{table}' = 'results' AS in_use
     FROM stored_{table} WHERE source = '{MEASURED}' AND place = 1"""
@@ -91,19 +99,28 @@ def _copy_rows(change: Change, source: Store, target: Store) -> int:
     return new_results
 
 
-def _apply_withdrawals(change: Change, target: Store) -> None:
-    """Move each race to the table where it now belongs.
+def _carry_lost_withdrawals(change: Change, source: Store) -> None:
+    """A source that has lost the record of a withdrawal still has the run's results out of use. So must the target."""
+    with source.connect() as theirs, connect_to(change.store, change.catalog) as ours:
+        out_of_use = theirs.execute(_WITHDRAWN_WITHOUT_RECORD).fetchall()
+        if not out_of_use:
+            return
+        clock = clock_after(ours)
+        latest = {row["run_id"]: row for row in records(ours, "FROM stored_runs ORDER BY recorded_at")}
+        latest.update((row["run_id"], row) for row in lost_runs(ours))
+    for (run_id,) in out_of_use:
+        if run_id in latest and latest[run_id]["status"] != WITHDRAWN:
+            change.add("runs", [with_status(latest[run_id], WITHDRAWN, clock.now())])
 
-    One store may have withdrawn, restored or quarantined races that another still holds as they were before.
-    """
-    with target.connect(catalog=change.catalog) as db:
-        statuses = db.execute("SELECT run_id, status FROM runs").fetchall()
-        quarantined = db.execute("SELECT DISTINCT run_id, finished_at FROM stored_benched").fetchall()
-    withdrawn_runs = [run_id for run_id, status in statuses if status == WITHDRAWN]
-    runs_in_use = [run_id for run_id, status in statuses if status != WITHDRAWN]
-    quarantine_races(change, quarantined)
-    move_runs(change, withdrawn_runs)
-    move_runs(change, runs_in_use, undo=True)
+
+def _carry_losses(change: Change, source: Store) -> None:
+    """What the source has lost is missing here too, and must not shrink a release unnoticed."""
+    catalog = Catalog.read(source.path)
+    lost = [*catalog.lost, *unreadable_files(source.path, catalog)]
+    new_losses = [file for file in lost if file not in change.catalog.lost]
+    if new_losses:
+        change.catalog.lost += new_losses
+        change.catalog.damaged_at = None
 
 
 def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
@@ -129,12 +146,15 @@ def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
         raise InputError("name at least one store to add")
     source_stores = [Store(as_path(path)) for path in sources]
     target = Store(store, create=True)
-    target.tidy()
+    heal(target)
     for source in source_stores:
         _copy_blobs(source, target)
     new_results = 0
     with changing(target.path) as change:
         for source in source_stores:
             new_results += _copy_rows(change, source, target)
-        _apply_withdrawals(change, target)
+            _carry_lost_withdrawals(change, source)
+            _carry_losses(change, source)
+        apply_withdrawals(change)
+        heal_within(change)
     return new_results

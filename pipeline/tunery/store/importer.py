@@ -13,6 +13,8 @@ from tunery.consumers.registry import consumer_named
 from tunery.errors import InputError, log
 from tunery.inputs.registry import alternatives, known_readers, reader_of_whole_file
 from tunery.options.places import DEFAULT_STORE
+from tunery.store.catalog import Catalog
+from tunery.store.healing import heal
 from tunery.store.imported_rows import ResultSetWriter
 from tunery.store.runs import recorded_run
 from tunery.store.schema import IMPORTED
@@ -26,7 +28,7 @@ from tunery.support.plugins import blamed_on
 _LATEST_IMPORTS = f"""
     SELECT device, arg_max(facts, recorded_at)
     FROM stored_builds JOIN (SELECT run_id, tunery_version FROM runs WHERE status = 'finished') USING (run_id)
-    WHERE source = '{IMPORTED}'
+    WHERE source = '{IMPORTED}' AND recorded_at > ?::TIMESTAMP
     GROUP BY device, provider, facts ->> 'timed' HAVING arg_max(tunery_version, recorded_at) = ?"""
 
 
@@ -76,9 +78,14 @@ def _check_device_name(name: str) -> None:
 
 
 def _were_imported_last(store: Store, sets: Sequence[ResultSet], digests: Mapping[Source, str]) -> bool:
-    """Only this version's imports count, since a newer one may read more of the same files."""
+    """Only this version's imports count, since a newer one may read more of the same files.
+
+    Nor do those from before a loss of rows, which importing again may make good.
+    """
+    heal(store)
+    damaged_at = Catalog.read(store.path).damaged_at or "-infinity"
     with store.connect() as db:
-        rows = db.execute(_LATEST_IMPORTS, [__version__]).fetchall()
+        rows = db.execute(_LATEST_IMPORTS, [damaged_at, __version__]).fetchall()
     imported: set[tuple[str, str]] = set()
     for device, facts in rows:
         imported.update((device, digest) for digest in json.loads(facts)["files"].values())

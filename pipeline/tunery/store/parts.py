@@ -24,6 +24,13 @@ _LARGE_GENERATION = "x"
 # The number of rows in one of Parquet's row groups.
 ROW_GROUP = 1 << 17
 _CHECKSUM_BLOCK_BYTES = 1 << 20
+# A file of up to this size is checked whenever it is read, which takes under a millisecond.
+_ALWAYS_CHECKED_BYTES = 1 << 20
+
+
+def table_of_file(file: str) -> str:
+    """From a file's name within the store."""
+    return file.partition("/")[0]
 
 
 def _checksum(path: Path) -> str:
@@ -89,12 +96,13 @@ def read_part(path: Path) -> pa.Table:
 def damage(path: Path, thorough: bool = False) -> str | None:
     """What is wrong with a file, or None if nothing is.
 
-    A file whose modification time has not changed is trusted, unless `thorough` asks for all of it to be read.
+    A large file whose modification time has not changed is trusted, unless `thorough` asks for all of it to be read.
     """
     try:
         match path.stem.split("-"):
             case [_, _, checksum, written_at]:
-                needs_reading = thorough or _modification_time(path) != written_at
+                is_small = path.stat().st_size <= _ALWAYS_CHECKED_BYTES
+                needs_reading = thorough or is_small or _modification_time(path) != written_at
                 if needs_reading and _checksum(path) != checksum:
                     return "its checksum has changed"
             case _:

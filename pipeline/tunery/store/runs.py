@@ -16,14 +16,15 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from tunery import __version__
+from tunery.store.healing import heal
 from tunery.store.schema import table_of
 from tunery.store.store import Store, records
-from tunery.store.times import clock_after
 from tunery.support.clock import Clock
 from tunery.support.locks import locked
 
 # The key in a run's `settings` that says by how many seconds its times are ahead of the wall clock, if they are.
 CLOCK_LEAD = "clock_lead_s"
+_LOCK_FOLDER = ".running"
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,10 @@ class Run:
 
 def _lock_folder(store: Store) -> Path:
     """Holds a lock file for each run that has not recorded its end, named by the run's id."""
-    return store.path / ".running"
+    return store.path / _LOCK_FOLDER
 
 
-def is_alive(store: Store, run_id: str) -> bool:
-    """Whether the run's process still holds its lock."""
-    lock_file = _lock_folder(store) / run_id
+def _is_held(lock_file: Path) -> bool:
     if not lock_file.exists():
         return False
     try:
@@ -50,6 +49,16 @@ def is_alive(store: Store, run_id: str) -> bool:
             return False
     except Timeout:
         return True
+
+
+def is_alive(store: Store, run_id: str) -> bool:
+    """Whether the run's process still holds its lock."""
+    return _is_held(_lock_folder(store) / run_id)
+
+
+def live_runs(store: Path) -> list[str]:
+    """The ids of the runs that are going on in the store in this folder. It needs no catalog."""
+    return [lock_file.name for lock_file in store.glob(f"{_LOCK_FOLDER}/[0-9]*") if _is_held(lock_file)]
 
 
 def history(store: Store, run_id: str) -> list[dict[str, Any]]:
@@ -83,9 +92,7 @@ def _as_valid_text(name: str) -> str:
 @contextmanager
 def recorded_run(store: Store, kind: str, inputs: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Run]:
     """Gives a new run. Records that it is running, and then whether it finished, failed or was interrupted."""
-    store.tidy()
-    with store.connect() as db:
-        clock = clock_after(db)
+    clock = heal(store)
     lead_s = round(clock.lead_s())
     if lead_s:
         settings = {**settings, CLOCK_LEAD: lead_s}

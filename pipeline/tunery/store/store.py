@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from tunery.errors import InputError, log
 from tunery.options.places import DEFAULT_STORE
-from tunery.store.catalog import CATALOG, Catalog
-from tunery.store.changes import changing, mergeable, sweep, unlisted_removed
-from tunery.store.parts import damage, write_part
+from tunery.store.catalog import CATALOG, Catalog, DamagedCatalog, has_table_files
+from tunery.store.changes import Change, changing, mergeable, sweep, unlisted_removed
+from tunery.store.parts import damage, table_of_file, write_part
 from tunery.store.schema import TABLES
+from tunery.store.spares import keep_spares, sound_spare
 from tunery.support.files import StrPath, replacing, sha256, write_lines
 from tunery.support.locks import locked
 
@@ -64,6 +65,40 @@ def _create_views(db: duckdb.DuckDBPyConnection, paths_by_table: dict[str, list[
     db.execute(script)
 
 
+def tidy_files(change: Change) -> None:
+    """Do what `Store.tidy` does, as a part of a larger change."""
+    for table in TABLES:
+        readable = change.keep_readable(table, change.files(table), thorough=True)
+        keep_spares(change.store, readable)
+        if not readable:
+            change.add(table, [])  # a stock DuckDB needs at least one file
+    sweep(change.store, change.catalog)
+    write_lines(change.store / "views.sql", _VIEWS.splitlines())
+
+
+def _readable_paths(store: Path, files: Sequence[str], thorough: bool) -> list[str]:
+    paths = []
+    for file in files:
+        path = store / file
+        cause = damage(path, thorough)
+        if cause is None:
+            paths.append(literal_path(path))
+        elif spare := sound_spare(store, file):
+            log.warning("%s is damaged (%s), so its spare is read; `tunery repair` restores it", path, cause)
+            paths.append(literal_path(spare))
+        else:
+            log.warning("%s is damaged (%s), and its rows are left out; see `tunery repair`", path, cause)
+    return paths
+
+
+def connect_to(store: Path, catalog: Catalog, thorough: bool = False) -> duckdb.DuckDBPyConnection:
+    """Do what `Store.connect` does, whether or not the store's own catalog can be read."""
+    paths_by_table = {table: _readable_paths(store, catalog.tables.get(table, []), thorough) for table in TABLES}
+    db = new_connection()
+    _create_views(db, paths_by_table)
+    return db
+
+
 class Store:
     """A folder that keeps every run and every measurement, and answers SQL queries about them.
 
@@ -93,28 +128,23 @@ class Store:
         with locked(self.path):
             if (self.path / CATALOG).exists():  # another process was quicker
                 return
-            # Version 0.1 gave each table an `empty.parquet` before it wrote the catalog.
-            if any(path.name != "empty.parquet" for path in self.path.glob("results/*.parquet")):
-                raise InputError(f"{self.path} holds results, but its {CATALOG} is missing")
+            if has_table_files(self.path):
+                raise DamagedCatalog(f"{self.path / CATALOG} is missing; `tunery repair` rebuilds it")
             Catalog().write(self.path)
         self.tidy()
 
     def tidy(self) -> None:
         """Prepare the store for writing. Tunery's commands do this themselves.
 
-        Damaged files are moved to `damaged/`, files that were replaced over an hour ago are deleted, tables that an
-        older version lacked are added, and the store's copy of `views.sql` is brought up to date.
+        Damaged files are restored from their spares or moved to `damaged/`, files that were replaced over an hour ago
+        are deleted, tables that an older version lacked are added, and the store's copy of `views.sql` is brought up to
+        date.
 
         Raises:
             TuneryError: The store stays locked by another process.
         """
         with changing(self.path) as change:
-            for table in TABLES:
-                readable = change.keep_readable(table, change.files(table), thorough=False)
-                if not readable:
-                    change.add(table, [])  # a stock DuckDB needs at least one file
-            sweep(self.path)
-            write_lines(self.path / "views.sql", _VIEWS.splitlines())
+            tidy_files(change)
 
     @contextmanager
     def transaction(self) -> Iterator[Add]:
@@ -137,8 +167,7 @@ class Store:
             # The files were written without the lock, which is held only for listing them.
             with changing(self.path) as change:
                 for file in written:
-                    table_name = file.partition("/")[0]
-                    change.list_file(table_name, file)
+                    change.list_file(table_of_file(file), file)
         self._merge_small_files(change.catalog)
 
     def append(self, **tables: pa.Table) -> None:
@@ -164,26 +193,15 @@ class Store:
             # The caller's rows are stored. An error here would make it write them again.
             log.warning("The small files of %s are not merged for now: %s", self.path, error)
 
-    def _readable_paths(self, files: Sequence[str], thorough: bool) -> list[str]:
-        paths = []
-        for file in files:
-            path = self.path / file
-            cause = damage(path, thorough)
-            if cause:
-                log.warning("%s is damaged, and its rows are left out: %s", path, cause)
-            else:
-                paths.append(literal_path(path))
-        return paths
-
     def connect(self, *, thorough: bool = False, catalog: Catalog | None = None) -> duckdb.DuckDBPyConnection:
         """Open a DuckDB connection that has the store's views.
 
         It shows the store as it is now, and not what is written later. A damaged file is named in a warning, and its
-        rows are left out.
+        rows are left out unless it has a spare.
 
         Args:
-            thorough: Check every file against its checksum first. Otherwise only those are checked whose modification
-                time has changed.
+            thorough: Check every file against its checksum first. Otherwise a large one is checked only if its
+                modification time has changed.
             catalog: The list of files to read in place of the store's own, for a writer in the middle of a change.
 
         Returns:
@@ -194,10 +212,7 @@ class Store:
         """
         if catalog is None:
             catalog = Catalog.read(self.path)
-        paths_by_table = {table: self._readable_paths(catalog.tables.get(table, []), thorough) for table in TABLES}
-        db = new_connection()
-        _create_views(db, paths_by_table)
-        return db
+        return connect_to(self.path, catalog, thorough)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
         """Run one query over the store's views.

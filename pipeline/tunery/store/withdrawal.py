@@ -8,14 +8,12 @@ from tunery.errors import InputError, Refused
 from tunery.options.places import DEFAULT_STORE
 from tunery.problems.arguments import as_str
 from tunery.store.changes import Change, changing
+from tunery.store.healing import heal
+from tunery.store.lost_rows import RECOVERED, WITHDRAWN
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import history, is_alive, with_status
-from tunery.store.store import Store, literal_path, new_connection
-from tunery.store.times import clock_after
+from tunery.store.store import Store, connect_to, literal_path, new_connection
 from tunery.support.files import StrPath
-
-# Both the status of a withdrawn run, and the table that holds its results.
-WITHDRAWN = "withdrawn"
 
 _FROM_FILES = "FROM read_parquet(?, hive_partitioning = false, union_by_name = true)"
 
@@ -75,6 +73,23 @@ def quarantine_races(change: Change, races: Sequence[tuple[str, datetime]]) -> N
         move_rows(change, source, "benched", condition, run_ids, finish_times)
 
 
+def apply_withdrawals(change: Change) -> None:
+    """Move each race to the table where it now belongs, by its run's status and by the table `benched`.
+
+    One store may have withdrawn, restored or quarantined races that another still holds as they were before.
+    """
+    with connect_to(change.store, change.catalog) as db:
+        statuses = db.execute("SELECT run_id, status FROM runs").fetchall()
+        ever_withdrawn = set(db.execute("SELECT run_id FROM stored_runs WHERE status = ?", [WITHDRAWN]).fetchall())
+        quarantined = db.execute("SELECT DISTINCT run_id, finished_at FROM stored_benched").fetchall()
+    withdrawn_runs = [run_id for run_id, status in statuses if status == WITHDRAWN]
+    # A run with no record of a withdrawal was not put back. If it has withdrawn results, that record was lost.
+    restored_runs = [run_id for run_id, status in statuses if status != WITHDRAWN and (run_id,) in ever_withdrawn]
+    quarantine_races(change, quarantined)
+    move_runs(change, withdrawn_runs)
+    move_runs(change, restored_runs, undo=True)
+
+
 def withdraw(run_id: str, *, store: StrPath = DEFAULT_STORE, undo: bool = False) -> int:
     """Take a run's results and workloads out of use, or put them back.
 
@@ -96,16 +111,14 @@ def withdraw(run_id: str, *, store: StrPath = DEFAULT_STORE, undo: bool = False)
     """
     run_id = as_str(run_id, "a run's id")
     target = Store(store)
+    clock = heal(target)
     rows = history(target, run_id)
     if not rows:
         raise InputError(f"{store} has no run {run_id}; `tunery sql 'FROM runs'` lists them")
     if is_alive(target, run_id):
         raise Refused(f"run {run_id} is still going; stop it first")
-    earlier_statuses = [row["status"] for row in rows if row["status"] != WITHDRAWN]
-    new_status = earlier_statuses[-1] if undo and earlier_statuses else WITHDRAWN
-    target.tidy()
+    earlier_statuses = [RECOVERED] + [row["status"] for row in rows if row["status"] != WITHDRAWN]
+    new_status = earlier_statuses[-1] if undo else WITHDRAWN
     with changing(target.path) as change:
-        with target.connect(catalog=change.catalog) as db:
-            clock = clock_after(db)
         change.add("runs", [with_status(rows[-1], new_status, clock.now())])
         return move_runs(change, [run_id], undo=undo)

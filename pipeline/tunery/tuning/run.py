@@ -16,6 +16,7 @@ from tunery.options.tuning import TuneOptions
 from tunery.providers.info import ProviderInfo
 from tunery.publishing.publisher import publish_with
 from tunery.store.catalog import CATALOG
+from tunery.store.healing import heal
 from tunery.store.runs import recorded_run
 from tunery.store.store import Store
 from tunery.store.workloads import store_workloads
@@ -81,7 +82,7 @@ class Tuning:
         """Find the devices, and for each what the store lacks."""
         with self._timed_stage("plan"):
             if not self.options.dry_run and Path(self.options.store, CATALOG).exists():
-                Store(self.options.store).tidy()  # so that the plan includes what damage has cost
+                heal(Store(self.options.store))  # so that the plan includes what damage has cost
             if self.options.address in (None, "local"):
                 self._pool = self._open_local_pool()
             else:
