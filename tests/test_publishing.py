@@ -160,7 +160,7 @@ def test_a_base_keeps_all_that_was_not_retuned(installed):
     assert (FOLDER / "gfx90a.tn.model").read_bytes() == b"\0weights"
     changed = manifest()["folders"][0]["databases"]["records_with_changed_parameters"]
     assert changed == [{"find_key": find_key(EVEN), "perf_key": perf_key(EVEN), "solver": "T"}]
-    tunery.publish(use_base=False)
+    tunery.publish(use_base=False, force=True)
     assert list(lines("gfx90a68.HIP.fdb.txt")) == [find_key(ODD)]
 
 
