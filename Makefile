@@ -12,7 +12,9 @@ ROCM_NULL_ROOT ?= $(HOME)/.cache/tunery/rocm-null
 run: $(VENV)/.installed
 	$(BIN)/tunery tune $(INPUT)
 
+# The tests start hundreds of Python processes, each of which would compile the source if nothing may write bytecode.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pipeline kernels flows tests/doubles
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.installed-dev

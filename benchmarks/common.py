@@ -79,7 +79,8 @@ def retimed(problem, entries, rounds):
             buffers[provider] = stack.enter_context(closing(DeviceBuffers(provider, problem, data)))
         for provider, candidate in samples_ms:
             kernel = provider.compile(problem, candidate, provider.runtime.device.arch)
-            buffers[provider].prepare(candidate, kernel)
+            buffers[provider].load(candidate, kernel)
+            buffers[provider].run(candidate)
         for _ in range(rounds):
             for provider, candidate in samples_ms:
                 samples_ms[provider, candidate].append(buffers[provider].sample(candidate))

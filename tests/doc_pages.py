@@ -24,7 +24,7 @@ _VARYING = {
     r"\d+\.\d+(?:e[-+]\d+)?": r"[\d.]+(?:e[-+]\d+)?",  # a time, a gain or an error
 }
 _ANY_VARYING = re.compile("|".join(f"({shown})" for shown in _VARYING))
-_TIE = re.compile(r" \(tie\)|,? tied?\b")
+_TIE = re.compile(r" \(tie\)| \(noisy\)|,? tied?\b")
 
 
 class Block(NamedTuple):

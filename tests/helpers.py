@@ -11,6 +11,8 @@ import psutil
 import tunery
 from tunery.formats.miopen.keys import find_key
 from tunery.inputs.workload import Entry
+from tunery.measure.checking.checker import Checker
+from tunery.measure.checking.input_sets import write_input_sets
 from tunery.measure.device_buffers import DeviceBuffers
 from tunery.measure.jobs import Failed, Job, RaceResult, Timed
 from tunery.measure.problem_data import write_problem_data
@@ -110,14 +112,16 @@ def record(
 
 
 def check_candidates(provider, problem, choose=lambda sets: sets):
-    """Run a provider's candidates in this process. Returns each one's Check."""
-    case = write_problem_data(problem, provider.setup.scratch / problem.id, verify=True)
-    with closing(DeviceBuffers(provider, problem, case)) as bench:
-        return {
-            candidate: bench.prepare(candidate, provider.compile(problem, candidate, provider.runtime.device.arch))
-            for solver in provider.applicable(problem)
-            for candidate in map(solver.candidate, choose(provider.all_params(problem, solver)))
-        }
+    """Check a provider's candidates thoroughly, in this process and with one repeat. Returns each one's Check."""
+    data = write_problem_data(problem, provider.setup.scratch / problem.id, verify=True)
+    sets = write_input_sets(problem, data)
+    checks = {}
+    with closing(DeviceBuffers(provider, problem, data)) as buffers:
+        for solver in provider.applicable(problem):
+            for candidate in map(solver.candidate, choose(provider.all_params(problem, solver))):
+                buffers.load(candidate, provider.compile(problem, candidate, provider.runtime.device.arch))
+                checks[candidate] = Checker(buffers, candidate).check_thoroughly(sets, repeats=1)
+    return checks
 
 
 def faults(checks):

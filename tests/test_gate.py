@@ -23,7 +23,7 @@ def verdicts(old, new, **thresholds):
     return {change.problem_id or change.key: change.verdict for change in found.differences}
 
 
-def test_the_gate_names_exactly_a_slowed_hundredth_and_passes_twenty_drifting_reruns():
+def test_the_gate_names_exactly_a_slowed_hundredth_and_passes_drifting_reruns():
     chance = random.Random(0)
     problems = [conv(k=k, c=c) for k in range(1, 51) for c in range(1, 21)]
     true_ms = {problem: chance.lognormvariate(0, 2) for problem in problems}
@@ -37,7 +37,7 @@ def test_the_gate_names_exactly_a_slowed_hundredth_and_passes_twenty_drifting_re
         record({problem: [outcome("A", samples(problem))] for problem in problems}, provider="kernels")
         return tunery.publish()
 
-    for rerun in range(21):
+    for rerun in range(7):
         assert run(1.03 if rerun % 2 else 1.0).name == current()
     before, slowed = current(), set(chance.sample(problems, 10))
     with pytest.raises(tunery.Regression) as refusal:

@@ -204,7 +204,8 @@ def test_each_candidate_runs_its_own_kernel_while_the_others_are_prepared(provid
     data = write_problem_data(conv(), Path("data"), verify=False)
     with closing(DeviceBuffers(provider, conv(), data)) as buffers:
         for candidate in kernels:
-            buffers.prepare(candidate, b"")
+            buffers.load(candidate, b"")
+            buffers.run(candidate)
         for candidate in kernels:
             buffers.sample(candidate)
             ran[candidate] = provider.double.last_kernel

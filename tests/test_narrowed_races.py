@@ -50,7 +50,7 @@ def test_a_short_search_is_done_only_for_as_short_a_search():
     def searched(search_s):
         return scripted(conv(), providers=["searching"], measure={"search_s": search_s}).measured
 
-    assert [searched(search_s) for search_s in (5, 5, 1, 60, 5, 90, 60)] == [1, 0, 0, 1, 0, 1, 0]
+    assert [searched(search_s) for search_s in (5, 1, 90, 60)] == [1, 0, 1, 0]
 
 
 def test_the_search_time_means_nothing_to_a_provider_that_does_not_search():

@@ -80,6 +80,22 @@ def test_batch_norm_has_checked_winners_that_miopen_picks(device, suffix):
     assert "Asked miopen about 6 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
 
 
+@pytest.mark.parametrize(
+    "command, solver",
+    [
+        ("convbfp16 -n 128 -c 32 -H 4 -W 4 -k 64 -y 3 -x 3 -p 1 -q 1 -F 4", "GemmWrwUniversal"),
+        ("convfp16 -n 1 -c 256 -H 8 -W 8 -k 8 -y 3 -x 3 -p 1 -q 1 -F 1", "ConvOclDirectFwd"),
+        ("convfp16 -n 4 -c 1024 -H 14 -W 14 -k 32 -y 1 -x 1 -F 1", "ConvOclDirectFwd1x1"),
+    ],
+)
+def test_miopens_sums_in_16_bits_are_right_and_marked(device, command, solver):
+    device.tune(write([command]), "--provider", "miopen", "--solver", solver, "--search-time", "1s", SYNTHETIC)
+    assert_all_is_right(1)
+    math = "bf16" if "bfp16" in command else "fp16"
+    assert (math, "thorough") in query(f"SELECT math, check_level FROM results WHERE solver = '{solver}'")
+    assert solver in [ranked.solver for ranked in tunery.open_release("tunery-releases").select(command)]
+
+
 def test_a_batch_norm_of_two_values_has_a_winner(device):
     shape = "bnorm -n 2 -c 256 -H 1 -W 1 -m 1"
     device.tune(write([f"{shape} --forw 1 -s 1 -r 1", f"{shape} --forw 0 -b 1"]), "--provider", "miopen", SYNTHETIC)

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from tunery.store.withdrawal import withdraw
     from tunery.support.files import StrPath
     from tunery.tuning.api import tune
+    from tunery.tuning.rechecking import RecheckSummary, recheck
     from tunery.tuning.run import Progress
     from tunery.tuning.summary import TuneSummary, Work
 else:
@@ -89,6 +90,7 @@ __all__ = [
     "PublishOptions",
     "RaceRules",
     "Ranked",
+    "RecheckSummary",
     "Refused",
     "Regression",
     "Release",
@@ -129,6 +131,7 @@ __all__ = [
     "publish",
     "push",
     "read_problems",
+    "recheck",
     "release_environment",
     "releases",
     "repair",

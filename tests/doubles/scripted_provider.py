@@ -4,6 +4,8 @@ Its options:
 - `solvers`: their names, with commas between them.
 - `times`: JSON that gives a solver's time in milliseconds.
 - `params`: JSON that gives a solver's list of parameter sets.
+- `wrong`: a solver that gives wrong results, whatever its name.
+- `scatter`: by how much its samples vary, as the deviation of their logarithms.
 - `algorithm`: that of every solver.
 - `build`: its version.
 - `sleep_s`: how long each problem is held up.
@@ -16,6 +18,7 @@ import ctypes
 import json
 import math
 import os
+import random
 import signal
 import time
 from dataclasses import replace
@@ -23,7 +26,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from tunery.measure.problem_data import reference_outputs
+from tunery.measure.problem_data import buffered_inputs, reference_outputs
 from tunery.providers import CandidateError, Kernel, Provider, Solver, Status
 from tunery.runtime import HostRuntime, Probe, host_array, numpy_type
 
@@ -73,17 +76,18 @@ class ScriptedRuntime(HostRuntime):
 
 
 def right_answer(runtime, problem, addresses):
-    """A function that writes the right outputs."""
-    storages = {
-        tensor.uid: runtime.download(addresses[tensor.uid], tensor.nbytes).view(numpy_type(tensor.dtype))
-        for tensor in problem.inputs
-        if tensor.value is None
-    }
-    outputs = reference_outputs(problem, storages)
+    """A function that writes the right outputs. It computes them again whenever the inputs have changed."""
+    inputs = buffered_inputs(problem)
+    outputs_by_inputs = {}
 
     def write():
+        storages = {tensor.uid: runtime.download(addresses[tensor.uid], tensor.nbytes) for tensor in inputs}
+        key = b"".join(storage.tobytes() for storage in storages.values())
+        if key not in outputs_by_inputs:
+            typed = {tensor.uid: storages[tensor.uid].view(numpy_type(tensor.dtype)) for tensor in inputs}
+            outputs_by_inputs[key] = reference_outputs(problem, typed)
         for tensor in problem.outputs:
-            host_array(addresses[tensor.uid], tensor)[...] = outputs[tensor.uid]
+            host_array(addresses[tensor.uid], tensor)[...] = outputs_by_inputs[key][tensor.uid]
 
     return write
 
@@ -161,6 +165,8 @@ class ScriptedProvider(Provider):
         name = code.decode()  # so that it fails unless it gets what `compile` returned
         time_ms = self._time_ms(name, candidate.params)
         launches = 0
+        scatter = float(self.setup.options.get("scatter", 0))
+        chance = random.Random(name)
         if name == "Long":
             self._note("load", problem, candidate.params)
             time.sleep(0.3)
@@ -177,7 +183,7 @@ class ScriptedProvider(Provider):
                     raise CandidateError(Status.CRASH, "illegal address")
                 write()
                 self._misbehave(name, launches, host_array(address, output), address + output.nbytes, workspace)
-                return time_ms
+                return time_ms * chance.lognormvariate(0, scatter)
 
             return launch
 
@@ -196,7 +202,7 @@ class ScriptedProvider(Provider):
             self.poisoned = True
         elif name == "Raises":
             raise ValueError("no such mode")
-        elif name == "Wrong" or (name == "SometimesWrong" and launches > 2):
+        elif name in ("Wrong", self.setup.options.get("wrong")) or (name == "SometimesWrong" and launches > 2):
             out *= 1.1
         elif name == "Overruns":
             ctypes.memset(out_end, 0, 1)

@@ -38,6 +38,10 @@ def _notes(candidate: "tunery.ShownCandidate") -> str:
         notes.append("tie")
     if candidate.status == "ok" and not candidate.checked:
         notes.append("unchecked")
+    if candidate.math:
+        notes.append(candidate.math)
+    if candidate.status == "ok" and candidate.check_level == "quick":
+        notes.append("quick check only")
     if candidate.message:
         notes.append(candidate.message)
     return ", ".join(notes)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, fields
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import typer
@@ -27,6 +28,18 @@ from tunery_flows.cli.parameters import (
 
 app = typer.Typer()
 _ROWS_SHOWN_PER_VERDICT = 50
+KnowingStore = Annotated[
+    Path | None,
+    Option(metavar="DIR", help=f"Name the candidates that this store has found wrong.  [default: {STORE}, if any]"),
+]
+
+
+def _store_or_default(store: Path | None) -> Path | None:
+    from tunery.store.catalog import CATALOG
+
+    if store is None and (STORE / CATALOG).exists():
+        return STORE
+    return store
 
 
 @app.command()
@@ -50,9 +63,10 @@ def verify(
     settings: ProviderSettings,
     libraries: LibraryFlags,
     live: Annotated[bool, Option("--live", help="Also ask the installed libraries what they pick.")] = False,
+    store: KnowingStore = None,
 ) -> None:
     """Check a release's checksums, and replay its files as their consumers would."""
-    faults = tunery.verify(release, live=live, settings=libraries.added_to(settings))
+    faults = tunery.verify(release, live=live, settings=libraries.added_to(settings), store=_store_or_default(store))
     for fault in faults:
         print(fault)
     if faults:
@@ -151,6 +165,13 @@ def releases(out: OutPath = OUT, output_format: RowFormatFlag = RowFormat.TABLE)
 def rollback(
     release: Annotated[str | None, Argument(help="[default: the one before the current one]")] = None,
     out: OutPath = OUT,
+    store: KnowingStore = None,
 ) -> None:
     """Make an earlier release current, and print its folder."""
-    print(tunery.rollback(release, out=out))
+    from tunery.comparing.wrong_holdings import warn_of_wrong_holdings
+
+    folder = tunery.rollback(release, out=out)
+    print(folder)
+    store = _store_or_default(store)
+    if store:
+        warn_of_wrong_holdings(folder, tunery.open_store(store))

@@ -1,5 +1,6 @@
 """What `tunery tune` prints at its end."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from tunery.inputs.workload import Workload
 from tunery.problems.describe import describe
+from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS
 from tunery.problems.problem import Problem
 from tunery.store.store import Store, records
 from tunery.tuning.summary import TuneSummary, Work
@@ -16,14 +18,22 @@ from tunery_flows.cli.output import print_table
 _ROWS_SHOWN = 25
 _PARAMS_WIDTH = 40
 _MESSAGE_WIDTH = 100
-_WINNERS = """
-    SELECT b.problem_id, b.solver, b.params, b.time_ms, b.tied, g.default_ms
-    FROM best b LEFT JOIN gains g USING (device, provider, problem_id)
-    WHERE b.device = ? AND b.provider = ? AND b.source = 'measured'"""
-_FAILURES = """
-    SELECT status, solver, count(*), min(message) FROM latest
-    WHERE device = ? AND provider = ? AND status <> 'ok' AND source = 'measured' AND problem_id IN (SELECT unnest(?))
-    GROUP BY ALL ORDER BY count(*) DESC, status, solver"""
+_OF_THE_WORK = "device = $device AND provider = $provider AND problem_id IN (SELECT unnest($problems::TEXT[]))"
+_WINNERS = f"""
+    SELECT problem_id, solver, params, time_ms, tied, math, default_ms, gain_low, gain_high,
+        coalesce(best_error, 0) AS best_error, coalesce(default_error, 0) AS default_error, b.noise
+    FROM (FROM best WHERE {_OF_THE_WORK} AND source = 'measured') b
+    LEFT JOIN (SELECT * EXCLUDE (default_ms) FROM gains) USING (device, provider, problem_id)
+    LEFT JOIN (FROM races WHERE {_OF_THE_WORK}) USING (device, provider, problem_id)"""
+# Those of the deciding races, and those of this run's races that do not decide.
+_FAILURES = f"""
+    SELECT status, solver, count(DISTINCT (problem_id, find_key, params)) AS count, min(message)
+    FROM (FROM latest UNION ALL FROM results WHERE run_id = $run AND status = 'wrong_result')
+    WHERE {_OF_THE_WORK} AND status <> 'ok' AND source = 'measured'
+    GROUP BY status, solver ORDER BY count DESC, status, solver"""
+_REJECTED_DEFAULTS = f"""
+    SELECT problem_id, solver, message, rejected_ms FROM latest
+    WHERE {_OF_THE_WORK} AND is_default AND status = 'wrong_result' ORDER BY ALL"""
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,14 @@ class _WonProblem:
     params: str
     tied: bool
     time_ms: float
+    math: str | None
     default_ms: float | None
+    gain_low: float | None
+    gain_high: float | None
+    best_error: float
+    """The standard error of `time_ms`, as a share of it."""
+    default_error: float
+    noise: str | None
 
 
 def _heading(work: Work) -> str:
@@ -57,26 +74,18 @@ def print_plan(summary: TuneSummary) -> None:
             print_table(("problem", "op", "shape", "weight"), rows)
 
 
+def _of_the_work(workload: Workload, work: Work) -> dict[str, object]:
+    problem_ids = [problem.id for problem in workload.problems]
+    return {"device": work.profile.device.name, "provider": work.profile.provider, "problems": problem_ids}
+
+
 def _won_problems(db: DuckDBPyConnection, workload: Workload, work: Work) -> list[_WonProblem]:
     """Those of the workload's problems that have a winner. The one that takes the most time in all comes first."""
-    rows = records(db, _WINNERS, [work.profile.device.name, work.profile.provider])
-    winners = {row["problem_id"]: row for row in rows}
+    winners = {row.pop("problem_id"): row for row in records(db, _WINNERS, _of_the_work(workload, work))}
     won = []
     for entry in workload:
-        winner = winners.get(entry.problem.id)
-        if winner is None:
-            continue
-        won.append(
-            _WonProblem(
-                problem=entry.problem,
-                calls=entry.calls,
-                solver=winner["solver"],
-                params=winner["params"],
-                tied=winner["tied"],
-                time_ms=winner["time_ms"],
-                default_ms=winner["default_ms"],
-            )
-        )
+        if entry.problem.id in winners:
+            won.append(_WonProblem(entry.problem, entry.calls, **winners[entry.problem.id]))
     return sorted(won, key=lambda item: item.calls * item.time_ms, reverse=True)
 
 
@@ -84,34 +93,69 @@ def _winner_row(won: _WonProblem) -> tuple[object, ...]:
     winner = f"{won.solver} {won.params[:_PARAMS_WIDTH]}".strip()
     if won.tied:
         winner += " (tie)"
+    if won.noise:
+        winner += " (noisy)"
     gain = f"{won.default_ms / won.time_ms:.2f}x" if won.default_ms else None
-    return won.problem.op, describe(won.problem), won.calls, winner, won.time_ms, won.default_ms, gain
+    interval = f"{won.gain_low:.2f} to {won.gain_high:.2f}" if won.gain_low else None
+    return won.problem.op, describe(won.problem), won.calls, winner, won.time_ms, won.default_ms, gain, interval
 
 
 def _print_winners(won: Sequence[_WonProblem]) -> None:
     if won:
         rows = [_winner_row(item) for item in won[:_ROWS_SHOWN]]
-        print_table(("op", "shape", "calls", "winner", "ms", "default ms", "gain"), rows)
+        print_table(("op", "shape", "calls", "winner", "ms", "default ms", "gain", "95% interval"), rows)
     if len(won) > _ROWS_SHOWN:
         print(f"... and {len(won) - _ROWS_SHOWN} lighter problems: tunery sql 'FROM gains'")
 
 
-def _print_gain(won: Sequence[_WonProblem]) -> None:
+def _print_gain(db: DuckDBPyConnection, won: Sequence[_WonProblem]) -> None:
     """Over the problems whose default ran."""
     default_ms = 0.0
     tuned_ms = 0.0
+    default_errors_ms = []
+    tuned_errors_ms = []
     for item in won:
         if item.default_ms:
             default_ms += item.calls * item.default_ms
             tuned_ms += item.calls * item.time_ms
-    if tuned_ms > 0:
-        gain = default_ms / tuned_ms
-        print(f"Gain over the defaults, weighted by calls: {gain:.2f}x ({default_ms:.4g} ms to {tuned_ms:.4g} ms)")
+            default_errors_ms.append(item.calls * item.default_ms * item.default_error)
+            tuned_errors_ms.append(item.calls * item.time_ms * item.best_error)
+    if tuned_ms == 0:
+        return
+    gain = default_ms / tuned_ms
+    errors = [math.hypot(*default_errors_ms) / default_ms, math.hypot(*tuned_errors_ms) / tuned_ms]
+    [(margin,)] = db.execute("SELECT gain_margin(?, ?)", errors).fetchall()
+    print(
+        f"Gain over the defaults, weighted by calls: {gain:.2f}x ({default_ms:.4g} ms to {tuned_ms:.4g} ms), "
+        f"95% interval {gain / margin:.2f}x to {gain * margin:.2f}x"
+    )
 
 
-def _print_failures(db: DuckDBPyConnection, workload: Workload, work: Work) -> None:
-    problem_ids = [problem.id for problem in workload.problems]
-    failures = db.execute(_FAILURES, [work.profile.device.name, work.profile.provider, problem_ids]).fetchall()
+def _print_cautions(won: Sequence[_WonProblem]) -> None:
+    noise = [item.noise for item in won if item.noise]
+    if noise:
+        print(f"Noisy: {len(noise)} of these races were disturbed, for example because {noise[0]}.")
+        print("Do not trust their times and gains. The same command repeats them, so run it when the machine is quiet.")
+    rounding = [item for item in won if item.math in SIXTEEN_BIT_FLOATS]
+    if rounding:
+        print(f"{len(rounding)} of the winners sum in 16 bits, which is less accurate. --no-16-bit-sums forbids that.")
+
+
+def _print_rejected_defaults(db: DuckDBPyConnection, workload: Workload, work: Work) -> None:
+    rejected = db.execute(_REJECTED_DEFAULTS, _of_the_work(workload, work)).fetchall()
+    if not rejected:
+        return
+    problems = {problem.id: problem for problem in workload.problems}
+    rows = []
+    for problem_id, solver, message, rejected_ms in rejected[:_ROWS_SHOWN]:
+        problem = problems[problem_id]
+        rows.append((problem.op, describe(problem), solver, rejected_ms, message[:_MESSAGE_WIDTH]))
+    print(f"The library's own default gives wrong results on {len(rejected)} problems, and was rejected:")
+    print_table(("op", "shape", "default", "ms", "why"), rows)
+
+
+def _print_failures(db: DuckDBPyConnection, summary: TuneSummary, work: Work) -> None:
+    failures = db.execute(_FAILURES, _of_the_work(summary.workload, work) | {"run": summary.run_id}).fetchall()
     if not failures:
         print("Failures: none")
         return
@@ -122,13 +166,16 @@ def _print_failures(db: DuckDBPyConnection, workload: Workload, work: Work) -> N
     print_table(("status", "solver", "count", "for example"), rows)
 
 
-def _print_results(store: Store, workload: Workload, work: Work) -> None:
+def _print_results(store: Store, summary: TuneSummary, work: Work) -> None:
+    workload = summary.workload
     with store.connect() as db:
         won = _won_problems(db, workload, work)
         print(f"\n{_heading(work)}: winners for {len(won)} of {len(workload)} problems")
         _print_winners(won)
-        _print_gain(won)
-        _print_failures(db, workload, work)
+        _print_gain(db, won)
+        _print_cautions(won)
+        _print_rejected_defaults(db, workload, work)
+        _print_failures(db, summary, work)
 
 
 def _times(seconds: Mapping[str, float]) -> str:
@@ -138,7 +185,7 @@ def _times(seconds: Mapping[str, float]) -> str:
 def print_summary(summary: TuneSummary, store: Path) -> None:
     """The winners and failures of each device and provider, and then the run's totals."""
     for work in summary.work:
-        _print_results(Store(store), summary.workload, work)
+        _print_results(Store(store), summary, work)
     candidates = summary.statuses.total()
     reused = sum(work.already_done for work in summary.work)
     print(f"\nMeasured {summary.measured} problems ({candidates} candidates); {reused} were already in the store.")

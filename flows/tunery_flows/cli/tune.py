@@ -1,4 +1,4 @@
-"""The commands that do the work: `tune`, `schedule` and `compile`."""
+"""The commands that do the work: `tune`, `recheck`, `schedule` and `compile`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,12 +15,13 @@ import tunery_flows
 from tunery.errors import Refused, log
 from tunery.options.places import DEFAULT_PORT
 from tunery.options.tuning import DEFAULT_COMPILED_PROVIDER, TuneOptions
-from tunery_flows.cli.flags import with_option_flags
+from tunery_flows.cli.flags import Only, with_option_flags
 from tunery_flows.cli.output import messages
 from tunery_flows.cli.parameters import Batch, Inputs, LibraryFlags
 
 app = typer.Typer()
 _COMING_RUNS_SHOWN = 3
+_RECHECK_OPTIONS = ("store", "out", "providers", "address", "use_ray", "timeout_s", "options", "devices")
 
 
 @contextmanager
@@ -61,6 +62,32 @@ def tune(
     print_summary(summary, Path(options.store))
     if summary.refusal:
         raise Refused(summary.refusal)
+
+
+@app.command()
+@with_option_flags
+def recheck(
+    options: Annotated[TuneOptions, Only(*_RECHECK_OPTIONS)],
+    libraries: LibraryFlags,
+) -> None:
+    """Check the candidates that the store would publish, without racing. Exit with 1 if one is wrong."""
+    with _progress_bar(hidden=False) as show_progress:
+        found = tunery.recheck(
+            store=options.store,
+            out=options.out,
+            providers=options.providers,
+            address=options.address,
+            use_ray=options.use_ray,
+            settings=libraries.added_to(options.measure),
+            progress=show_progress,
+        )
+    for sentence in found.wrong:
+        print(sentence)
+    for sentence in found.unchecked:
+        log.warning("Not checked: %s", sentence)
+    log.info("Right candidates: %d. Wrong ones: %d", found.passed, len(found.wrong))
+    if found.wrong:
+        raise typer.Exit(1)
 
 
 @app.command()

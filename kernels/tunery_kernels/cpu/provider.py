@@ -36,7 +36,11 @@ class CpuProvider(Provider):
 
     @cached_property
     def runtime(self) -> HostRuntime:
-        return HostRuntime()
+        runtime = HostRuntime()
+        # These kernels are slow and have no races between threads, so fewer repeats of the check will do.
+        runtime.usual_repeating_s = 0.01
+        runtime.max_repeating_s = 0.1
+        return runtime
 
     def build(self) -> Mapping[str, str]:
         return {

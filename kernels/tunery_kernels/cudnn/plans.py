@@ -60,7 +60,9 @@ class Plans:
         self.problem = problem
         self._handle = handle
         self._by_engine: dict[int, dict[str, PlanConfig]] = {}
-        self._uses_tensor_cores: dict[int, bool] = {}
+        self._notes: dict[tuple[int, Any], bool] = {}
+        self._barred_graphs: dict[Any, Any] = {}
+        """By numerical note, the heuristics' plans with all of them barred."""
         self._compiles: dict[int, bool] = {}
 
     def _new_heuristic_graph(self) -> Any:
@@ -140,9 +142,12 @@ class Plans:
         return self.of_engine(engine).get(params)
 
     def first_choice(self) -> PlanName | None:
-        """The first of the heuristics' plans that can be built."""
+        """The first of the heuristics' plans that can be built, and that a framework would take."""
+        has_fp32_input = any(tensor.dtype == "fp32" and tensor.value is None for tensor in self.problem.inputs)
         for name, config in self.suggested.items():
             with suppress(*REFUSALS):
+                if has_fp32_input and self.converts_inputs_down(name.engine, config):
+                    continue
                 # A plan that needs compiling is taken on trust here. It is built later, in a compiling process.
                 if not self.compiles_at_run_time(name.engine, config):
                     config.graph.build_plan_at_index(config.index)
@@ -162,34 +167,37 @@ class Plans:
             self._compiles[engine] = cudnn.behavior_note.RUNTIME_COMPILATION in notes
         return self._compiles[engine]
 
-    @cached_property
-    def _barred_heuristic_graph(self) -> Any:
-        graph = self._new_heuristic_graph()
-        _bar_all_plans(graph)
-        return graph
-
     def uses_tensor_cores(self, engine: int, config: PlanConfig) -> bool:
-        """Whether the engine uses tensor cores. `config` is any of its plans.
+        """`config` is any of the engine's plans."""
+        return self._has_note(engine, config, cudnn.numerical_note.TENSOR_CORE)
 
-        The binding does not show an engine's numerical notes. But when it refuses a barred plan, it says what barred
-        it: the tensor-core note, or else its name.
+    def converts_inputs_down(self, engine: int, config: PlanConfig) -> bool:
+        """Whether it converts FP32 inputs to FP16, where they may overflow. PyTorch never takes such an engine."""
+        return self._has_note(engine, config, cudnn.numerical_note.DOWN_CONVERT_INPUTS)
+
+    def _has_note(self, engine: int, config: PlanConfig, note: Any) -> bool:
+        """The binding does not show an engine's numerical notes.
+
+        But when it refuses a barred plan, it says what barred it: the note, or else its name.
         """
-        if engine not in self._uses_tensor_cores:
+        if (engine, note) not in self._notes:
             if config.knobs is None:
-                graph = self._barred_heuristic_graph
+                if note not in self._barred_graphs:
+                    self._barred_graphs[note] = _with_all_plans_barred(self._new_heuristic_graph(), note)
+                graph = self._barred_graphs[note]
                 index = config.index
             else:
-                graph = self._new_single_plan_graph(engine, config)
-                _bar_all_plans(graph)
+                graph = _with_all_plans_barred(self._new_single_plan_graph(engine, config), note)
                 index = 0
             try:
                 graph.build_plan_at_index(index)
             except REFUSALS as refusal:
-                self._uses_tensor_cores[engine] = "with name" not in str(refusal)
-        return self._uses_tensor_cores[engine]
+                self._notes[engine, note] = "with name" not in str(refusal)
+        return self._notes[engine, note]
 
 
-def _bar_all_plans(graph: Any) -> None:
-    """Bar tensor-core plans by their note, and all others by their name, so that none is really built."""
-    graph.deselect_numeric_notes([cudnn.numerical_note.TENSOR_CORE])
+def _with_all_plans_barred(graph: Any, note: Any) -> Any:
+    """Bar the plans that have a note by that, and all others by their name, so that none is really built."""
+    graph.deselect_numeric_notes([note])
     graph.deselect_engines(["eng"])
+    return graph

@@ -2,21 +2,22 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tunery.problems.graph import Tensor
 from tunery.providers import CandidateError
-from tunery.runtime import Array, Conditions, Launch, Probe, Runtime
+from tunery.runtime import Array, Compare, Conditions, Launch, Original, Probe, Runtime
+from tunery_kernels.gpu.comparing import DeviceCopy
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
 from tunery_kernels.gpu.driver import Driver, KernelLaunch
 from tunery_kernels.gpu.launches import InTurn, KernelGraph
 from tunery_kernels.gpu.probe import run_probe
-from tunery_kernels.rounding import ceil_div
 
 # The hold kernel keeps the stream busy while the host queues the launches that are to be timed.
 _MIN_HOLD_S = 5e-5
@@ -28,11 +29,9 @@ _MIN_ROUND_S = 2e-9
 # A hold that ended too early does no harm if queueing took less than this share of the measured time.
 _NEGLIGIBLE_QUEUEING = 0.002
 
-_COMPARE_THREADS = 256
-_COMPARE_BLOCKS_PER_COMPUTE_UNIT = 8
-# The compare kernel's buffer holds its result, and from this offset on the expected values.
-_EXPECTED_OFFSET = 16
-_COMPARE_RESULT = struct.Struct("fI")  # the largest error, and how many blocks finished
+# Processes that share an NVIDIA GPU take turns of about 2 ms, so this is long enough to see one.
+_WATCH_S = 0.005
+_WATCH_GAP_S = 5e-5
 
 
 def measuring_code(arch: str) -> bytes:
@@ -48,6 +47,8 @@ class GpuRuntime(Runtime):
     """
 
     min_sample_ms = 0.2
+    usual_repeating_s = 0.01
+    max_repeating_s = 0.1
 
     def __init__(self, driver: Driver, graphs: bool = False) -> None:
         self.driver = driver
@@ -97,7 +98,7 @@ class GpuRuntime(Runtime):
     @cached_property
     def _measuring_kernels(self) -> dict[str, Any]:
         code = measuring_code(self.device.arch)
-        return {name: self.function(code, name) for name in ("hold", "mark", "compare")}
+        return {name: self.function(code, name) for name in ("hold", "watch", "mark", "compare", "differ")}
 
     def allocate(self, nbytes: int) -> int:
         return self.driver.allocate(nbytes)
@@ -127,7 +128,26 @@ class GpuRuntime(Runtime):
         self.fill(self._cache_filler, 2 * self.driver.cache_bytes, 0)
 
     def conditions(self) -> Conditions:
-        return self.driver.conditions()
+        if self.device.synthetic:
+            return self.driver.conditions()
+        contention = self._contention()
+        return replace(self.driver.conditions(), contention=contention)
+
+    def _contention(self) -> float:
+        """The share of a short while in which the GPU set our kernel aside for another process's."""
+        clock_hz = self.driver.hold_clock_hz
+        ticks = int(_WATCH_S * clock_hz)
+        result = self.allocate(8)
+        try:
+            self.fill(result, 8, 0)
+            # `struct Watch` of measure.cu
+            packed = struct.pack("P3q", result, ticks, int(_WATCH_S / _MIN_ROUND_S), int(_WATCH_GAP_S * clock_hz))
+            launch = self.driver.launcher(self._measuring_kernels["watch"], (1, 1, 1), (1, 1, 1), packed)
+            launch()
+            lost_ticks = int(self.download(result, 8).view(np.int64)[0])
+        finally:
+            self.free(result)
+        return min(1.0, lost_ticks / max(1, ticks))
 
     def probe(self) -> Probe | None:
         return None if self.device.synthetic else run_probe(self)
@@ -176,36 +196,36 @@ class GpuRuntime(Runtime):
         launch = self.driver.launcher(self._measuring_kernels["hold"], (1, 1, 1), (1, 1, 1), packed)
         launch()
 
-    @contextmanager
-    def comparison(self, address: int, tensor: Tensor, expected: Array, scale: float) -> Iterator[Callable[[], float]]:
-        """Compares on the device, so that eight bytes come back for each candidate, and not its whole output."""
-        if tensor.dtype not in TYPE_NUMBERS:
-            with super().comparison(address, tensor, expected, scale) as compare_on_host:
-                yield compare_on_host
-            return
-        max_blocks = _COMPARE_BLOCKS_PER_COMPUTE_UNIT * self.device.compute_units
-        blocks = min(max_blocks, ceil_div(len(expected), _COMPARE_THREADS))
-        result_address = self.allocate(_EXPECTED_OFFSET + expected.nbytes)
-        expected_address = result_address + _EXPECTED_OFFSET
+    def _device_copy(self, stack: ExitStack, data: Array) -> DeviceCopy | None:
+        """None if there is no room, and the host must then compare."""
         try:
-            self.upload(expected_address, expected)
-            type_number = TYPE_NUMBERS[tensor.dtype]
-            # `struct Compare` of measure.cu
-            packed = struct.pack("3Pqfi", address, expected_address, result_address, len(expected), scale, type_number)
-            kernel = self._measuring_kernels["compare"]
-            launch = self.driver.launcher(kernel, (blocks, 1, 1), (_COMPARE_THREADS, 1, 1), packed)
-            with super().comparison(address, tensor, expected, scale) as compare_on_host:
+            return stack.enter_context(closing(DeviceCopy(self.driver, self._measuring_kernels, data)))
+        except MemoryError:
+            return None
 
-                def compare() -> float:
-                    self.fill(result_address, _COMPARE_RESULT.size, 0)
-                    launch()
-                    result = self.download(result_address, _COMPARE_RESULT.size)
-                    error, finished_blocks = _COMPARE_RESULT.unpack(result.tobytes())
-                    if finished_blocks != blocks:
-                        # A device that skips kernels has also skipped this one, and would seem to find no error.
-                        return compare_on_host()
-                    return float(error)
+    @contextmanager
+    def expecting(self, address: int, tensor: Tensor, expected: Array) -> Iterator[Compare]:
+        with ExitStack() as stack:
+            compare_on_host = stack.enter_context(super().expecting(address, tensor, expected))
+            copy = self._device_copy(stack, expected) if tensor.dtype in TYPE_NUMBERS else None
 
-                yield compare
-        finally:
-            self.free(result_address)
+            def compare(scale: float, factor: float) -> float:
+                error = None if copy is None else copy.largest_error(address, tensor.dtype, scale, factor)
+                return compare_on_host(scale, factor) if error is None else error
+
+            yield compare
+
+    @contextmanager
+    def keeping(self, address: int, data: Array) -> Iterator[Original]:
+        with ExitStack() as stack:
+            on_host = stack.enter_context(super().keeping(address, data))
+            copy = self._device_copy(stack, data)
+            if copy is None:
+                yield on_host
+                return
+
+            def is_intact() -> bool:
+                is_equal = copy.equals(address)
+                return on_host.is_intact() if is_equal is None else is_equal
+
+            yield Original(partial(copy.copy_to, address), is_intact)

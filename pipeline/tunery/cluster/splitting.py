@@ -76,6 +76,7 @@ class Split:
             complete=all(result.complete for result in results),
             seconds=dict(seconds),
             conditions=last.conditions,
+            noise=last.noise,
         )
 
     def so_far(self) -> RaceResult | None:

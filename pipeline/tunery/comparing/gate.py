@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tunery.comparing.differences import Difference, Winner, diff
+from tunery.comparing.differences import Diff, Difference, Winner, diff
+from tunery.comparing.wrong_holdings import WrongHolding
 from tunery.errors import Refused, log
 from tunery.measure.jobs import Job, RaceResult
 from tunery.options.publishing import Thresholds
@@ -89,9 +90,28 @@ def _proves_slower(suspect: Difference, race: RaceResult | None, threshold: floa
     return replace(suspect, verdict="slower", old=replace(old, time_ms=old_ms), new=replace(new, time_ms=new_ms))
 
 
-def regressions(current: Path, draft: Path, thresholds: Thresholds, retime: Retime | None = None) -> list[Difference]:
-    """The problems that the draft loses or slows. With `retime`, a race side by side has the last word."""
-    compared = diff(current, draft, thresholds)
+def _without_wrong_winners(compared: Diff, wrong: Sequence[WrongHolding]) -> Diff:
+    """It is no loss to lose a wrong winner, however fast it was."""
+    excused = {(held.device, held.provider, held.problem_id, held.candidate) for held in wrong}
+    differences = []
+    for change in compared.differences:
+        if not change.old or (change.device, change.provider, change.problem_id, change.old.candidate) not in excused:
+            differences.append(change)
+    return replace(compared, differences=differences)
+
+
+def regressions(
+    current: Path,
+    draft: Path,
+    thresholds: Thresholds,
+    retime: Retime | None = None,
+    wrong: Sequence[WrongHolding] = (),
+) -> list[Difference]:
+    """The problems that the draft loses or slows. With `retime`, a race side by side has the last word.
+
+    `wrong` are the current release's candidates that have been found wrong.
+    """
+    compared = _without_wrong_winners(diff(current, draft, thresholds), wrong)
     suspects = [difference for difference in compared.differences if _is_worth_retiming(difference)]
     if retime is None or not suspects:
         return compared.regressions

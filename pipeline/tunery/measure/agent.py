@@ -15,8 +15,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from tunery.errors import MachineFault, TuneryError
-from tunery.measure.device_buffers import Check, DeviceBuffers
-from tunery.measure.problem_data import ProblemData, write_problem_data
+from tunery.measure.checking.checker import Check, Checker
+from tunery.measure.checking.input_sets import write_input_sets
+from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
 from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
@@ -72,6 +74,7 @@ class Agent:
             follows=provider.follows,
             has_tf32_keys=provider.has_tf32_keys(),
             consumers=_consumer_names(provider),
+            runners_up=provider.runners_up,
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
@@ -119,25 +122,32 @@ class Agent:
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
         return self._provider.compile(problem, candidate, arch)
 
+    def _custom_reference(self, problem: Problem) -> Reference | None:
+        """A user's kernel brings its own."""
+        return partial(self._provider.reference, problem) if problem.op == CUSTOM else None
+
     def write_problem_data(self, problem: Problem, folder: Path, verify: bool) -> ProblemData:
-        """Write the inputs and, if `verify`, the expected outputs. A user's kernel brings its own reference."""
-        if problem.op == CUSTOM:
-            return write_problem_data(problem, folder, verify, partial(self._provider.reference, problem))
-        return write_problem_data(problem, folder, verify)
+        """Write the inputs and, if `verify`, the expected outputs."""
+        return write_problem_data(problem, folder, verify, self._custom_reference(problem))
+
+    def write_input_sets(self, problem: Problem, first: ProblemData) -> list[InputSet]:
+        return write_input_sets(problem, first, self._custom_reference(problem))
 
     def open(self, problem: Problem, data: ProblemData, flush_cache: bool) -> None:
-        """Put a problem on the device, in place of the last one. The four requests below work on it."""
+        """Put a problem on the device, in place of the last one. The requests below work on it."""
         self.close()
         self._open_buffers = DeviceBuffers(self._provider, problem, data, flush_cache)
 
     def prepare(self, candidate: Candidate, code: bytes) -> Check:
-        return self._buffers.prepare(candidate, code)
+        """Load a candidate and check it quickly, which also warms it up."""
+        self._buffers.load(candidate, code)
+        return Checker(self._buffers, candidate).check_quickly()
 
-    def check(self, candidate: Candidate) -> Check:
-        return self._buffers.check(candidate)
+    def check_sums(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
+        return Checker(self._buffers, candidate).check_sums(sets)
 
-    def recheck(self, candidate: Candidate) -> Check:
-        return self._buffers.recheck(candidate)
+    def check_thoroughly(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
+        return Checker(self._buffers, candidate).check_thoroughly(sets)
 
     def sample(self, candidate: Candidate) -> float:
         return self._buffers.sample(candidate)

@@ -1,25 +1,36 @@
 """Checking and timing one problem's candidates in child processes, with each failure blamed on the right one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from statistics import median
 
 from tunery.measure.agent import Agent
+from tunery.measure.background_data import BackgroundData
+from tunery.measure.checking.checker import Check
 from tunery.measure.child import START_S, Child, Killed, Reply, Variables, retry_if_killed
 from tunery.measure.children import Children
-from tunery.measure.device_buffers import Check
 from tunery.measure.failures import Failures
 from tunery.measure.job_clock import JobClock
-from tunery.measure.jobs import Timed
-from tunery.measure.problem_data import ProblemData
+from tunery.measure.jobs import QUICK, THOROUGH, Timed
+from tunery.measure.problem_data import InputSet
 from tunery.options.measuring import MeasureSettings
+from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS, TF32_MATH
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Status
 
 # Failures that an earlier candidate may have caused, by corrupting the process or its inputs.
 _CONTAGIOUS = (Status.CRASH, Status.ERROR, Status.OUT_OF_MEMORY)
+# The thorough check launches a kernel many times, so it gets this much longer than other steps.
+_THOROUGH_S = 30.0
+_REJECTED_SAMPLES = 3
+# A kernel that has failed one of these checks writes where it must not, and is not launched again.
+_DANGEROUS = ("bounds", "inputs")
+
+_CheckWithSets = Callable[[Agent, Candidate, Sequence[InputSet]], Check]
 
 
 @dataclass(eq=False)
@@ -38,6 +49,13 @@ class Entrant:
     """The latest."""
     retried: bool = False
     """It has had its second chance, after a failure that may not have been its fault."""
+    is_checked_thoroughly: bool = False
+
+    @property
+    def check_level(self) -> str | None:
+        if self.check.tolerance is None:
+            return None
+        return THOROUGH if self.is_checked_thoroughly else QUICK
 
     def timed(self, samples_ms: tuple[float, ...], tied: bool = False) -> Timed:
         return Timed(
@@ -48,6 +66,7 @@ class Entrant:
             tolerance=self.check.tolerance,
             math=self.check.math,
             tied=tied,
+            check_level=self.check_level,
         )
 
     def cancel_compiling(self) -> None:
@@ -69,14 +88,14 @@ class CandidateRunner:
         settings: MeasureSettings,
         clock: JobClock,
         failures: Failures,
-        get_data: Callable[[], ProblemData],
+        data: BackgroundData,
     ) -> None:
         self._problem = problem
         self._children = children
         self._settings = settings
         self._clock = clock
         self._failures = failures
-        self._get_data = get_data
+        self._data = data
         self._opened: set[Child] = set()
         """The children that have the problem on the device."""
 
@@ -91,18 +110,49 @@ class CandidateRunner:
             except CandidateError as error:
                 self._failures.add(entrant.candidate, error)
                 return False
-        return self.verify(entrant)
-
-    def verify(self, entrant: Entrant, *, many_times: bool = False) -> bool:
-        """Whether the candidate's output is right, and is computed in a way that the settings allow."""
         with self._clock.phase("checking"):
-            check = self._attempt(self._recheck if many_times else self._check, entrant)
-        if check is None:
-            return False
-        if check.math == "tf32" and not self._settings.allow_tf32:
-            forbidden = CandidateError(Status.SKIPPED, "it computes in TF32, which is forbidden")
-            self._failures.add(entrant.candidate, forbidden)
+            self._attempt(self._prepare, entrant)
+        if entrant.candidate not in self._failures and entrant.check.is_doubtful:
+            self._check_with_sets(Agent.check_sums, entrant)
+        self._skip_if_forbidden(entrant)
         return entrant.candidate not in self._failures
+
+    def check_thoroughly(self, entrant: Entrant) -> bool:
+        """Whether an admitted candidate passes the thorough check too."""
+        self._check_with_sets(Agent.check_thoroughly, entrant)
+        self._skip_if_forbidden(entrant)
+        entrant.is_checked_thoroughly = entrant.candidate not in self._failures
+        return entrant.is_checked_thoroughly
+
+    def _check_with_sets(self, method: _CheckWithSets, entrant: Entrant) -> None:
+        sets = self._clock.wait("reference", self._data.sets())
+        with self._clock.phase("checking"):
+            self._attempt(partial(self._check, method, sets), entrant)
+
+    def _skip_if_forbidden(self, entrant: Entrant) -> None:
+        math = entrant.check.math
+        if entrant.candidate in self._failures:
+            return
+        if math == TF32_MATH and not self._settings.allow_tf32:
+            reason = "it computes in TF32, which is forbidden"
+        elif math in SIXTEEN_BIT_FLOATS and not self._settings.allow_16_bit_sums:
+            reason = f"it sums in {math.upper()}, which is forbidden"
+        else:
+            return
+        self._failures.add(entrant.candidate, CandidateError(Status.SKIPPED, reason))
+
+    def time_rejected(self, entrant: Entrant) -> None:
+        """Note how long a failed candidate takes, if it is still loaded and safe to launch."""
+        child = entrant.child
+        if child is None or not child.alive or entrant.check.failed_check in _DANGEROUS:
+            return
+        try:
+            with self._clock.phase("timing"):
+                samples_ms = [self._clock.ask(child, Agent.sample, entrant.candidate) for _ in range(_REJECTED_SAMPLES)]
+        except CandidateError:
+            child.kill()
+            return
+        self._failures.note_time(entrant.candidate, median(samples_ms))
 
     def sample(self, entrant: Entrant) -> float | None:
         """One time in milliseconds, or None if the candidate fails."""
@@ -134,8 +184,7 @@ class CandidateRunner:
             self._failures.add(entrant.candidate, error)
             return None
         if entrant.check.fault:
-            wrong = CandidateError(Status.WRONG_RESULT, entrant.check.fault)
-            self._failures.add(entrant.candidate, wrong, output_error=entrant.check.error)
+            self._failures.add_wrong(entrant.candidate, entrant.check)
             return None
         return reply
 
@@ -143,7 +192,8 @@ class CandidateRunner:
         """A failure here is the problem's, and not a candidate's."""
         child = self._children.shared(variables)
         if child not in self._opened:
-            child.ask(Agent.open, self._problem, self._get_data(), self._settings.flush_cache, timeout_s=START_S)
+            data = self._data.first().result()
+            child.ask(Agent.open, self._problem, data, self._settings.flush_cache, timeout_s=START_S)
             self._opened.add(child)
         return child
 
@@ -154,19 +204,11 @@ class CandidateRunner:
         entrant.child = child
         child.kernels_loaded += 1
 
-    def _check(self, child: Child, entrant: Entrant) -> Check:
-        if entrant.child is child:
-            entrant.check = self._clock.ask(child, Agent.check, entrant.candidate)
-        else:
-            self._prepare(child, entrant)
-        return entrant.check
-
-    def _recheck(self, child: Child, entrant: Entrant) -> Check:
+    def _check(self, method: _CheckWithSets, sets: Sequence[InputSet], child: Child, entrant: Entrant) -> None:
         if entrant.child is not child:
             self._prepare(child, entrant)
         if not entrant.check.fault:
-            entrant.check = self._clock.ask(child, Agent.recheck, entrant.candidate)
-        return entrant.check
+            entrant.check = self._clock.ask(child, method, entrant.candidate, sets, extra_s=_THOROUGH_S)
 
     def _sample(self, child: Child, entrant: Entrant) -> float | None:
         if entrant.child is not child:

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from tunery.measure.agent import Agent
 from tunery.measure.child import START_S, Arguments, Child, Reply, Variables, retry_if_killed
-from tunery.measure.problem_data import ProblemData
+from tunery.measure.problem_data import InputSet, ProblemData
 from tunery.problems.problem import Problem
 from tunery.providers import LOOK_AHEAD, Candidate, Setup
 from tunery.providers.info import ProviderInfo
@@ -36,10 +36,11 @@ class _BackgroundPool:
     def submit(
         self, method: Callable[[Agent, *Arguments], Reply], *arguments: *Arguments, timeout_s: float
     ) -> Future[Reply]:
-        def ask() -> Reply:
-            return self._live_child().ask(method, *arguments, timeout_s=timeout_s)
+        return self.submit_step(lambda child: child.ask(method, *arguments, timeout_s=timeout_s))
 
-        return self._threads.submit(retry_if_killed, ask)
+    def submit_step(self, step: Callable[[Child], Reply]) -> Future[Reply]:
+        """Steps start in the order in which they are submitted, so one may wait for an earlier one."""
+        return self._threads.submit(retry_if_killed, lambda: step(self._live_child()))
 
     def _live_child(self) -> Child:
         thread = threading.current_thread()
@@ -118,6 +119,12 @@ class Children:
     def write_data_ahead(self, problem: Problem, folder: Path, verify: bool) -> Future[ProblemData]:
         """Compute a problem's inputs and expected outputs on spare cores."""
         return self._references.submit(Agent.write_problem_data, problem, folder, verify, timeout_s=_REFERENCE_S)
+
+    def write_sets_ahead(self, problem: Problem, first: Future[ProblemData]) -> Future[list[InputSet]]:
+        """Compute the further inputs of the thorough check on spare cores, once the first are there."""
+        return self._references.submit_step(
+            lambda child: child.ask(Agent.write_input_sets, problem, first.result(), timeout_s=_REFERENCE_S)
+        )
 
     def close(self) -> None:
         with self._lock:

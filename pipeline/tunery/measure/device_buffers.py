@@ -1,44 +1,29 @@
 """One problem's buffers on the device, on which candidates are checked and timed. Runs in the child."""
 
 import math
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from tunery.measure.problem_data import ProblemData, tolerance
+import numpy as np
+
+from tunery.measure.problem_data import InputSet, ProblemData, buffered_inputs, whole_set
+from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Kernel, Provider
-from tunery.runtime import POISON, Launch
+from tunery.runtime import POISON, Array, Compare, Launch, Original, numpy_type
 
-# Poisoned bytes on both sides of each output and of the workspace, which a kernel must leave alone.
+# Poisoned bytes on both sides of each buffer, which a kernel must leave alone.
 _GUARD_BYTES = 4096
 # A kernel that is too short for the clock is launched up to this many times for one sample.
 _MAX_REPEATS = 32
-# With the check before them, this many catch a kernel that is wrong one time in ten, 19 times out of 20.
-_RECHECKS = 28
-# A slow kernel gets only the rechecks that start within this time.
-_RECHECK_S = 0.25
-
-
-@dataclass(frozen=True, slots=True)
-class Check:
-    """What one run of a kernel showed. Its outputs are poisoned first, so that an unwritten element stands out."""
-
-    workspace_bytes: int
-    math: str
-    """As `Kernel.math`."""
-    error: float | None = None
-    tolerance: float | None = None
-    """None if the output was not checked."""
-    fault: str = ""
-    """Why the result is wrong; empty if it is not."""
 
 
 @dataclass
-class _Prepared:
+class _Loaded:
     kernel: Kernel
+    code: bytes
     launch: Launch | None = None
     """None until the kernel is bound to the present workspace."""
     repeats: int | None = None
@@ -46,58 +31,153 @@ class _Prepared:
 
 
 class _Region(NamedTuple):
-    """Device memory that a kernel may write. It has a guard on each side."""
+    """A buffer on the device. It has a guard on each side."""
 
     name: str
     address: int
     nbytes: int
+
+    @property
+    def guards(self) -> tuple[int, int]:
+        return self.address - _GUARD_BYTES, self.address + self.nbytes
 
 
 class DeviceBuffers:
     """A problem's inputs, outputs and workspace on the device, which all its candidates use in turn."""
 
     def __init__(self, provider: Provider, problem: Problem, data: ProblemData, flush_cache: bool = False) -> None:
+        self.problem = problem
+        self.random_inputs = whole_set("random", problem, data)
+        """The first set of inputs, on which candidates are timed."""
         self._provider = provider
-        self._runtime = provider.runtime
-        self._problem = problem
-        self._data = data
+        self.runtime = provider.runtime
         self._flush_cache = flush_cache
-        self._prepared: dict[Candidate, _Prepared] = {}
+        self._loaded: dict[Candidate, _Loaded] = {}
 
         self._workspace = ExitStack()
         self._workspace_address = 0
         self._workspace_bytes: int | None = None
         """None while there is no workspace. Even one of no bytes is allocated, for its guards."""
 
-        self._inputs = [tensor for tensor in problem.inputs if tensor.value is None]  # a constant has no buffer
-        with ExitStack() as stack:
-            tensors = self._inputs + problem.outputs
-            self._addresses = {tensor.uid: self._allocate(stack, tensor.nbytes) for tensor in tensors}
-            self._upload_inputs()
-            self._comparisons = self._start_comparisons(stack)
-            self._allocations = stack.pop_all()
+        # Both are by the data's folder and the tensor's uid, and are made when they are first needed.
+        self._originals: dict[tuple[Path, int], Original] = {}
+        self._comparisons: dict[tuple[Path, int], Compare] = {}
+        self._in_place: dict[int, Original] = {}
+        """By uid, what each input was last given."""
+        self._is_verified = False
+        """No launch since the inputs were last written or found intact."""
+        self._inputs_in_use: InputSet | None = None
+
+        self._inputs = buffered_inputs(problem)
+        self._allocations = ExitStack()
+        try:
+            self._addresses = {
+                tensor.uid: self._allocate(self._allocations, tensor.nbytes)
+                for tensor in self._inputs + problem.outputs
+            }
+            self.put(self.random_inputs)
+        except BaseException:
+            self._allocations.close()
+            raise
 
     def _allocate(self, stack: ExitStack, nbytes: int) -> int:
         """The address of poisoned memory between two guards, which is freed when the stack closes."""
         guarded_bytes = nbytes + 2 * _GUARD_BYTES
-        address = self._runtime.allocate(guarded_bytes)
-        stack.callback(self._runtime.free, address)
-        self._runtime.fill(address, guarded_bytes, POISON)
+        address = self.runtime.allocate(guarded_bytes)
+        stack.callback(self.runtime.free, address)
+        self.runtime.fill(address, guarded_bytes, POISON)
         return address + _GUARD_BYTES
 
-    def _upload_inputs(self) -> None:
-        for tensor in self._inputs:
-            self._runtime.upload(self._addresses[tensor.uid], self._data.storage(tensor))
+    def _region(self, kind: str, tensor: Tensor) -> _Region:
+        return _Region(f"{kind} {tensor.name}".strip(), self._addresses[tensor.uid], tensor.nbytes)
 
-    def _start_comparisons(self, stack: ExitStack) -> list[Callable[[], float]]:
-        """For each output that has expected values, a function that gives its present error."""
-        comparisons = []
-        for tensor in self._problem.outputs:
-            if scale := self._data.scales.get(tensor.uid):
-                address = self._addresses[tensor.uid]
-                comparison = self._runtime.comparison(address, tensor, self._data.expected(tensor), scale)
-                comparisons.append(stack.enter_context(comparison))
-        return comparisons
+    def _workspace_region(self, candidate: Candidate) -> _Region:
+        return _Region("workspace", self._workspace_address, self.kernel(candidate).workspace_bytes)
+
+    def _poison_guards(self, region: _Region) -> None:
+        for guard in region.guards:
+            self.runtime.fill(guard, _GUARD_BYTES, POISON)
+
+    def _has_whole_guards(self, region: _Region) -> bool:
+        # POISON is the largest value of a byte.
+        return all(self.runtime.download(guard, _GUARD_BYTES).min() == POISON for guard in region.guards)
+
+    def _original(self, tensor: Tensor, data: ProblemData) -> Original:
+        key = (data.folder, tensor.uid)
+        if key not in self._originals:
+            keeping = self.runtime.keeping(self._addresses[tensor.uid], data.storage(tensor))
+            self._originals[key] = self._allocations.enter_context(keeping)
+        return self._originals[key]
+
+    def put(self, inputs: InputSet) -> None:
+        """Give the inputs these values. That also undoes whatever an earlier kernel did to them."""
+        for tensor in self._inputs:
+            original = self._original(tensor, inputs.inputs[tensor.uid])
+            if not self._is_verified:
+                self._poison_guards(self._region("input", tensor))
+            if not self._is_verified or self._in_place.get(tensor.uid) is not original:
+                original.restore()
+                self._in_place[tensor.uid] = original
+        self._is_verified = True
+        self._inputs_in_use = inputs
+
+    def overwrite(self, tensor: Tensor, storage: Array) -> None:
+        """Give one input other values, until the next `put`."""
+        self.runtime.upload(self._addresses[tensor.uid], storage.view(np.uint8))
+        self._is_verified = False
+        self._inputs_in_use = None
+
+    def touched_input(self) -> str | None:
+        """Where a kernel has written among the inputs since the last `put`, such as `to its input x`."""
+        inputs_in_use = self._inputs_in_use
+        self._inputs_in_use = None  # until they are found intact
+        for tensor in self._inputs:
+            region = self._region("input", tensor)
+            if not self._in_place[tensor.uid].is_intact():
+                return f"to its {region.name}"
+            if not self._has_whole_guards(region):
+                return f"just outside its {region.name}"
+        self._is_verified = True
+        self._inputs_in_use = inputs_in_use
+        return None
+
+    def overrun(self, candidate: Candidate) -> str | None:
+        """The name of an output or the workspace, if a launch since the last `run` has written just outside it."""
+        regions = [self._region("output", tensor) for tensor in self.problem.outputs]
+        for region in [*regions, self._workspace_region(candidate)]:
+            if not self._has_whole_guards(region):
+                return region.name
+        return None
+
+    def error(self, output: Tensor, inputs: InputSet, scale: float | None = None) -> float:
+        """`largest_error` of what an output holds now. `scale` replaces that of the set."""
+        data = inputs.outputs
+        key = (data.folder, output.uid)
+        if key not in self._comparisons:
+            expecting = self.runtime.expecting(self._addresses[output.uid], output, data.expected(output))
+            self._comparisons[key] = self._allocations.enter_context(expecting)
+        factor = inputs.factors.get(output.uid, 1.0)
+        return self._comparisons[key](scale or factor * data.scales[output.uid], factor)
+
+    def read(self, output: Tensor, window: slice) -> Array:
+        """A run of an output's storage, in single precision."""
+        dtype = np.dtype(numpy_type(output.dtype))
+        address = self._addresses[output.uid] + window.start * dtype.itemsize
+        nbytes = (window.stop - window.start) * dtype.itemsize
+        values: Array = self.runtime.download(address, nbytes).view(dtype)
+        return values.astype(np.float32)
+
+    def load(self, candidate: Candidate, code: bytes) -> None:
+        self._loaded[candidate] = _Loaded(self._provider.prepare(self.problem, candidate, code), code)
+
+    def load_again(self, candidate: Candidate) -> None:
+        """Replace the candidate's kernel by a new one, which has never been launched."""
+        old = self._loaded[candidate]
+        self.load(candidate, old.code)
+        old.kernel.close()
+
+    def kernel(self, candidate: Candidate) -> Kernel:
+        return self._loaded[candidate].kernel
 
     def _grow_workspace(self, nbytes: int) -> None:
         """All candidates share one workspace, which only grows. When it moves, they must be bound again."""
@@ -105,110 +185,68 @@ class DeviceBuffers:
             return
         self._workspace.close()
         self._workspace_bytes = None  # in case the allocation fails
-        for prepared in self._prepared.values():
-            prepared.launch = None
+        for loaded in self._loaded.values():
+            loaded.launch = None
         self._workspace_address = self._allocate(self._workspace, nbytes)
         self._workspace_bytes = nbytes
 
-    def _bound_launch(self, prepared: _Prepared) -> Launch:
-        self._grow_workspace(prepared.kernel.workspace_bytes)
-        if prepared.launch is None:
-            prepared.launch = prepared.kernel.bind(self._addresses, self._workspace_address)
-        return prepared.launch
+    def _launch_of(self, candidate: Candidate) -> Launch:
+        """The caller is about to launch it, so the inputs can no longer be trusted."""
+        loaded = self._loaded[candidate]
+        self._is_verified = False
+        self._grow_workspace(loaded.kernel.workspace_bytes)
+        if loaded.launch is None:
+            loaded.launch = loaded.kernel.bind(self._addresses, self._workspace_address)
+        return loaded.launch
 
-    def prepare(self, candidate: Candidate, code: bytes) -> Check:
-        """Load a candidate and check it, which also warms it up."""
-        self._prepared[candidate] = _Prepared(self._provider.prepare(self._problem, candidate, code))
-        return self.check(candidate)
-
-    def check(self, candidate: Candidate) -> Check:
-        """Run a prepared candidate once, and look at its outputs and at the guards."""
-        prepared = self._prepared[candidate]
-        kernel = prepared.kernel
-        launch = self._bound_launch(prepared)
-        regions = self._writable_regions(kernel)
-        for region in regions:
-            self._runtime.fill(region.address - _GUARD_BYTES, region.nbytes + 2 * _GUARD_BYTES, POISON)
+    def run(self, candidate: Candidate, *, poison_outputs: bool = True, workspace_byte: int | None = POISON) -> None:
+        """Launch a candidate between fresh guards. With no `workspace_byte`, the workspace is left as it is."""
+        launch = self._launch_of(candidate)
+        if poison_outputs:
+            for tensor in self.problem.outputs:
+                self.runtime.fill(self._addresses[tensor.uid] - _GUARD_BYTES, tensor.nbytes + 2 * _GUARD_BYTES, POISON)
+        workspace = self._workspace_region(candidate)
+        self._poison_guards(workspace)
+        if workspace_byte is not None and workspace.nbytes:
+            self.runtime.fill(workspace.address, workspace.nbytes, workspace_byte)
         launch()
-        self._runtime.synchronize()
-        if not self._comparisons:
-            return Check(kernel.workspace_bytes, kernel.math)
-        overrun = ""
-        for region in regions:
-            if self._is_overrun(region):
-                overrun = f"it wrote outside its {region.name}"
-        return self._compare_outputs(kernel, overrun)
+        self.runtime.synchronize()
 
-    def _writable_regions(self, kernel: Kernel) -> list[_Region]:
-        outputs = [
-            _Region(f"output {tensor.name}".strip(), self._addresses[tensor.uid], tensor.nbytes)
-            for tensor in self._problem.outputs
-        ]
-        return [*outputs, _Region("workspace", self._workspace_address, kernel.workspace_bytes)]
-
-    def _is_overrun(self, region: _Region) -> bool:
-        for guard_address in (region.address - _GUARD_BYTES, region.address + region.nbytes):
-            guard = self._runtime.download(guard_address, _GUARD_BYTES)
-            if guard.min() != POISON:  # which is the largest value of a byte
-                return True
-        return False
-
-    def _compare_outputs(self, kernel: Kernel, overrun: str = "") -> Check:
-        error = max(compare() for compare in self._comparisons)
-        allowed = tolerance(self._problem, kernel.math)
-        if overrun:
-            fault = overrun
-        elif error == math.inf:
-            fault = "an output element is unwritten or not finite"
-        elif error > allowed:
-            fault = f"an error of {error:.3g} exceeds the tolerance of {allowed:.3g}"
-        else:
-            fault = ""
-        if fault:  # a wrong kernel may have written anywhere
-            self._upload_inputs()
-        return Check(kernel.workspace_bytes, kernel.math, error, allowed, fault)
-
-    def recheck(self, candidate: Candidate) -> Check:
-        """Many checks in a row, for a kernel that is only sometimes wrong. Gives the first that fails, or the last."""
-        check = self.check(candidate)
-        stop_at = time.monotonic() + _RECHECK_S
-        prepared = self._prepared[candidate]
-        launch = self._bound_launch(prepared)
-        for _ in range(_RECHECKS):
-            if check.fault or check.tolerance is None or time.monotonic() > stop_at:
-                break
-            for tensor in self._problem.outputs:
-                self._runtime.fill(self._addresses[tensor.uid], tensor.nbytes, POISON)
-            launch()
-            self._runtime.synchronize()
-            check = self._compare_outputs(prepared.kernel)
-        return check
+    def run_again(self, candidate: Candidate) -> None:
+        """Launch it after poisoning only the outputs, so that the guards keep what any launch does to them."""
+        launch = self._launch_of(candidate)
+        for tensor in self.problem.outputs:
+            self.runtime.fill(self._addresses[tensor.uid], tensor.nbytes, POISON)
+        launch()
+        self.runtime.synchronize()
 
     def sample(self, candidate: Candidate) -> float:
-        """The time of one launch, in milliseconds."""
-        prepared = self._prepared[candidate]
-        launch = self._bound_launch(prepared)
+        """The time of one launch, in milliseconds. It is taken on the random inputs, since values affect the clock."""
+        if self._inputs_in_use is not self.random_inputs:
+            self.put(self.random_inputs)
+        loaded = self._loaded[candidate]
+        launch = self._launch_of(candidate)
         if self._flush_cache:
-            self._runtime.flush_cache()
-            return self._runtime.time_ms(launch, 1)
-        if prepared.repeats is None:
-            once_ms = self._runtime.time_ms(launch, 1)
-            prepared.repeats = self._repeats_for(once_ms)
-            if prepared.repeats == 1:
+            self.runtime.flush_cache()
+            return self.runtime.time_ms(launch, 1)
+        if loaded.repeats is None:
+            once_ms = self.runtime.time_ms(launch, 1)
+            loaded.repeats = self._repeats_for(once_ms)
+            if loaded.repeats == 1:
                 return once_ms
-        return self._runtime.time_ms(launch, prepared.repeats)
+        return self.runtime.time_ms(launch, loaded.repeats)
 
     def _repeats_for(self, once_ms: float) -> int:
         """Enough launches to fill the shortest time that the clock measures well.
 
         It is rounded up to a power of two. With so few counts, candidates can share launch graphs.
         """
-        needed = math.ceil(self._runtime.min_sample_ms / max(once_ms, 1e-6))
+        needed = math.ceil(self.runtime.min_sample_ms / max(once_ms, 1e-6))
         repeats = min(_MAX_REPEATS, needed)
         return 1 << (repeats - 1).bit_length()
 
     def close(self) -> None:
-        for prepared in self._prepared.values():
-            prepared.kernel.close()
+        for loaded in self._loaded.values():
+            loaded.kernel.close()
         self._workspace.close()
         self._allocations.close()

@@ -4,10 +4,12 @@ A provider may call its engines, solvers and algorithms what it likes, and spell
 asks only that they are text which UTF-8 can encode.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeGuard
 
-from tunery.measure.jobs import Failed
+from tunery.measure.checking.checker import Check
+from tunery.measure.jobs import QUICK, THOROUGH, Failed
 from tunery.providers import Candidate, CandidateError, Status
 from tunery.support.files import need_room
 
@@ -57,12 +59,21 @@ class Failures:
     def all(self) -> tuple[Failed, ...]:
         return tuple(self._by_candidate.values())
 
-    def add(self, candidate: Candidate, failure: CandidateError, output_error: float | None = None) -> None:
+    def add(self, candidate: Candidate, failure: CandidateError) -> None:
         """Raises MachineFault instead if the disk is full, because a compiler seldom says why it cannot write."""
         if failure.status not in (Status.SKIPPED, Status.WRONG_RESULT):
             need_room(self._scratch)
         message = str(failure.message).encode(errors="backslashreplace").decode()
-        self._by_candidate[candidate] = Failed(candidate, failure.status, message, output_error)
+        self._by_candidate[candidate] = Failed(candidate, failure.status, message)
+
+    def add_wrong(self, candidate: Candidate, check: Check) -> None:
+        level = THOROUGH if check.is_thorough else QUICK
+        wrong = Failed(candidate, Status.WRONG_RESULT, check.fault, check.error, check.failed_check, check_level=level)
+        self._by_candidate[candidate] = wrong
+
+    def note_time(self, candidate: Candidate, rejected_ms: float) -> None:
+        """How long a candidate takes although it has failed."""
+        self._by_candidate[candidate] = replace(self._by_candidate[candidate], rejected_ms=rejected_ms)
 
     def reject_if_unstorable(self, candidate: Candidate) -> bool:
         """If the store cannot hold the candidate, record an error under a stand-in for it, and return True."""

@@ -1,28 +1,25 @@
 """One job on one device: list the candidates, check each, and race those that are right."""
 
-import shutil
-import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from tunery.measure.agent import Agent
+from tunery.measure.background_data import BackgroundData
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
 from tunery.measure.children import Children
 from tunery.measure.failures import Failures
 from tunery.measure.job_clock import JobClock
 from tunery.measure.jobs import NO_CANDIDATE, Job, RaceResult, Timed
 from tunery.measure.listing import CandidateLister
-from tunery.measure.problem_data import ProblemData, why_uncheckable
+from tunery.measure.noise import why_noisy
 from tunery.measure.race import Screen, Standing, race
+from tunery.measure.shortlist import shortlist
 from tunery.measure.work_stealing import StealableQueue
-from tunery.options.measuring import MeasureSettings
-from tunery.problems.problem import why_unmeasurable
+from tunery.options.measuring import MeasureSettings, RaceRules
 from tunery.providers import CandidateError, Status
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions
@@ -33,6 +30,7 @@ _SCREEN_ABOVE = 32
 _GUIDE_ABOVE = 128
 # A guided search takes this part of the job's share of the time, and leaves the rest for the race.
 _SEARCH_SHARE = 0.85
+_RACE_ATTEMPTS = 2
 
 
 class JobRunner:
@@ -49,6 +47,7 @@ class JobRunner:
         self._settings = settings
         self._clock = JobClock(settings.timeout_s)
         self._failures = Failures(children.setup.scratch)
+        self._data = BackgroundData(job.problem, children, settings.verify)
         self._lister = CandidateLister(
             job.problem,
             searches=info.searches,
@@ -63,14 +62,15 @@ class JobRunner:
             settings=settings,
             clock=self._clock,
             failures=self._failures,
-            get_data=lambda: self._start_writing_data().result(),
+            data=self._data,
         )
         self._screen = Screen(self._candidate_runner.sample, settings.rules)
 
-        # What `look_ahead` may start early. Each is None until it has been started.
-        self._data_folder = Path(tempfile.mkdtemp(prefix="data-", dir=children.setup.scratch))
-        self._data: Future[ProblemData] | None = None
         self._entrants: list[Entrant] | None = None
+        """None until they are listed, which `look_ahead` may do early."""
+        self._conditions = Conditions()
+        """The device's, at the end of the race."""
+        self._noise: str | None = None
 
         # For work stealing.
         self._unchecked: StealableQueue[Entrant] = StealableQueue()
@@ -81,7 +81,9 @@ class JobRunner:
     def look_ahead(self) -> None:
         """Start on spare cores what needs no device."""
         with suppress(CandidateError):  # `run` meets it again, and records it
-            self._start_writing_data()
+            self._data.first()
+            if self._settings.verify:
+                self._data.sets()
             # A search needs the device, and a follower's candidates depend on databases that are not yet written.
             if not (self._info.searches or self._info.follows):
                 self._list_and_start_compiling()
@@ -91,12 +93,10 @@ class JobRunner:
         self._job = job
         self._clock.set_budget(started, job.budget_s, job.share_s)
         timed: list[Timed] = []
-        conditions = Conditions()
         broke_off = False
         try:
             timed = self._measure()
-            with suppress(CandidateError):
-                conditions = self._lister.ask({}, Agent.conditions)
+            self._time_rejected_default()
         except CandidateError as error:
             self._failures.add(NO_CANDIDATE, error)
             # A problem that is skipped would be skipped again. Any other failure may be the machine's.
@@ -112,8 +112,9 @@ class JobRunner:
             default=self._lister.default,
             complete=not (broke_off or self._clock.skipped_work),
             seconds=dict(self._clock.seconds),
-            conditions=conditions,
+            conditions=self._conditions,
             given_away=tuple(self._given_away),
+            noise=self._noise if timed else None,
         )
 
     def give_away(self) -> Job | None:
@@ -140,23 +141,7 @@ class JobRunner:
         if self._entrants is not None:
             for entrant in self._entrants:
                 entrant.cancel_compiling()
-        if self._data is not None and not self._data.cancel():  # a child may still be writing it
-            self._data.add_done_callback(lambda _: self._remove_data())
-        self._remove_data()
-
-    def _remove_data(self) -> None:
-        shutil.rmtree(self._data_folder, ignore_errors=True)
-
-    def _start_writing_data(self) -> Future[ProblemData]:
-        if reason := why_unmeasurable(self._problem):
-            raise CandidateError(Status.SKIPPED, f"cannot be measured: {reason}")
-        if self._settings.verify:
-            reason = why_uncheckable(self._problem)
-            if reason:
-                raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
-        if self._data is None:
-            self._data = self._children.write_data_ahead(self._problem, self._data_folder, self._settings.verify)
-        return self._data
+        self._data.discard()
 
     def _list_and_start_compiling(self) -> list[Entrant]:
         if self._entrants is None:
@@ -187,7 +172,7 @@ class JobRunner:
         return entrant.candidate == self._lister.default
 
     def _measure(self) -> list[Timed]:
-        data = self._start_writing_data()
+        data = self._data.first()
         entrants = self._list_and_start_compiling()
         if not entrants:
             if self._failures.all:  # they say why there are none
@@ -195,6 +180,10 @@ class JobRunner:
             raise CandidateError(Status.SKIPPED, f"no solver of {self._job.provider} applies")
         self._children.keep_only(entrant.variables for entrant in entrants)
         self._clock.wait("reference", data)
+        if self._settings.verify and self._info.device.vendor == "cpu":
+            self._clock.wait("reference", self._data.sets())  # later, it would disturb the timings
+        if not self._job.is_timed:
+            return self._check_only(entrants)
         if self._is_guided(entrants):
             return self._race(self._admit_guided(entrants))
         return self._race(self._admit_all(entrants))
@@ -202,6 +191,9 @@ class JobRunner:
     def _admit(self, entrant: Entrant, *, screen: bool) -> bool:
         """Check an entrant and, if `screen`, take its first samples. Returns whether it may race."""
         if not self._candidate_runner.admit(entrant, even_if_late=self._is_default(entrant)):
+            return False
+        if entrant.candidate in self._job.known_wrong:
+            self._failures.add(entrant.candidate, CandidateError(Status.SKIPPED, "an earlier race found it wrong"))
             return False
         if screen:
             return self._screen.add(entrant)
@@ -254,6 +246,13 @@ class JobRunner:
             guide.tell(entrant.candidate, self._screen.best_ms(entrant))
         return admitted
 
+    def _check_only(self, entrants: Sequence[Entrant]) -> list[Timed]:
+        passed = []
+        for entrant in entrants:
+            if self._admit(entrant, screen=False) and self._candidate_runner.check_thoroughly(entrant):
+                passed.append(entrant.timed(samples_ms=()))
+        return passed
+
     def _race(self, entrants: list[Entrant]) -> list[Timed]:
         """Race until the outcome stands. A failure may have hidden a better entrant, so the others then race again."""
         rules = self._settings.rules
@@ -262,31 +261,75 @@ class JobRunner:
                 rules = replace(rules, stage_ms=0)  # only the fewest rounds
             favourites = [entrant for entrant in entrants if self._is_default(entrant)]
             contenders = list(dict.fromkeys(favourites + self._screen.contenders(entrants)))
-            standings = race(contenders, self._candidate_runner.sample, favourites=favourites, rules=rules)
-            finalists_are_right = self._verify_finalists(standings)
+            standings = self._race_undisturbed(contenders, favourites, rules)
+            screened_out = [entrant for entrant in entrants if entrant not in contenders]
+            finalists_are_right = self._check_shortlist(standings, screened_out)
 
             entrants = [entrant for entrant in entrants if entrant.candidate not in self._failures]
             # If the best of the screen has failed, some that it kept out are now near enough to contend.
             all_contenders_raced = set(self._screen.contenders(entrants)) <= set(contenders)
             if standings and finalists_are_right and all_contenders_raced:
-                screened_out = [entrant for entrant in entrants if entrant not in contenders]
                 return self._ranking(standings, screened_out)
         return []
 
-    def _verify_finalists(self, standings: Sequence[Standing[Entrant]]) -> bool:
-        """Check each finalist again, and the winner many times, in case one is only sometimes wrong."""
-        all_right = True
-        for standing in standings:
-            if not standing.finalist:
-                continue
-            is_winner = standing is standings[0]
-            if not self._candidate_runner.verify(standing.entrant, many_times=is_winner):
-                all_right = False
-        return all_right
+    def _race_undisturbed(
+        self, contenders: Sequence[Entrant], favourites: Sequence[Entrant], rules: RaceRules
+    ) -> list[Standing[Entrant]]:
+        """A race that was disturbed is run once more, since most disturbances are short."""
+        for _ in range(_RACE_ATTEMPTS):
+            contenders = [entrant for entrant in contenders if entrant.candidate not in self._failures]
+            before = self._device_conditions()
+            standings = race(contenders, self._candidate_runner.sample, favourites=favourites, rules=rules)
+            self._conditions = self._device_conditions()
+            self._noise = None
+            if standings and not self._info.device.synthetic:
+                self._noise = why_noisy(self._ranking(standings, []), before, self._conditions, self._info.method)
+            if self._noise is None or self._clock.is_out_of_time:
+                break
+        return standings
+
+    def _device_conditions(self) -> Conditions:
+        with suppress(CandidateError):
+            return self._lister.ask({}, Agent.conditions)
+        return Conditions()
+
+    def _unchecked_shortlist(self, ranking: Sequence[Timed]) -> list[Entrant]:
+        """Those that may be published, and have not had the thorough check yet."""
+        if self._job.checks_all:
+            candidates = [timed.candidate for timed in ranking]
+        else:
+            candidates = shortlist(ranking, self._lister.default, self._info.runners_up)
+        by_candidate = {entrant.candidate: entrant for entrant in self._entrants or ()}
+        entrants = [by_candidate[candidate] for candidate in candidates]
+        unchecked = [entrant for entrant in entrants if not entrant.is_checked_thoroughly]
+        if self._clock.is_out_of_time and unchecked not in ([], entrants[:1]):  # only the winner is worth the delay
+            self._clock.skipped_work = True
+            return [entrant for entrant in entrants[:1] if entrant in unchecked]
+        return unchecked
+
+    def _check_shortlist(self, standings: Sequence[Standing[Entrant]], screened_out: Sequence[Entrant]) -> bool:
+        """Check thoroughly until all of the shortlist have passed. Returns whether all finalists are still right."""
+        if not standings or not self._settings.verify:
+            return True
+        finalists = [standing.entrant for standing in standings if standing.finalist]
+        while unchecked := self._unchecked_shortlist(self._ranking(standings, screened_out)):
+            for entrant in unchecked:
+                self._candidate_runner.check_thoroughly(entrant)
+                if self._clock.is_out_of_time:
+                    break
+        return not any(entrant.candidate in self._failures for entrant in finalists)
+
+    def _time_rejected_default(self) -> None:
+        """So that publishing can tell what it costs to replace it."""
+        statuses = {failed.candidate: failed.status for failed in self._failures.all}
+        for entrant in filter(self._is_default, self._entrants or ()):
+            is_known_wrong = entrant.candidate in self._job.known_wrong and entrant.candidate in statuses
+            if self._job.is_timed and (is_known_wrong or statuses.get(entrant.candidate) is Status.WRONG_RESULT):
+                self._candidate_runner.time_rejected(entrant)
 
     def _ranking(self, standings: Sequence[Standing[Entrant]], screened_out: Sequence[Entrant]) -> list[Timed]:
-        """The winner, and then all others by time."""
+        """The winner, and then all others by time. Those that have failed since are left out."""
         winner, *others = (standing.entrant.timed(standing.samples_ms, standing.tied) for standing in standings)
         others += [entrant.timed(self._screen.samples_ms[entrant]) for entrant in screened_out]
         others.sort(key=lambda timed: timed.time_ms)
-        return [winner, *others]
+        return [timed for timed in (winner, *others) if timed.candidate not in self._failures]

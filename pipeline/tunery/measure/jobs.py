@@ -10,6 +10,10 @@ from tunery.providers import Candidate, Status
 from tunery.runtime import Conditions
 from tunery.support.files import write_lines
 
+# How far a candidate's output was checked.
+QUICK = "quick"
+THOROUGH = "thorough"
+
 JobKey = tuple[str, str, str | None, tuple[Candidate, ...], tuple[str, ...]]
 
 
@@ -42,6 +46,12 @@ class Job:
     """Its candidates must meet on one device, so it is never split."""
     write_database: Callable[[Path, Iterable[str]], None] = write_lines
     """Writes one of `databases` so that its library notices the change."""
+    known_wrong: tuple[Candidate, ...] = ()
+    """An earlier race found these wrong, so they do not race even if they pass their check this time."""
+    checks_all: bool = False
+    """Every candidate gets the thorough check, and not only those of the shortlist."""
+    is_timed: bool = True
+    """False for a job that only checks its candidates. Their results then have no samples."""
 
     @property
     def key(self) -> JobKey:
@@ -64,6 +74,8 @@ class Timed:
     """As `Kernel.math`."""
     tied: bool = False
     """It cannot be told from the winner; or it is the winner, and another cannot."""
+    check_level: str | None = None
+    """QUICK or THOROUGH. None if the output was not checked."""
 
     @property
     def time_ms(self) -> float:
@@ -79,6 +91,12 @@ class Failed:
     message: str
     error: float | None = None
     """For a wrong result, how far the output is from the reference."""
+    failed_check: str | None = None
+    """For a wrong result, the step of the check that found it."""
+    rejected_ms: float | None = None
+    """For a default that gave a wrong result, how long it takes all the same."""
+    check_level: str | None = None
+    """For a wrong result, the check that it was given."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +115,8 @@ class RaceResult:
     conditions: Conditions = field(default_factory=Conditions)
     given_away: tuple[Job, ...] = ()
     """The parts that other devices took over."""
+    noise: str | None = None
+    """What disturbed the race, if anything did."""
 
 
 # The candidate of a row that is about the whole problem.

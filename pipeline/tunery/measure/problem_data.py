@@ -1,8 +1,8 @@
 """A problem's test data: seeded inputs, the expected outputs, and how far from them a result may be."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ Reference = Callable[[Arrays], Arrays]
 
 # A sum of n terms in single precision errs like a random walk, by a few times 2^-24 * sqrt(n).
 _SUM_TOLERANCE = 2.0**-21
+_FP32_TOLERANCE = DTYPES["fp32"].tolerance or 0.0
 # Host bytes for each element while the reference is computed: storage, working copies and doubles.
 _BYTES_PER_ELEMENT = 20
 
@@ -43,8 +44,34 @@ class ProblemData:
         return np.memmap(self.folder / f"{tensor.uid}.out", dtype=np.float32, mode="r")
 
 
-def _operation(op: str) -> Operation:
-    known = operation(op)
+@dataclass(frozen=True)
+class InputSet:
+    """Values for all inputs of a problem, and the outputs that go with them."""
+
+    name: str
+    inputs: Mapping[int, ProblemData]
+    """By uid, the data that holds the input's values."""
+    outputs: ProblemData
+    factors: Mapping[int, float] = field(default_factory=dict)
+    """For a scaled set: by uid, what the expected values in `outputs` are multiplied by."""
+    is_scaled: bool = False
+    is_nearly_exact: bool = False
+    """No terms cancel, so only the last few roundings count."""
+
+
+def buffered_inputs(problem: Problem) -> list[Tensor]:
+    """All inputs but the constants."""
+    return [tensor for tensor in problem.inputs if tensor.value is None]
+
+
+def whole_set(name: str, problem: Problem, data: ProblemData, *, is_nearly_exact: bool = False) -> InputSet:
+    """The set of some data that has every input."""
+    inputs = {tensor.uid: data for tensor in buffered_inputs(problem)}
+    return InputSet(name, inputs, data, is_nearly_exact=is_nearly_exact)
+
+
+def operation_of(node: Node) -> Operation:
+    known = operation(node.op)
     assert known, "why_uncheckable comes first"
     return known
 
@@ -69,16 +96,25 @@ def why_uncheckable(problem: Problem) -> str | None:
     return None
 
 
+def summed_terms(problem: Problem) -> int:
+    """How many terms are added up for one output element, over all nodes."""
+    return sum(operation_of(node).reduction_length(node, problem.operands(node)) for node in problem.nodes)
+
+
+def single_precision_tolerance(problem: Problem) -> float:
+    """That of a kernel which does the problem's sums in FP32, and rounds to nothing less precise."""
+    return _FP32_TOLERANCE + _SUM_TOLERANCE * math.sqrt(summed_terms(problem))
+
+
 def tolerance(problem: Problem, math_type: str = "") -> float:
-    """The largest error that a right result may have, in the measure of `largest_error`.
+    """The largest error that a right result may have, in the measure of `largest_error`, if it sums in FP32.
 
     It follows the length of the problem's sums, and the least precise among the types of its tensors and the type in
     which the kernel computes, `math_type`. It is never below that of FP32, in which expected outputs are kept.
     """
     dtypes = {tensor.dtype for tensor in problem.tensors.values() if tensor.value is None}
     rounding = max(_rounding_tolerance(dtype) or 0.0 for dtype in dtypes | {math_type, "fp32"})
-    terms = sum(_operation(node.op).reduction_length(node, problem.operands(node)) for node in problem.nodes)
-    return rounding + _SUM_TOLERANCE * math.sqrt(terms)
+    return rounding + _SUM_TOLERANCE * math.sqrt(summed_terms(problem))
 
 
 def _input_ranges(problem: Problem) -> dict[int, Range]:
@@ -106,13 +142,18 @@ def _draw(random: np.random.Generator, tensor: Tensor, bounds: Range) -> Array:
     return storage.astype(numpy_type(tensor.dtype), copy=False)
 
 
-def draw_inputs(problem: Problem) -> dict[int, Array]:
-    """Flat storage, by uid, for each input that has a buffer. The same problem always gets the same values."""
+def generator_for(problem: Problem, number: int = 0) -> np.random.Generator:
+    """The same problem and number always give the same values."""
+    return np.random.Generator(np.random.SFC64(int(problem.id, 16) + number))
+
+
+def draw_inputs(problem: Problem, number: int = 0, but: Collection[int] = ()) -> dict[int, Array]:
+    """Flat storage, by uid, for each input that has a buffer and is not in `but`. Each `number` gives other values."""
     ranges = _input_ranges(problem)
-    random = np.random.Generator(np.random.SFC64(int(problem.id, 16)))
+    random = generator_for(problem, number)
     storages = {}
     for tensor in problem.inputs:
-        if tensor.value is None:
+        if tensor.value is None and tensor.uid not in but:
             storages[tensor.uid] = _draw(random, tensor, ranges.get(tensor.uid, (-1.0, 1.0)))
     return storages
 
@@ -135,7 +176,7 @@ def reference_outputs(
             if custom_reference is not None:
                 outputs = custom_reference(inputs)
             else:
-                outputs = _operation(node.op).reference(node, operands, inputs)
+                outputs = operation_of(node).reference(node, operands, inputs)
         for role, uid in node.outputs.items():
             values[uid] = _shaped_output(node, outputs, role, operands[role])
     return {tensor.uid: values[tensor.uid] for tensor in problem.outputs}
@@ -158,6 +199,22 @@ def scale_of(expected: Array) -> float:
     return 1.0 if root_mean_square == 0 else root_mean_square
 
 
+def write_inputs(folder: Path, storages: Mapping[int, Array]) -> None:
+    """As `ProblemData.storage` reads them."""
+    folder.mkdir(exist_ok=True)
+    for uid, storage in storages.items():
+        (folder / f"{uid}.in").write_bytes(storage.view(np.uint8).data)  # `tofile` does not say that a disk is full
+
+
+def write_expected(folder: Path, problem: Problem, outputs: Mapping[int, Array]) -> None:
+    """As `ProblemData.expected` reads them."""
+    for uid, expected in outputs.items():
+        tensor = problem.tensors[uid]
+        laid_out = np.full(tensor.span, np.nan, dtype=np.float32)
+        strided(laid_out, tensor)[...] = expected
+        (folder / f"{uid}.out").write_bytes(laid_out.data)
+
+
 def write_problem_data(
     problem: Problem, folder: Path, verify: bool, custom_reference: Reference | None = None
 ) -> ProblemData:
@@ -165,20 +222,14 @@ def write_problem_data(
     needed = _BYTES_PER_ELEMENT * sum(tensor.span for tensor in problem.tensors.values())
     if needed > psutil.virtual_memory().available:
         raise MemoryError(f"the test data needs {needed >> 20} MiB, which is more than the host has free")
-    folder.mkdir(exist_ok=True)
     storages = draw_inputs(problem)
-    for uid, storage in storages.items():
-        (folder / f"{uid}.in").write_bytes(storage.view(np.uint8).data)  # `tofile` does not say that a disk is full
+    write_inputs(folder, storages)
     if not verify:
         return ProblemData(folder, scales={})
 
-    scales = {}
-    for uid, expected in reference_outputs(problem, storages, custom_reference).items():
-        scales[uid] = scale_of(expected)
-        if not math.isfinite(scales[uid]):
-            raise CandidateError(Status.SKIPPED, "cannot be checked: its outputs are not finite on random inputs")
-        tensor = problem.tensors[uid]
-        laid_out = np.full(tensor.span, np.nan, dtype=np.float32)
-        strided(laid_out, tensor)[...] = expected
-        (folder / f"{uid}.out").write_bytes(laid_out.data)
+    outputs = reference_outputs(problem, storages, custom_reference)
+    scales = {uid: scale_of(expected) for uid, expected in outputs.items()}
+    if not all(map(math.isfinite, scales.values())):
+        raise CandidateError(Status.SKIPPED, "cannot be checked: its outputs are not finite on random inputs")
+    write_expected(folder, problem, outputs)
     return ProblemData(folder, scales)

@@ -1,11 +1,14 @@
 """Scaled dot-product attention, forward. Tensors are (batch, head, position, feature)."""
 
 import math
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
+from numpy.random import Generator
 
-from tunery.ops.base import Array, Arrays, Operands, Operation, Range, broadcasts_to, require
+from tunery.ops.base import Array, Arrays, HardInputs, Operands, Operation, Range, broadcasts_to, require
+from tunery.ops.hard_attention import peaked_inputs
 from tunery.ops.signature import FLAG, INT, NUMBER, TEXT, Signature
 from tunery.problems.graph import Dims, Node
 
@@ -37,6 +40,8 @@ _UNMODELLED_WHEN_ON = ("alibi_mask", "padding_mask", "dropout_probability")
 _BLOCK_KEYS = 256
 # Of the test data's scores. With this, attention is neither even nor all on one key.
 _SCORE_DEVIATION = 1.5
+# A key this far below the peak has no weight. Lower scores would give subnormal numbers, which are slow.
+_NEGLIGIBLE_SCORE = -200.0
 
 
 def score_scale(node: Node, operands: Operands) -> float:
@@ -146,6 +151,14 @@ class Attention(Operation):
         reach = math.sqrt(3 * _SCORE_DEVIATION / gain)
         return -reach, reach
 
+    def scalings(self, node: Node) -> list[dict[str, float]]:
+        return [{"v": 1, "o": 1}, {"q": 0.5, "k": -0.5}]
+
+    def hard_inputs(self, node: Node, operands: Operands, random: Generator) -> Iterator[HardInputs]:
+        scale = score_scale(node, operands)
+        if scale != 0:
+            yield peaked_inputs(operands, scale, causal_offset(node, operands), random)
+
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         batch, heads, queries, _ = operands["q"].dims
         keys = operands["k"].dims[2]
@@ -166,10 +179,13 @@ class Attention(Operation):
                 scores += causal_mask
             if given_mask is not None:
                 scores += given_mask[batch_index, head]
-            weights = np.exp(scores, out=scores)  # no overflow in doubles, at the scores that we draw
+            peak = scores.max(axis=1, keepdims=True)
+            scores -= peak
+            np.maximum(scores, _NEGLIGIBLE_SCORE, out=scores)
+            weights = np.exp(scores, out=scores)
             total = weights.sum(axis=1, keepdims=True)
             o[batch_index, head] = weights @ v / total
-            stats[batch_index, head] = np.log(total)
+            stats[batch_index, head] = peak + np.log(total)
         return {"o": o, "stats": stats}
 
     def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:

@@ -8,6 +8,7 @@ from tunery.errors import InputError
 from tunery.problems.graph import Dims
 from tunery.problems.operations import Array as Array
 from tunery.problems.operations import Arrays as Arrays
+from tunery.problems.operations import HardInputs as HardInputs
 from tunery.problems.operations import Operands as Operands
 from tunery.problems.operations import Operation as Operation
 from tunery.problems.operations import Range as Range

@@ -1,12 +1,15 @@
 """Batch norm: training, inference and backward, with one mean for each channel or for each activation."""
 
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
+from numpy.random import Generator
 
 from tunery.ops.base import (
     Array,
     Arrays,
+    HardInputs,
     Operands,
     Operation,
     Range,
@@ -15,6 +18,7 @@ from tunery.ops.base import (
     require,
     varied_range,
 )
+from tunery.ops.hard_statistics import flat_values, has_room_for_spikes, spike_height, spikes
 from tunery.ops.signature import INTS, Signature
 from tunery.problems.batchnorm import (
     BACKWARD,
@@ -142,6 +146,27 @@ class BatchNormalization(Operation):
         if "mean" in node.inputs:
             return varied_range(_statistics_dims(operands))
         return normalized_range(operands["x"].dims, _statistics_dims(operands))
+
+    def scalings(self, node: Node) -> list[dict[str, float]]:
+        if node.op == BACKWARD:
+            return [{"dy": 1, "dx": 1, "dscale": 1, "dbias": 1}]
+        return [{"scale": 1, "bias": 1, "y": 1}]
+
+    def hard_inputs(self, node: Node, operands: Operands, random: Generator) -> Iterator[HardInputs]:
+        x = operands["x"]
+        if "variance" in node.inputs:
+            yield HardInputs("flat", {"variance": 0.0})
+        elif "inv_variance" not in node.inputs:
+            yield HardInputs("flat", {"x": flat_values(x, operands.get("epsilon"), random)})
+
+        if not has_room_for_spikes(x.size // operands["scale"].size):
+            return
+        statistics = _statistics_dims(operands)
+        if node.op == BACKWARD:
+            yield HardInputs("spikes", {"dy": spikes(x.dims, statistics, 1.0, random)})
+        else:
+            values = spikes(x.dims, statistics, spike_height(operands), random)
+            yield HardInputs("spikes", {"x": values, "bias": 0.0}, uncancelled=["y"])
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         # These are copies, so x can be worked on in place, which saves memory.

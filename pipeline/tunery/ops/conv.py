@@ -174,6 +174,12 @@ class Convolution(Operation):
     def input_range(self, node: Node, operands: Operands, role: str) -> tuple[float, float]:
         return product_range(self.reduction_length(node, operands))
 
+    def summed_roles(self, node: Node) -> list[str]:
+        return [role for role in ROLES[node.op] if role != WRITTEN[node.op]]
+
+    def scalings(self, node: Node) -> list[dict[str, float]]:
+        return [{role: 1, WRITTEN[node.op]: 1} for role in self.summed_roles(node)]
+
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         conv = Conv.at(node, operands)
         sources = _sources(conv)

@@ -1,10 +1,23 @@
 """Layer norm, and RMS norm, which does not subtract the mean."""
 
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
+from numpy.random import Generator
 
-from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, normalized_range, require
+from tunery.ops.base import (
+    Arrays,
+    HardInputs,
+    Operands,
+    Operation,
+    Range,
+    broadcasts_to,
+    in_doubles,
+    normalized_range,
+    require,
+)
+from tunery.ops.hard_statistics import flat_values, has_room_for_spikes, spike_height, spikes
 from tunery.ops.signature import INT, TEXT, Signature
 from tunery.problems.graph import Dims, Node
 
@@ -75,6 +88,16 @@ class LayerNormalization(Operation):
         if role == "x":
             return normalized_range(operands["x"].dims, _row_dims(node, operands))
         return _INPUT_RANGES.get(role, (-1.0, 1.0))
+
+    def scalings(self, node: Node) -> list[dict[str, float]]:
+        return [{"scale": 1, "bias": 1, "y": 1}]
+
+    def hard_inputs(self, node: Node, operands: Operands, random: Generator) -> Iterator[HardInputs]:
+        x = operands["x"]
+        yield HardInputs("flat", {"x": flat_values(x, operands["epsilon"], random)})
+        if has_room_for_spikes(self.reduction_length(node, operands)):
+            values = spikes(x.dims, _row_dims(node, operands), spike_height(operands), random)
+            yield HardInputs("spikes", {"x": values, "bias": 0.0}, uncancelled=["y"])
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         exact = in_doubles(inputs)

@@ -43,6 +43,12 @@ class Matmul(Operation):
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
         return product_range(self.reduction_length(node, operands))
 
+    def summed_roles(self, node: Node) -> list[str]:
+        return ["a", "b"]
+
+    def scalings(self, node: Node) -> list[dict[str, float]]:
+        return [{"a": 1, "c": 1}, {"b": 1, "c": 1}]
+
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         exact = in_doubles(inputs)
         product = np.einsum("...mk,...kn->...mn", exact["a"], exact["b"], optimize=True)

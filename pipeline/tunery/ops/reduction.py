@@ -90,6 +90,15 @@ class Reduction(Operation):
             return -reach, reach
         return varied_range(operands["out"].dims)
 
+    def summed_roles(self, node: Node) -> list[str]:
+        return ["in"] if _mode(node) == "add" else []
+
+    def scalings(self, node: Node) -> list[dict[str, float]]:
+        # A sum of squares may overflow in any kernel, and a product does not follow its input.
+        if _mode(node) in ("norm2", "mul", "mul_no_zeros"):
+            return []
+        return [{"in": 1, "out": 1}]
+
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         definition = _DEFINITIONS[_mode(node)]
         exact = inputs["in"].astype(np.float64)

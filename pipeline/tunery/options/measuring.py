@@ -139,6 +139,16 @@ class MeasureSettings:
         ),
     ] = ()
 
+    allow_16_bit_sums: Annotated[
+        bool,
+        Option(
+            "Skip candidates that round to FP16 or BF16 on the way, as in their partial sums.",
+            SWITCH,
+            flag="--no-16-bit-sums",
+            key="sums_in_16_bits",
+        ),
+    ] = True
+
     def __post_init__(self) -> None:
         check_options(self)
 
@@ -161,6 +171,8 @@ class MeasureSettings:
             words.append("no-verify")
         if not self.allow_tf32:
             words.append("no-tf32")
+        if not self.allow_16_bit_sums:
+            words.append("no-16-bit-sums")
         if self.max_candidates > MeasureSettings.max_candidates:
             words.append(f"up-to={self.max_candidates}")
         if self.max_candidates < MeasureSettings.max_candidates:

@@ -137,6 +137,15 @@ class PublishOptions:
         bool,
         Option("Publish even if it is worse than the current release. The manifest says so.", SWITCH, flag="--force"),
     ] = False
+    replace_rejected_defaults: Annotated[
+        bool,
+        Option(
+            "Where the library's default gives wrong results, publish a right kernel however much slower it is.",
+            SWITCH,
+            flag="--replace-rejected-defaults",
+            key="publish.replace_rejected_defaults",
+        ),
+    ] = False
     consumer_options: Annotated[
         Mapping[str, str],
         Option(
@@ -165,4 +174,5 @@ class PublishKeywords(TypedDict, total=False):
     compact: LossBounds | None
     thresholds: Thresholds
     force: bool
+    replace_rejected_defaults: bool
     consumer_options: Mapping[str, str]

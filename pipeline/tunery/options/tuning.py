@@ -87,6 +87,12 @@ class TuneOptions:
         bool,
         Option("Race again wherever a candidate failed.", SWITCH, flag="--retry-failed", key="retry_failed"),
     ] = False
+    keep_noisy: Annotated[
+        bool,
+        Option(
+            "Do not race again where the store's race was disturbed.", SWITCH, flag="--keep-noisy", key="keep_noisy"
+        ),
+    ] = False
     max_age_s: Annotated[
         float | None,
         Option("Race again where the store's race is older than this.", SECONDS, flag="--max-age", key="max_age"),
@@ -156,6 +162,7 @@ class TuneKeywords(TypedDict, total=False):
     dry_run: bool
     remeasure: bool
     retry_failed: bool
+    keep_noisy: bool
     max_age_s: float | None
     patience_s: float | None
     node_timeout_s: float

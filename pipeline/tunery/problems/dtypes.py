@@ -12,6 +12,8 @@ from tunery.problems.arguments import as_str, nearest
 UNSET = "unset"
 # Single precision with a shortened mantissa. Kernels compute in it, but no tensor holds it.
 TF32_MATH = "tf32"
+# A kernel may round its partial sums to one of these.
+SIXTEEN_BIT_FLOATS = ("fp16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class DataType:
     """
     other_names: tuple[str, ...] = ()
     """What users may know it as. These are only suggested, because one type with two names would have two ids."""
+    significant_bits: int | None = None
+    """Of the floating-point types that can be checked. One rounding errs by at most 2^-bits of the value."""
 
 
 # Rounding an output costs one unit in the last place: 2^-24 in FP32, 2^-11 in FP16 and 2^-8 in BF16. The rest of a
@@ -41,10 +45,17 @@ class DataType:
 # saturates.
 _TABLE = (
     DataType("fp64", 64, "float64", other_names=("float64", "double", "f64")),
-    DataType("fp32", 32, "float32", tolerance=2.0**-14, other_names=("float32", "float", "single", "f32")),
-    DataType(TF32_MATH, 32, None, tolerance=2.0**-7),
-    DataType("fp16", 16, "float16", tolerance=2.0**-7, other_names=("float16", "half", "f16")),
-    DataType("bf16", 16, "bfloat16", tolerance=2.0**-5, other_names=("bfloat16", "bfp16")),
+    DataType(
+        "fp32",
+        32,
+        "float32",
+        tolerance=2.0**-14,
+        other_names=("float32", "float", "single", "f32"),
+        significant_bits=24,
+    ),
+    DataType(TF32_MATH, 32, None, tolerance=2.0**-7, significant_bits=11),
+    DataType("fp16", 16, "float16", tolerance=2.0**-7, other_names=("float16", "half", "f16"), significant_bits=11),
+    DataType("bf16", 16, "bfloat16", tolerance=2.0**-5, other_names=("bfloat16", "bfp16"), significant_bits=8),
     # The two FP8 types of the Open Compute Project, e4m3 and e5m2.
     DataType("fp8", 8, "float8_e4m3fn", other_names=("fp8_e4m3", "fp8_e4m3fn", "float8_e4m3fn", "e4m3", "float8")),
     DataType("bf8", 8, "float8_e5m2", other_names=("fp8_e5m2", "float8_e5m2", "e5m2")),

@@ -4,7 +4,8 @@ import importlib
 import pkgutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ from tunery.problems.graph import Node, Tensor
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
+    from numpy.random import Generator
+
 ENTRY_POINT_GROUP = "tunery.operations"
 # Each module of this package adds operations in its OPERATIONS. It is found by name, because it imports this one.
 _BUILT_IN_PACKAGE = "tunery.ops"
@@ -26,6 +29,18 @@ Array = NDArray[Any]
 Operands = Mapping[str, Tensor]
 Arrays = Mapping[str, Array]
 Range = tuple[float | Array, float | Array]
+
+
+@dataclass(frozen=True)
+class HardInputs:
+    """Test data that an operation makes up in order to bring out one kind of mistake."""
+
+    name: str
+    """The column `failed_check` has it if a kernel is wrong on them."""
+    values: Mapping[str, Array | float]
+    """By role. Each broadcasts to its tensor's dims. The other inputs are drawn at random."""
+    uncancelled: Sequence[str] = ()
+    """Output roles whose terms do not cancel on these inputs, so that even a small element must be nearly exact."""
 
 
 class Operation(ABC):
@@ -68,6 +83,21 @@ class Operation(ABC):
     def input_range(self, node: Node, operands: Operands, role: str) -> Range:
         """Test data is drawn evenly from this range. Its ends may be arrays that broadcast to the tensor."""
         return -1.0, 1.0
+
+    def summed_roles(self, node: Node) -> Sequence[str]:
+        """The inputs whose elements are multiplied together and added up. They are also tested with integers."""
+        return ()
+
+    def scalings(self, node: Node) -> Sequence[Mapping[str, float]]:
+        """Ways to scale the problem exactly. Each gives powers by role, so `{"a": 1, "c": 1}` says that c follows a.
+
+        Kernels are tested on very large and very small values by these, which needs no further reference.
+        """
+        return ()
+
+    def hard_inputs(self, node: Node, operands: Operands, random: "Generator") -> Iterable[HardInputs]:
+        """Further test data, for mistakes that even random values do not show. Each costs one reference."""
+        return ()
 
 
 def dims_as_features(operands: Operands) -> dict[str, float]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tunery.providers.candidates import Solver
+from tunery.providers.interface import Provider
 from tunery.runtime import Device
 
 # Empty, an absolute path, or a shared library.
@@ -36,6 +37,7 @@ class ProviderInfo:
     follows: str | None = None
     has_tf32_keys: bool = True
     consumers: tuple[str, ...] | None = None
+    runners_up: int = Provider.runners_up
 
     @property
     def build_facts(self) -> dict[str, str]:

@@ -64,6 +64,8 @@ class Provider(ABC):
 
     consumers: ClassVar[Sequence[str] | None] = None
     """The names of the consumers that its results are published for. None stands for `DEFAULT_CONSUMERS`."""
+    runners_up: ClassVar[int] = 16
+    """Besides the winner's, this many solvers get the thorough check, and so can be published."""
     follows: ClassVar[str | None] = None
     """A provider whose library this one's calls. It is tuned first, and its winners are in `setup.databases`."""
 

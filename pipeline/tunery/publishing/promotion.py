@@ -9,17 +9,29 @@ from pathlib import Path
 from tunery.comparing.differences import Difference
 from tunery.comparing.gate import Regression, Retime, regressions
 from tunery.comparing.lost_records import LostRecords, lost_records
+from tunery.comparing.wrong_holdings import wrong_holdings
 from tunery.errors import InputError, Refused, log, some_of
 from tunery.options.publishing import PublishOptions
 from tunery.release.history import last_published, make_current
 from tunery.release.layout import CURRENT, changed_files, current_fault, current_target, release_files, release_name
 from tunery.release.manifest import Forced, read_manifest, write_manifest
+from tunery.store.store import Store
 from tunery.support.locks import locked
 
 REJECTED = ".rejected"
 _REASONS_RECORDED = 1000
 # These versions let `--no-base` replace a release that has a base. Over their releases it still does, with a warning.
 _LENIENT_VERSIONS = ("0.1.", "0.2.")
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What a draft is judged by."""
+
+    options: PublishOptions
+    store: Store
+    """It knows which of the current release's candidates are wrong."""
+    retime: Retime | None
 
 
 @dataclass(frozen=True)
@@ -66,25 +78,27 @@ def _release_to_beat(out: Path, draft: Path) -> Path | None:
     return release
 
 
-def _objections(old: Path | None, draft: Path, options: PublishOptions, retime: Retime | None) -> _Objections:
+def _objections(old: Path | None, draft: Path, gate: Gate) -> _Objections:
     """Raises InputError if the old release cannot be read."""
     if old is None:
         return _Objections()
-    problems = regressions(old, draft, options.thresholds, retime)
+    with gate.store.connect() as db:
+        wrong = wrong_holdings(old, db)
+    problems = regressions(old, draft, gate.options.thresholds, gate.retime, wrong)
     records = lost_records(old, draft)
-    if not options.use_base and read_manifest(old)["tunery_version"].startswith(_LENIENT_VERSIONS):
+    if not gate.options.use_base and read_manifest(old)["tunery_version"].startswith(_LENIENT_VERSIONS):
         for lost in records:
             log.warning("With --no-base, in %s", lost)
         return _Objections(problems)
     return _Objections(problems, records)
 
 
-def _pass_gate(out: Path, draft: Path, options: PublishOptions, retime: Retime | None) -> None:
+def _pass_gate(out: Path, draft: Path, gate: Gate) -> None:
     """Raises Refused. A draft that is worse than the current release is kept for a look at it."""
     current = out / CURRENT
     try:
         old = _release_to_beat(out, draft)
-        found = _objections(old, draft, options, retime)
+        found = _objections(old, draft, gate)
     except InputError as error:
         raise Refused(
             f"{current} cannot be compared with: {error}. "
@@ -105,13 +119,13 @@ def _pass_gate(out: Path, draft: Path, options: PublishOptions, retime: Retime |
     raise Refused("\n".join(lines))
 
 
-def _force_gate(out: Path, draft: Path, options: PublishOptions, retime: Retime | None) -> None:
+def _force_gate(out: Path, draft: Path, gate: Gate) -> None:
     """Records in the draft's manifest what the gate has against it."""
     over = current_target(out).name if (out / CURRENT).is_symlink() else None
     manifest = read_manifest(draft)
     try:
         old = _release_to_beat(out, draft)
-        found = _objections(old, draft, options, retime)
+        found = _objections(old, draft, gate)
     except InputError:
         manifest["forced"] = Forced(over=over, unreadable=True, regressions=0, reasons=[])
     else:
@@ -126,7 +140,7 @@ def _force_gate(out: Path, draft: Path, options: PublishOptions, retime: Retime 
     write_manifest(draft, manifest)
 
 
-def promote(out: Path, draft: Path, options: PublishOptions, retime: Retime | None) -> Path:
+def promote(out: Path, draft: Path, gate: Gate) -> Path:
     """`draft` is in a temporary folder within `out`. Returns the release's folder."""
     for name in release_files(draft):
         with (draft / name).open("rb") as file:
@@ -134,10 +148,10 @@ def promote(out: Path, draft: Path, options: PublishOptions, retime: Retime | No
     with locked(out):
         if _is_repeat(out, draft):
             return out / current_target(out).name
-        if options.force:
-            _force_gate(out, draft, options, retime)
+        if gate.options.force:
+            _force_gate(out, draft, gate)
         else:
-            _pass_gate(out, draft, options, retime)
+            _pass_gate(out, draft, gate)
         release = out / release_name(draft)
         if release.exists() and changed_files(release):
             release.rename(draft.with_name("damaged"))  # it goes with the temporary folder

@@ -13,6 +13,7 @@ import duckdb
 
 from tunery.consumers import Draft, Imported, ImportedParameters, Race, Result
 from tunery.errors import InputError, log
+from tunery.measure.jobs import QUICK
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Candidate, Status
 from tunery.publishing.builds import ChosenBuild
@@ -20,7 +21,10 @@ from tunery.publishing.installed_copies import InstalledCopies
 from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import IMPORTED, MEASURED
 from tunery.store.store import Store, records
+from tunery.store.wrong_candidates import wrong_candidates
 
+# A winner that takes this many times as long as a rejected default is published only on the user's word.
+FAR_SLOWER = 3
 _NO_LIMIT = 2**63 - 1
 
 
@@ -76,6 +80,8 @@ class Selection:
     imported: Imported
     unreadable: Sequence[str]
     """The ids of problems that were raced, but cannot be read back from the store."""
+    too_slow: Sequence[str]
+    """The ids of problems whose default is wrong, and whose winner is left out for being far slower than that."""
 
     def draft(self, path: Path, store: Store, options: PublishOptions) -> Draft:
         """As the consumers get it."""
@@ -93,12 +99,15 @@ class Selection:
         )
 
 
-def _result(row: Mapping[str, Any]) -> Result:
+def _result(row: Mapping[str, Any], wrong: Sequence[Candidate]) -> Result:
+    """`wrong` are the problem's candidates that any race has found wrong."""
+    candidate = Candidate(row["engine"], row["solver"], row["params"], row["algorithm"])
+    status = Status.WRONG_RESULT if candidate in wrong else Status(row["status"])
     return Result(
-        candidate=Candidate(row["engine"], row["solver"], row["params"], row["algorithm"]),
+        candidate=candidate,
         place=row["place"],
-        status=Status(row["status"]),
-        time_ms=math.inf if row["time_ms"] is None else row["time_ms"],
+        status=status,
+        time_ms=row["time_ms"] if status is Status.OK else math.inf,
         workspace_bytes=row["workspace_bytes"] or 0,
         checked=row.get("checked", False),
         is_default=row.get("is_default", False),
@@ -118,6 +127,8 @@ class _Selector:
         limit = options.max_workspace_bytes
         self._workspace_limit = _NO_LIMIT if limit is None else limit
         self._unreadable: list[str] = []
+        self._too_slow: list[str] = []
+        self._wrong = wrong_candidates(db, build.device, build.provider, build.build)
 
     def _is_publishable(self, result: Result, is_measured: bool) -> bool:
         if result.status is not Status.OK or result.workspace_bytes > self._workspace_limit:
@@ -126,10 +137,30 @@ class _Selector:
             return True
         return result.checked and not self._build.synthetic
 
+    def _is_far_behind_rejected_default(
+        self, winner: Result, rows: Sequence[Mapping[str, Any]], results: Sequence[Result]
+    ) -> bool:
+        """Whether to accept that cost for a right result is the user's decision."""
+        if self._options.replace_rejected_defaults or self._options.force:
+            return False
+        for row, result in zip(rows, results, strict=True):
+            if result.is_default and result.status is Status.WRONG_RESULT:
+                default_ms = row["rejected_ms"] or row["time_ms"]
+                return default_ms is not None and winner.time_ms > FAR_SLOWER * default_ms
+        return False
+
     def _race(self, rows: Sequence[Mapping[str, Any]]) -> Race:
         first = rows[0]
         is_measured = first["source"] == MEASURED
-        results = [_result(row) for row in rows]
+        wrong = self._wrong.get(first["problem_id"], []) if is_measured else []
+        results = [_result(row, wrong) for row in rows]
+        ranked = []
+        for row, result in zip(rows, results, strict=True):
+            if row.get("check_level") != QUICK and self._is_publishable(result, is_measured):
+                ranked.append(result)
+        if ranked and self._is_far_behind_rejected_default(ranked[0], rows, results):
+            self._too_slow.append(first["problem_id"])
+            ranked = []
         return Race(
             problem=stored_problem(first["graph"], first["find_key"], first["perf_key"]),
             problem_id=first["problem_id"],
@@ -141,7 +172,7 @@ class _Selector:
             finished_at=first["finished_at"],
             calls=first["calls"],
             results=results,
-            ranked=[result for result in results if self._is_publishable(result, is_measured)],
+            ranked=ranked,
         )
 
     def _races(self, query: str, parameters: Mapping[str, str] | None = None) -> list[Race]:
@@ -156,6 +187,10 @@ class _Selector:
                 log.warning("Problem %s is left out, since its stored form cannot be read: %s", problem_id, error)
                 self._unreadable.append(problem_id)
         return races
+
+    def _is_decided(self, race: Race) -> bool:
+        """If not, an imported record may stand in. It must not bring back a candidate that was found wrong."""
+        return bool(race.ranked) or race.problem_id in self._wrong
 
     def _imported_file_names(self) -> list[str]:
         names = []
@@ -176,7 +211,7 @@ class _Selector:
                 "provider": build.provider,
                 "devices": build.import_names,
                 "limit": self._workspace_limit,
-                "decided": [race.find_key or race.problem_id for race in races if race.ranked],
+                "decided": [race.find_key or race.problem_id for race in races if self._is_decided(race)],
             },
         )
         # Imported results whose parameters are known are few, and become races like the measured ones.
@@ -189,7 +224,7 @@ class _Selector:
             parameters=[ImportedParameters(*row) for row in parameters],
             file_names=self._imported_file_names(),
         )
-        return Selection(build, races, imported, self._unreadable)
+        return Selection(build, races, imported, self._unreadable, self._too_slow)
 
 
 @contextmanager

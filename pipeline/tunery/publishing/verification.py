@@ -1,19 +1,24 @@
 """`tunery verify`: whether a release is sound."""
 
+from tunery.comparing.wrong_holdings import wrong_holdings
 from tunery.options.measuring import MeasureSettings
 from tunery.publishing.live import live_faults
 from tunery.publishing.replay import replay_faults
 from tunery.release.layout import changed_files, release_folder
+from tunery.store.store import Store
 from tunery.support.files import StrPath
 
 
-def verify(release: StrPath, *, live: bool = False, settings: MeasureSettings | None = None) -> list[str]:
+def verify(
+    release: StrPath, *, live: bool = False, settings: MeasureSettings | None = None, store: StrPath | None = None
+) -> list[str]:
     """Check a release's checksums, and replay its files as their libraries would read them.
 
     Args:
         release: A release, or the folder that it is current in.
         live: Also ask the installed libraries what they pick. Raises Unavailable if none here reads the release.
         settings: For `live`. Its `options` can name the libraries to ask.
+        store: Also name the release's candidates that this store has found wrong.
 
     Returns:
         A sentence for each fault. The list is empty if the release is sound.
@@ -23,6 +28,9 @@ def verify(release: StrPath, *, live: bool = False, settings: MeasureSettings | 
     if faults:
         return faults
     faults = replay_faults(root)
+    if store is not None:
+        with Store(store).connect() as db:
+            faults += map(str, wrong_holdings(root, db))
     if live:
         faults += live_faults(root, settings or MeasureSettings())
     return faults

@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 from tunery import __version__
 from tunery.consumers import Draft, Written
 from tunery.consumers.registry import consumer_named
-from tunery.errors import Refused, Unavailable
+from tunery.errors import Refused, Unavailable, log, some_of
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Status
 from tunery.publishing.builds import ChosenBuild, choose_builds
 from tunery.publishing.gains import gain_of
 from tunery.publishing.plan_rows import plan_tables
-from tunery.publishing.selection import Selection, selected
+from tunery.publishing.selection import FAR_SLOWER, Selection, selected
 from tunery.release.layout import release_files
 from tunery.release.manifest import (
     FIRST_FORMAT,
@@ -45,6 +45,8 @@ def _recorded_options(options: PublishOptions) -> dict[str, Any]:
     values = asdict(options)
     recorded = {name: values[name] for name in _RECORDED_OPTIONS}
     recorded["bases"] = [Path(base).name for base in options.bases]  # where they lay changes nothing
+    if options.replace_rejected_defaults:
+        recorded["replace_rejected_defaults"] = True
     if options.consumer_options:
         recorded["consumer_options"] = dict(sorted(options.consumer_options.items()))
     return recorded
@@ -123,8 +125,17 @@ class ReleaseWriter:
             shutil.rmtree(path)
 
     def _write_folder(self, path: Path, selection: Selection, plans: pq.ParquetWriter) -> None:
+        if selection.too_slow:
+            log.warning(
+                "Warning: %d problems of %s get no record, so the library keeps its default, which is wrong. "
+                "Their right kernels are over %dx slower, and --replace-rejected-defaults publishes them: %s",
+                len(selection.too_slow),
+                selection.build.provider,
+                FAR_SLOWER,
+                some_of(selection.too_slow),
+            )
         for race in selection.races:
-            if not race.ranked and race.results[0].status is Status.OK:
+            if not race.ranked and race.results[0].status is Status.OK and race.problem_id not in selection.too_slow:
                 self._withheld += 1
         keys_by_run = dict(selection.imported.rankings.aggregate("run_id, count(DISTINCT find_key)").fetchall())
         run_ids = set(keys_by_run)

@@ -58,6 +58,9 @@ class ShownCandidate:
     message: str | None
     command: str
     """For a shell. It races this candidate's solver beside the default."""
+    math: str | None = None
+    check_level: str | None = None
+    failed_check: str | None = None
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ function warningsOf({ summary, races, solvedRows }) {
     const text = `The default failed on ${plural(summary.failed_defaults, "problem")}, which the gain leaves out.`;
     warnings.push(warning("Failing defaults.", text));
   }
+  if (summary.noisy > 0) {
+    const text = `The machine was disturbed during ${plural(summary.noisy, "race")}. The next run repeats those.`;
+    warnings.push(warning("Noisy.", text));
+  }
   if (summary.covered < summary.wanted) {
     const share = `${formatCount(summary.covered)} of its ${plural(summary.wanted, "problem")}`;
     warnings.push(warning("Part of the workload.", `This device and provider cover ${share}.`));
@@ -58,7 +62,8 @@ function gainTile({ summary }) {
   }
   const title = summary.synthetic ? "Synthetic gain over the defaults" : "Gain over the defaults";
   const change = `${formatMs(summary.default_ms)} to ${formatMs(summary.best_ms)}`;
-  return tile(title, formatRatio(summary.gain), `${change}, on ${plural(summary.compared, "problem")}`);
+  const interval = `95% interval ${formatRatio(summary.gain_low)} to ${formatRatio(summary.gain_high)}`;
+  return tile(title, formatRatio(summary.gain), `${change}, on ${plural(summary.compared, "problem")}; ${interval}`);
 }
 
 function problemsTile({ summary, rows, calls }) {

@@ -3,16 +3,18 @@
 from tunery.runtime.arrays import Array, host_array, largest_error, numpy_type, strided
 from tunery.runtime.device import WRONG_PROBE, Conditions, Device, Probe
 from tunery.runtime.host import HostRuntime
-from tunery.runtime.interface import POISON, Launch, Runtime
+from tunery.runtime.interface import POISON, Compare, Launch, Original, Runtime
 
 __all__ = [
     "POISON",
     "WRONG_PROBE",
     "Array",
+    "Compare",
     "Conditions",
     "Device",
     "HostRuntime",
     "Launch",
+    "Original",
     "Probe",
     "Runtime",
     "host_array",

@@ -26,11 +26,13 @@ class Device:
 
 @dataclass(frozen=True)
 class Conditions:
-    """A device's state at the end of a race. None where its driver does not tell."""
+    """A device's state during a race. None where its driver does not tell."""
 
     clock_mhz: int | None = None
     throttling: str | None = None
     """Why the clock is held down. Empty if it is not."""
+    contention: float | None = None
+    """The share of its time that a kernel loses to other processes on the device."""
 
 
 @dataclass(frozen=True)

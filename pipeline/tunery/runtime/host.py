@@ -5,14 +5,17 @@ import math
 import platform
 import re
 import time
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 from tunery.runtime.arrays import Array, host_bytes
-from tunery.runtime.device import WRONG_PROBE, Device, Probe
+from tunery.runtime.device import WRONG_PROBE, Conditions, Device, Probe
 from tunery.runtime.interface import Launch, Runtime
 from tunery.support.names import slug
 
@@ -41,6 +44,24 @@ def _host_device() -> Device:
     )
 
 
+class _ThreadTimes(NamedTuple):
+    running_ns: int
+    waiting_ns: int
+    """For a core."""
+
+
+def _thread_times() -> _ThreadTimes:
+    """Summed over this process's threads. Both are zero where Linux does not keep them."""
+    running_ns = 0
+    waiting_ns = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has ended
+            running, waiting, _ = path.read_bytes().split()
+            running_ns += int(running)
+            waiting_ns += int(waiting)
+    return _ThreadTimes(running_ns, waiting_ns)
+
+
 class HostRuntime(Runtime):
     """For providers whose kernels run on the CPU. Buffers are NumPy arrays, and time is the wall clock's."""
 
@@ -50,6 +71,8 @@ class HostRuntime(Runtime):
     def __init__(self) -> None:
         self.device = _host_device()
         self._blocks: dict[int, Array] = {}
+        self._waiting_shares: list[float] = []
+        """For each sample since `conditions` was last called, the share of its time spent waiting for a core."""
 
     def allocate(self, nbytes: int) -> int:
         if nbytes > psutil.virtual_memory().available:  # Linux would promise it, and kill something later
@@ -97,7 +120,18 @@ class HostRuntime(Runtime):
         self._cache_filler += 1  # this reads too, since a plain fill may bypass the cache
 
     def time_ms(self, launch: Launch, repeats: int) -> float:
+        before = _thread_times()
         start_ns = time.perf_counter_ns()
         for _ in range(repeats):
             launch()
-        return (time.perf_counter_ns() - start_ns) / 1e6 / repeats
+        elapsed_ns = time.perf_counter_ns() - start_ns
+        after = _thread_times()
+        waiting_ns = max(0, after.waiting_ns - before.waiting_ns)
+        running_ns = max(elapsed_ns - waiting_ns, after.running_ns - before.running_ns, 1)
+        self._waiting_shares.append(waiting_ns / (waiting_ns + running_ns))
+        return elapsed_ns / 1e6 / repeats
+
+    def conditions(self) -> Conditions:
+        shares = self._waiting_shares
+        self._waiting_shares = []
+        return Conditions(contention=fmean(shares) if shares else None)

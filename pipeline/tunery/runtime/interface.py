@@ -3,6 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from tunery.problems.graph import Tensor
 from tunery.runtime.arrays import Array, largest_error, numpy_type
@@ -15,6 +19,20 @@ Launch = Callable[[], object]
 POISON = 0xFF
 
 
+Compare = Callable[[float, float], float]
+"""Takes a scale and a factor. Gives `largest_error` of what an output holds now, against its expected values times
+that factor."""
+
+
+class Original(NamedTuple):
+    """What a buffer is meant to hold."""
+
+    restore: Callable[[], None]
+    """Writes it into the buffer."""
+    is_intact: Callable[[], bool]
+    """Whether the buffer holds it, bit for bit."""
+
+
 class Runtime(ABC):
     """A device's memory and clock. Each provider has one, and it lives in the child process."""
 
@@ -25,6 +43,10 @@ class Runtime(ABC):
     """Names the timing method. Results of different methods are never ranked against each other."""
     min_sample_ms: float
     """A shorter launch is repeated within one sample, to rise above the clock's resolution."""
+    usual_repeating_s: float = 0.3
+    """How long the thorough check goes on launching one kernel, to see whether it is always right."""
+    max_repeating_s: float = 1.0
+    """The same for a kernel that is too slow to be launched often in that time."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int:
@@ -72,3 +94,23 @@ class Runtime(ABC):
             return largest_error(values, expected, scale)
 
         yield compare
+
+    @contextmanager
+    def expecting(self, address: int, tensor: Tensor, expected: Array) -> Iterator[Compare]:
+        """For comparing one output many times. A device that overrides this can keep the expected values at hand."""
+
+        def compare(scale: float, factor: float) -> float:
+            scaled = expected if factor == 1 else expected * np.float32(factor)
+            with self.comparison(address, tensor, scaled, scale) as compare_once:
+                return compare_once()
+
+        yield compare
+
+    @contextmanager
+    def keeping(self, address: int, data: Array) -> Iterator[Original]:
+        """For filling and checking one input many times. A device that overrides this can keep the bytes at hand."""
+
+        def is_intact() -> bool:
+            return np.array_equal(self.download(address, data.nbytes), data)
+
+        yield Original(partial(self.upload, address, data), is_intact)

@@ -1,15 +1,31 @@
 -- Views that answer questions. Times are added up only within one device, provider, build and method.
 
--- The default's time is from the winner's own race.
+-- The standard error of a median, as a share of it. A median ignores outliers, so the slowest fifth of the samples
+-- are clipped to the next one. The factor makes up for that, and for a median's erring more than a mean.
+CREATE MACRO median_error(samples) AS if(
+    len(samples) > 1,
+    1.6 * list_stddev_samp([ln(least(x, list_sort(samples)[-1 - len(samples) // 5])) FOR x IN samples])
+        / sqrt(len(samples)),
+    0
+);
+-- By this factor a gain may be off, 19 times in 20. It takes the relative errors of the two times.
+CREATE MACRO gain_margin(default_error, best_error) AS exp(2.3 * sqrt(default_error ** 2 + best_error ** 2));
+
+-- The default's time is from the winner's own race. A default that wins gains exactly nothing.
 CREATE VIEW gains WITH (defer_binding) AS
-SELECT b.device, b.provider, b.problem_id, b.find_key, coalesce(w.calls, 1) AS calls,
-    d.solver AS default_solver, d.params AS default_params, d.time_ms AS default_ms,
-    b.solver AS best_solver, b.params AS best_params, b.time_ms AS best_ms, d.time_ms / b.time_ms AS gain
-FROM best b
-JOIN stored_results d ON d.is_default AND d.status = 'ok' AND d.finished_at = b.finished_at
-    AND d.device = b.device AND d.provider = b.provider AND d.problem_id = b.problem_id
-    AND d.find_key IS NOT DISTINCT FROM b.find_key
-LEFT JOIN weights w ON w.problem_id = b.problem_id;
+SELECT * EXCLUDE (margin, noise), gain / margin AS gain_low, gain * margin AS gain_high, noise FROM (
+    SELECT b.device, b.provider, b.problem_id, b.find_key, coalesce(w.calls, 1) AS calls,
+        d.solver AS default_solver, d.params AS default_params, d.time_ms AS default_ms,
+        b.solver AS best_solver, b.params AS best_params, b.time_ms AS best_ms, d.time_ms / b.time_ms AS gain,
+        if(b.is_default, 1, gain_margin(median_error(d.samples_ms), median_error(b.samples_ms))) AS margin, b.noise
+    FROM best b
+    JOIN (
+        FROM stored_results ANTI JOIN wrong_candidates USING (device, provider, build, problem_id, engine, solver, params)
+    ) d ON d.is_default AND d.status = 'ok' AND d.finished_at = b.finished_at
+        AND d.device = b.device AND d.provider = b.provider AND d.problem_id = b.problem_id
+        AND d.find_key IS NOT DISTINCT FROM b.find_key
+    LEFT JOIN weights w ON w.problem_id = b.problem_id
+);
 
 -- The interquartile range as a share of the median.
 CREATE MACRO spread(samples) AS if(len(samples) > 1,
@@ -29,7 +45,10 @@ SELECT device, provider, build, method, source, problem_id, find_key,
     arg_min(solver, time_ms) FILTER (status = 'ok' AND solver <> winner) AS fallback_solver,
     min(time_ms) FILTER (status = 'ok' AND solver <> winner) AS fallback_ms,
     count(*) FILTER (solver <> '') AS candidates,
-    count(*) FILTER (status NOT IN ('ok', 'skipped')) AS failures
+    count(*) FILTER (status NOT IN ('ok', 'skipped')) AS failures,
+    any_value(median_error(samples_ms)) FILTER (rank = 1 AND NOT is_default) AS best_error,
+    any_value(median_error(samples_ms)) FILTER (is_default AND rank > 1) AS default_error,
+    any_value(noise) AS noise
 FROM (
     SELECT *, max(if(rank = 1, solver, NULL)) OVER (PARTITION BY device, provider, problem_id, find_key) AS winner
     FROM latest
@@ -60,11 +79,19 @@ SELECT workload, calls, r.* FROM own r JOIN counted c ON c.device = r.device AND
     AND c.problem_id = r.problem_id AND c.find_key IS NOT DISTINCT FROM r.find_key;
 
 CREATE VIEW losses WITH (defer_binding) AS
-SELECT *, default_ms - best_ms AS lost_ms, default_ms / best_ms AS gain FROM (
+SELECT * EXCLUDE (margin, noisy), default_ms - best_ms AS lost_ms, default_ms / best_ms AS gain,
+    gain / margin AS gain_low, gain * margin AS gain_high, noisy
+FROM (
     SELECT workload, device, provider, build, method, count(*) AS problems, count(best_ms) AS solved,
         count(default_ms) AS compared, count(*) FILTER (default_status NOT IN ('ok', 'skipped')) AS failed_defaults,
         sum(r.calls * r.best_ms) AS total_ms, sum(r.calls * r.default_ms) AS default_ms,
-        sum(r.calls * r.best_ms) FILTER (r.default_ms NOT NULL) AS best_ms
+        sum(r.calls * r.best_ms) FILTER (r.default_ms NOT NULL) AS best_ms,
+        gain_margin(
+            sqrt(sum((r.calls * r.default_ms * coalesce(default_error, 0)) ** 2)) / sum(r.calls * r.default_ms),
+            sqrt(sum((r.calls * r.best_ms * coalesce(best_error, 0)) ** 2) FILTER (r.default_ms NOT NULL))
+                / sum(r.calls * r.best_ms) FILTER (r.default_ms NOT NULL)
+        ) AS margin,
+        count(noise) AS noisy
     FROM weighted_races r GROUP BY ALL
 );
 

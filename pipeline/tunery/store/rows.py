@@ -15,6 +15,9 @@ from tunery.store.problem_texts import read_as
 from tunery.store.runs import Run
 from tunery.store.schema import MEASURED, BuildRow, ConsumersRow, ResultRow, table_of
 
+# The scope of rows whose candidates were only checked.
+RECHECK = "recheck"
+
 
 def device_row(run: Run, device: Device, provider: str, source: str, build: str, method: str) -> BuildRow:
     """A row of `builds`, as yet without facts and files."""
@@ -75,10 +78,18 @@ def job_perf_key(job: Job) -> str | None:
 
 def _outcome_columns(outcome: Timed | Failed) -> ResultRow:
     if isinstance(outcome, Failed):
-        return ResultRow(status=outcome.status.value, message=outcome.message, error=outcome.error, checked=False)
+        return ResultRow(
+            status=outcome.status.value,
+            message=outcome.message,
+            error=outcome.error,
+            checked=False,
+            check_level=outcome.check_level,
+            failed_check=outcome.failed_check,
+            rejected_ms=outcome.rejected_ms,
+        )
     return ResultRow(
         status=Status.OK.value,
-        time_ms=outcome.time_ms,
+        time_ms=outcome.time_ms if outcome.samples_ms else None,
         workspace_bytes=outcome.workspace_bytes,
         samples_ms=list(outcome.samples_ms),
         error=outcome.error,
@@ -86,6 +97,7 @@ def _outcome_columns(outcome: Timed | Failed) -> ResultRow:
         checked=outcome.tolerance is not None,
         tied=outcome.tied,
         math=outcome.math,
+        check_level=outcome.check_level,
     )
 
 
@@ -105,21 +117,22 @@ def race_rows(
         source=MEASURED,
         build=info.build,
         method=info.method,
-        scope=scope,
+        scope=scope if job.is_timed else RECHECK,
         finished_at=finished_at,
-        complete=result.complete,
+        complete=result.complete and job.is_timed,
         problem_id=job.problem.id,
         find_key=job.find_key,
         perf_key=job_perf_key(job),
         clock_mhz=result.conditions.clock_mhz,
         throttling=result.conditions.throttling,
+        noise=result.noise,
     )
     outcomes: list[Timed | Failed] = [*result.timed, *result.failed]
     rows = []
     for place, outcome in enumerate(outcomes, 1):
         candidate = outcome.candidate
         candidate_columns = ResultRow(
-            place=place,
+            place=place if job.is_timed else None,
             engine=candidate.engine,
             solver=candidate.solver,
             algorithm=candidate.algorithm,

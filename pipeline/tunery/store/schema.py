@@ -133,8 +133,8 @@ class ResultRow(TypedDict, total=False):
     problem_id: str
     find_key: str | None
     perf_key: str | None
-    place: Int32
-    """From 1, with failures last."""
+    place: Int32 | None
+    """From 1, with failures last. Null in the rows of a recheck, which are no race."""
     engine: str
     solver: str
     algorithm: str
@@ -153,6 +153,13 @@ class ResultRow(TypedDict, total=False):
     math: str | None
     message: str | None
     """Why it failed. Of an imported entry, its text where Tunery would spell it otherwise."""
+    check_level: str | None
+    """`quick` or `thorough`. Null in rows from before there were two, and where nothing was checked."""
+    failed_check: str | None
+    rejected_ms: float | None
+    """For a default that gave a wrong result, how long it takes all the same."""
+    noise: str | None
+    """What disturbed the race, if anything did."""
 
 
 _ARROW_TYPES = {

@@ -2,6 +2,10 @@
 -- Every connection creates them all, so they are bound only when used.
 
 SET VARIABLE catalog = coalesce(getvariable('catalog'), (SELECT tables FROM read_json('catalog.json')));
+-- Files of format 1 lack these.
+CREATE VIEW newer_result_columns AS
+SELECT NULL::TEXT AS check_level, NULL::TEXT AS failed_check, NULL::DOUBLE AS rejected_ms, NULL::TEXT AS noise
+WHERE false;
 CREATE VIEW stored_runs WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').runs, hive_partitioning = false);
 CREATE VIEW stored_builds WITH (defer_binding) AS
@@ -15,13 +19,17 @@ FROM read_parquet(getvariable('catalog').keys, hive_partitioning = false);
 CREATE VIEW stored_workloads WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').workloads, hive_partitioning = false);
 CREATE VIEW stored_results WITH (defer_binding) AS
-FROM read_parquet(getvariable('catalog').results, hive_partitioning = false);
+FROM read_parquet(getvariable('catalog').results, hive_partitioning = false, union_by_name = true)
+UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_withdrawn WITH (defer_binding) AS
-FROM read_parquet(getvariable('catalog').withdrawn, hive_partitioning = false);
+FROM read_parquet(getvariable('catalog').withdrawn, hive_partitioning = false, union_by_name = true)
+UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_benched WITH (defer_binding) AS
-FROM read_parquet(getvariable('catalog').benched, hive_partitioning = false);
+FROM read_parquet(getvariable('catalog').benched, hive_partitioning = false, union_by_name = true)
+UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_retimed WITH (defer_binding) AS
-FROM read_parquet(getvariable('catalog').retimed, hive_partitioning = false);
+FROM read_parquet(getvariable('catalog').retimed, hive_partitioning = false, union_by_name = true)
+UNION ALL BY NAME FROM newer_result_columns;
 
 CREATE VIEW runs WITH (defer_binding) AS
 SELECT DISTINCT ON (run_id)
@@ -66,15 +74,33 @@ FROM stored_results WHERE status = 'params_only' GROUP BY ALL;
 
 -- An imported time that came without parameters takes those that were imported for its perf key.
 -- The `message` of an imported row is no message, but the entry as its file spells it.
+-- Rows of format 1 had the one check that there was then, which is called `basic`.
 CREATE VIEW results WITH (defer_binding) AS
-SELECT r.* REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
-    if(r.status = 'ok', r.place, NULL) AS rank
+SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise)
+    REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
+    if(r.status = 'ok', r.place, NULL) AS rank,
+    coalesce(check_level, if(checked OR status = 'wrong_result', 'basic', NULL)) AS check_level,
+    failed_check, rejected_ms, noise
 FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
+
+-- A candidate that any race or recheck found wrong stays so for that build, because it may be wrong only sometimes.
+-- The basic check also rejected right kernels, so its word falls if the candidate passes the thorough one later.
+CREATE VIEW wrong_candidates WITH (defer_binding) AS
+WITH findings AS (
+    SELECT device, provider, build, problem_id, engine, solver, params, arg_max(run_id, finished_at) AS run_id,
+        max(finished_at) AS found_at, arg_max(failed_check, finished_at) AS failed_check,
+        arg_max(message, finished_at) AS message, count(check_level) = 0 AS is_basic
+    FROM stored_results WHERE status = 'wrong_result' GROUP BY ALL
+)
+FROM findings f ANTI JOIN (FROM stored_results WHERE check_level = 'thorough' AND checked) r
+ON (r.device, r.provider, r.build, r.problem_id, r.engine, r.solver, r.params)
+    = (f.device, f.provider, f.build, f.problem_id, f.engine, f.solver, f.params)
+    AND f.is_basic AND r.finished_at > f.found_at;
 
 -- A race's scope lists the settings that limited it. It is narrowed if candidates or checks were left out on the user's
 -- word: by `--solver`, `--no-verify`, or a lower `--max-candidates` or `--search-time`.
 CREATE MACRO is_narrowed(scope) AS
-    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-tf32|(search-)?up-to=\S+) ?)*'), false);
+    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-tf32|no-16-bit-sums|(search-)?up-to=\S+) ?)*'), false);
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.
@@ -86,11 +112,31 @@ CREATE VIEW deciding_races WITH (defer_binding) AS
 SELECT device, provider, problem_id, find_key, max(precedence(source, complete, finished_at, scope)) AS precedence
 FROM stored_results WHERE place = 1 GROUP BY ALL;
 
-CREATE VIEW latest WITH (defer_binding) AS
+CREATE VIEW deciding_results WITH (defer_binding) AS
 SELECT r.* FROM results r SEMI JOIN deciding_races d
 ON r.device = d.device AND r.provider = d.provider AND r.problem_id = d.problem_id
     AND r.find_key IS NOT DISTINCT FROM d.find_key
     AND precedence(r.source, r.complete, r.finished_at, r.scope) = d.precedence
 WHERE r.place IS NOT NULL;
+
+-- The deciding races as they stand now. A candidate that another race found wrong is shown so, and the others move up.
+CREATE VIEW latest WITH (defer_binding) AS
+WITH wrong AS MATERIALIZED (FROM wrong_candidates), corrected AS (
+    SELECT r.* REPLACE (
+        if(is_overturned, 'wrong_result', r.status) AS status,
+        if(is_overturned, NULL, r.time_ms) AS time_ms,
+        if(is_overturned, coalesce(r.rejected_ms, r.time_ms), r.rejected_ms) AS rejected_ms,
+        if(is_overturned, w.failed_check, r.failed_check) AS failed_check,
+        if(is_overturned, 'in run ' || w.run_id || ': ' || w.message, r.message) AS message,
+        r.checked AND NOT is_overturned AS checked
+    )
+    FROM (FROM deciding_results SEMI JOIN wrong USING (device, provider, build, problem_id)) r
+    LEFT JOIN wrong w USING (device, provider, build, problem_id, engine, solver, params),
+    LATERAL (SELECT w.found_at NOT NULL AND r.status <> 'wrong_result' AS is_overturned)
+)
+FROM deciding_results ANTI JOIN wrong USING (device, provider, build, problem_id)
+UNION ALL
+SELECT * REPLACE ((row_number() OVER race)::INT AS place, if(status = 'ok', row_number() OVER race, NULL)::INT AS rank)
+FROM corrected WINDOW race AS (PARTITION BY device, provider, problem_id, find_key ORDER BY status <> 'ok', place);
 
 CREATE VIEW best WITH (defer_binding) AS FROM latest WHERE place = 1 AND status = 'ok';

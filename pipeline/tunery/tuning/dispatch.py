@@ -22,6 +22,7 @@ from tunery.store.schema import table_of
 from tunery.store.store import Store
 from tunery.tuning.following import with_databases
 from tunery.tuning.installed_files import fetch_installed_files
+from tunery.tuning.planning import with_known_wrong
 from tunery.tuning.recorder import Recorder
 from tunery.tuning.shared_keys import sharer_jobs
 from tunery.tuning.summary import TuneSummary, Work
@@ -93,6 +94,7 @@ class Dispatcher:
             if work.profile.searches:
                 scope = self._options.measure.scope_for(searches=True)
                 jobs = sharer_jobs(self._store, self._summary.workload, work.profile, scope)
+                jobs = with_known_wrong(jobs, work.profile, self._store)
                 work.jobs += jobs
                 self._scheduler.add(work.profile, jobs)
         self._run_queued_jobs(progress)
@@ -138,6 +140,8 @@ class Dispatcher:
             if outcome.tally.complete:
                 summary.measured += 1
             summary.statuses.update(outcome.tally.statuses)
+            if outcome.result.noise:
+                summary.noise.append(outcome.result.noise)
             for phase, seconds in outcome.result.seconds.items():
                 summary.device_seconds[phase] = summary.device_seconds.get(phase, 0.0) + seconds
         else:  # the race no longer counts, but its device's time was spent all the same

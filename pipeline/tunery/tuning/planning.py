@@ -1,6 +1,7 @@
 """Planning a run: which problems the store lacks, and in which order to race them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from tunery.consumers.registry import consumer_named
@@ -13,14 +14,18 @@ from tunery.problems.problem import Problem
 from tunery.providers import ProviderInfo
 from tunery.store.runs import CLOCK_LEAD
 from tunery.store.store import Store
+from tunery.store.wrong_candidates import wrong_candidates
 from tunery.support import clock
 
 # A problem's latest complete races. All full races replace each other, and a narrowed race is replaced only by one that
 # is narrowed in the same way. A run's times may be ahead of its wall clock, and an age is by the wall clock.
+# A race does not count if it was disturbed, or if its winner has been found wrong since.
 _LATEST_RACES = f"""
     WITH races AS (
         SELECT run_id, problem_id, find_key, finished_at, scope,
-            bool_or(status NOT IN ('ok', 'skipped')) AS has_failures
+            bool_or(status NOT IN ('ok', 'skipped')) AS has_failures,
+            bool_or(noise NOT NULL) AS is_noisy,
+            any_value((engine, solver, params)) FILTER (place = 1 AND status = 'ok') AS winner
         FROM stored_results
         WHERE (device, provider, build, method) = ($device, $provider, $build, $method) AND complete
         GROUP BY ALL
@@ -30,6 +35,11 @@ _LATEST_RACES = f"""
     SELECT problem_id, find_key, scope, has_failures, epoch($now - finished_at) + coalesce(lead_s, 0) AS age_s
     FROM races LEFT JOIN leads USING (run_id)
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key, if(is_narrowed(scope), scope, ''))
+        AND ($keep_noisy OR NOT is_noisy)
+        AND NOT EXISTS (
+            FROM wrong_candidates w WHERE (w.device, w.provider, w.build) = ($device, $provider, $build)
+                AND w.problem_id = races.problem_id AND (w.engine, w.solver, w.params) = winner
+        )
 """
 # FLOPs that a GPU does in the time it takes to move one byte, roughly.
 _FLOPS_PER_BYTE = 50
@@ -69,6 +79,7 @@ def finished_problems(
     scope: str,
     retry_failed: bool = False,
     max_age_s: float | None = None,
+    keep_noisy: bool = False,
 ) -> set[Identity]:
     """The problems that need no race, because the store has one of this build that did all that is asked."""
     parameters = {
@@ -77,6 +88,7 @@ def finished_problems(
         "build": info.build,
         "method": info.method,
         "now": clock.now(),
+        "keep_noisy": keep_noisy,
     }
     with store.connect() as db:
         races = db.execute(_LATEST_RACES, parameters).fetchall()
@@ -117,3 +129,10 @@ def jobs_for(entries: Iterable[Entry], info: ProviderInfo, finished: set[Identit
         prioritised.append((job.weight if by_calls else cost, job))
     prioritised.sort(key=lambda pair: pair[0], reverse=True)
     return [job for _, job in prioritised]
+
+
+def with_known_wrong(jobs: Iterable[Job], info: ProviderInfo, store: Store) -> list[Job]:
+    """Each job with those of its problem's candidates that earlier races found wrong."""
+    with store.connect() as db:
+        wrong = wrong_candidates(db, info.device.name, info.provider, info.build, but_basic=True)
+    return [replace(job, known_wrong=tuple(wrong.get(job.problem.id, ()))) for job in jobs]

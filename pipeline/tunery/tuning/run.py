@@ -22,7 +22,7 @@ from tunery.store.store import Store
 from tunery.store.workloads import store_workloads
 from tunery.tuning.dispatch import Dispatcher
 from tunery.tuning.hints import with_hints
-from tunery.tuning.planning import finished_problems, jobs_for
+from tunery.tuning.planning import finished_problems, jobs_for, with_known_wrong
 from tunery.tuning.summary import TuneSummary, Work
 
 _POLL_S = 0.05
@@ -51,13 +51,16 @@ class Tuning:
     Making one reads the inputs, so that bad input fails before anything is started.
     """
 
+    kind = "tune"
+    """As the view `runs` has it."""
+
     def __init__(self, inputs: Sequence[Input], options: TuneOptions, progress: Progress | None = None) -> None:
         self._started = time.monotonic()
         self.options = options
         self._progress = _ignore_progress if progress is None else progress
         self._input_names = [_input_name(given) for given in inputs]
         self._wanted = Wanted.of(options.providers)
-        self.workloads = read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
+        self.workloads = self._read_workloads(inputs)
         self.summary = TuneSummary(Workload.union("all", self.workloads))
         self._cleanup = ExitStack()
         """Stops the workers and Ray at the end of `run`."""
@@ -67,6 +70,10 @@ class Tuning:
         """The workers that have arrived from the pool during `plan`."""
         self._dispatcher: Dispatcher | None = None
         """Set by `measure`."""
+
+    def _read_workloads(self, inputs: Sequence[Input]) -> list[Workload]:
+        options = self.options
+        return read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
 
     def run(self, wrap: Callable[[Stage], Callable[[], object]] = _unwrapped) -> TuneSummary:
         """Run the stages in order. Each is passed to `wrap`, and what that returns is called in its place."""
@@ -98,7 +105,7 @@ class Tuning:
         assert self._pool is not None, "`plan` comes first"
         options = self.options
         store = Store(options.store, create=True)
-        with self._timed_stage("measure"), recorded_run(store, "tune", self._input_names, asdict(options)) as run:
+        with self._timed_stage("measure"), recorded_run(store, self.kind, self._input_names, asdict(options)) as run:
             self.summary.run_id = run.id
             store_workloads(store, run, self.workloads)
             if isinstance(self._pool, LocalPool) and self._needs_ray(self._pool):
@@ -179,7 +186,7 @@ class Tuning:
         if unknown := self._unknown_solvers(info):
             log.warning("%s has no solver called %s", info.provider, ", ".join(sorted(unknown)))
         jobs = self._plan_jobs(info)
-        work = Work(info, jobs, already_done=len(self.summary.workload) - len(jobs))
+        work = Work(info, jobs, already_done=max(0, len(self.summary.workload) - len(jobs)))
         if jobs and self.options.measure.is_narrowed(searches=info.searches):
             self.summary.is_narrowed = True
         self.summary.work.append(work)
@@ -191,10 +198,12 @@ class Tuning:
         finished = set()
         if store is not None and not options.remeasure:
             scope = options.measure.scope_for(searches=info.searches)
-            finished = finished_problems(store, info, scope, options.retry_failed, options.max_age_s)
+            finished = finished_problems(
+                store, info, scope, options.retry_failed, options.max_age_s, options.keep_noisy
+            )
         jobs = jobs_for(self.summary.workload, info, finished, by_calls=options.budget_s is not None)
         if store is not None and jobs:
-            jobs = with_hints(jobs, info, store)
+            jobs = with_known_wrong(with_hints(jobs, info, store), info, store)
         return jobs
 
     def _unknown_solvers(self, info: ProviderInfo) -> set[str]:

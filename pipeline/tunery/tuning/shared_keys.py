@@ -84,7 +84,13 @@ def _group_jobs(group: Sequence[_Sharer], provider: str) -> Iterator[Job]:
         # Its own failures run again too, or the new race would forget them.
         entrants = dict.fromkeys([*sound, *sharer.raced])
         candidates = [candidate for candidate in entrants if candidate.solver and candidate.params != SEARCH_PARAMS]
-        yield Job(provider, problem_from_row(sharer.row), sharer.row["find_key"], candidates=tuple(candidates))
+        yield Job(
+            provider,
+            problem_from_row(sharer.row),
+            sharer.row["find_key"],
+            candidates=tuple(candidates),
+            checks_all=True,
+        )
 
 
 def sharer_jobs(store: Store, entries: Iterable[Entry], info: ProviderInfo, scope: str = "") -> list[Job]:

@@ -42,6 +42,8 @@ class TuneSummary:
     """The folder of the release, if one was published."""
     refusal: str | None = None
     """Why nothing was published."""
+    noise: list[str] = field(default_factory=list)
+    """For each race that was disturbed, what disturbed it. The next run repeats those races."""
     is_narrowed: bool = False
     """The settings left out candidates or checks, so its races replace no full ones."""
 

@@ -1,0 +1,37 @@
+"""Which of a race's candidates get the thorough check. Only those can be published."""
+
+from collections.abc import Sequence
+
+from tunery.measure.jobs import Timed
+from tunery.providers import Candidate
+
+# Problems that share their parameters may need another set than their best.
+_FASTEST = 8
+
+
+def _best_of_each_solver(ranking: Sequence[Timed]) -> list[Timed]:
+    best: dict[str, Timed] = {}
+    for timed in ranking:
+        best.setdefault(timed.candidate.solver, timed)
+    return list(best.values())
+
+
+def _workspace_fallbacks(ranking: Sequence[Timed]) -> list[Timed]:
+    """Those that need less workspace than every faster one. Under any limit on the workspace, one of them wins."""
+    fallbacks: list[Timed] = []
+    for timed in ranking:
+        if not fallbacks or timed.workspace_bytes < fallbacks[-1].workspace_bytes:
+            fallbacks.append(timed)
+    return fallbacks
+
+
+def shortlist(ranking: Sequence[Timed], default: Candidate | None, runners_up: int) -> list[Candidate]:
+    """`ranking` has the winner first, and so has the result. `runners_up` is as `Provider.runners_up`."""
+    chosen = [
+        *ranking[:1],
+        *(timed for timed in ranking if timed.candidate == default),
+        *_workspace_fallbacks(ranking),
+        *_best_of_each_solver(ranking)[: 1 + runners_up],
+        *ranking[: min(_FASTEST, 1 + runners_up)],
+    ]
+    return list(dict.fromkeys(timed.candidate for timed in chosen))
