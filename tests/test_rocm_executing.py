@@ -12,6 +12,7 @@ import pytest
 import tunery
 from helpers import TUNERY, manifest, query
 from null_device import MI210
+from tunery.formats.miopen.keys import find_key
 
 pytestmark = pytest.mark.rocm
 
@@ -94,6 +95,18 @@ def test_miopens_sums_in_16_bits_are_right_and_marked(device, command, solver):
     math = "bf16" if "bfp16" in command else "fp16"
     assert (math, "thorough") in query(f"SELECT math, check_level FROM results WHERE solver = '{solver}'")
     assert solver in [ranked.solver for ranked in tunery.open_release("tunery-releases").select(command)]
+
+
+def test_gemm_stays_in_the_record_where_it_is_the_installed_default(device):
+    command = "convbfp16 -n 128 -c 32 -H 4 -W 4 -k 64 -y 3 -x 3 -p 1 -q 1 -F 4"
+    key = find_key(tunery.parse_problem(command))
+    Path("db").mkdir()
+    record = f"{key}=GemmWrwUniversal:0.1,9216,miopenConvolutionBwdWeightsAlgoGEMM\n"
+    Path("db/gfx90a68.HIP.fdb.txt").write_text(record)
+    device.tune(write([command]), "--provider", "miopen", "--search-time", "1s", SYNTHETIC, MIOPEN_SYSTEM_DB_PATH="db")
+    assert query("SELECT solver, status, math FROM results WHERE is_default") == [("GemmWrwUniversal", "ok", "bf16")]
+    (find_db,) = Path("tunery-releases/current").glob("*/miopen/*.fdb.txt")
+    assert "GemmWrwUniversal" in find_db.read_text()
 
 
 def test_a_batch_norm_of_two_values_has_a_winner(device):

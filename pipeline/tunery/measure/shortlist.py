@@ -27,11 +27,16 @@ def _workspace_fallbacks(ranking: Sequence[Timed]) -> list[Timed]:
 
 def shortlist(ranking: Sequence[Timed], default: Candidate | None, runners_up: int) -> list[Candidate]:
     """`ranking` has the winner first, and so has the result. `runners_up` is as `Provider.runners_up`."""
+    leaders = _best_of_each_solver(ranking)[: 1 + runners_up]
+    leading_solvers = {timed.candidate.solver for timed in leaders}
+    # Some files cannot state parameters, and then need the solver as it is without any.
+    plain = [timed for timed in ranking if timed.candidate.solver in leading_solvers and not timed.candidate.params]
     chosen = [
         *ranking[:1],
         *(timed for timed in ranking if timed.candidate == default),
         *_workspace_fallbacks(ranking),
-        *_best_of_each_solver(ranking)[: 1 + runners_up],
+        *leaders,
+        *plain,
         *ranking[: min(_FASTEST, 1 + runners_up)],
     ]
     return list(dict.fromkeys(timed.candidate for timed in chosen))
