@@ -48,6 +48,7 @@ def test_the_main_job_stays_on_loopback_calls_nobody_and_leaves_nothing(tmp_path
     home = tmp_path / "home"
     home.mkdir()
     Path("sitecustomize.py").write_text(SPY)
+    Path("two.txt").write_text("conv -n 1 -c 8 -H 8 -W 8 -k 8 -y 3 -x 3 -F 3\n")
     environment = os.environ | {
         "HOME": str(home),
         "TEST_MARK": mark,
@@ -57,7 +58,7 @@ def test_the_main_job_stays_on_loopback_calls_nobody_and_leaves_nothing(tmp_path
         "HIP_VISIBLE_DEVICES": "",
     }
     process = subprocess.Popen(
-        [*TUNERY, "tune", "demo"], env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*TUNERY, "tune", "two.txt"], env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
     listening = run_to_the_end(process, mark)
     stdout, stderr = process.communicate()
@@ -73,7 +74,7 @@ def test_the_main_job_stays_on_loopback_calls_nobody_and_leaves_nothing(tmp_path
     assert not marked_processes(mark)
     assert not list(home.iterdir())
 
-    assert len(query("SELECT DISTINCT solver FROM best")) > 1
+    assert query("SELECT count(*) FROM best") == [(2,)]
     assert query("SELECT DISTINCT checked FROM best") == [(True,)]
     assert tunery.verify("tunery-releases/current") == []
     prefect = sqlite3.connect("tunery-store/.prefect/prefect.db")
@@ -99,7 +100,7 @@ def kill(process):
 @pytest.mark.parametrize(
     ("stop", "sent", "flags", "status_at_once", "status_later"),
     [
-        (press_ctrl_c, signal.SIGINT, [], "interrupted", "interrupted"),
+        (press_ctrl_c, signal.SIGINT, ["--no-ray"], "interrupted", "interrupted"),
         (time_out, signal.SIGTERM, [], "interrupted", "interrupted"),
         (kill, signal.SIGKILL, ["--no-prefect"], "running", "killed"),
     ],

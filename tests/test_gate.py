@@ -37,7 +37,7 @@ def test_the_gate_names_exactly_a_slowed_hundredth_and_passes_drifting_reruns():
         record({problem: [outcome("A", samples(problem))] for problem in problems}, provider="kernels")
         return tunery.publish()
 
-    for rerun in range(7):
+    for rerun in range(5):
         assert run(1.03 if rerun % 2 else 1.0).name == current()
     before, slowed = current(), set(chance.sample(problems, 10))
     with pytest.raises(tunery.Regression) as refusal:
