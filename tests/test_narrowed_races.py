@@ -1,4 +1,4 @@
-"""A race that leaves out candidates or checks is no full race, and replaces none."""
+"""A race that leaves out candidates is no full race, and replaces none."""
 
 import tempfile
 
@@ -11,7 +11,7 @@ from tunery.providers import ProviderInfo
 from tunery.store.store import Store
 from tunery.tuning.planning import finished_problems
 
-NARROWINGS = [{"solvers": ("Slow",)}, {"max_candidates": 1}, {"verify": False}]
+NARROWINGS = [{"solvers": ("Slow",)}, {"max_candidates": 1}]
 OPTIONS = {"solvers": "Slow,Fast", "params": '{"Fast": ["1", "2", "3"]}'}
 
 

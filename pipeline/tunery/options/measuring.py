@@ -189,7 +189,7 @@ class MeasureSettings:
         return self.scope_for(searches=False)
 
     def is_narrowed(self, *, searches: bool) -> bool:
-        """Whether a race leaves out candidates or checks that it would have under the default settings."""
+        """Whether a race leaves out candidates that it would have under the default settings."""
         is_search_short = searches and self.search_s < MeasureSettings.search_s
         has_few_candidates = bool(self.solvers) or self.max_candidates < MeasureSettings.max_candidates
-        return is_search_short or has_few_candidates or not self.verify
+        return is_search_short or has_few_candidates

@@ -85,22 +85,25 @@ FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
 
 -- A candidate that any race or recheck found wrong stays so for that build, because it may be wrong only sometimes.
 -- The basic check also rejected right kernels, so its word falls if the candidate passes the thorough one later.
+-- A stand-in for a device may execute no kernels, so an output that was left unwritten there is no evidence.
 CREATE VIEW wrong_candidates WITH (defer_binding) AS
 WITH findings AS (
     SELECT device, provider, build, problem_id, engine, solver, params, arg_max(run_id, finished_at) AS run_id,
         max(finished_at) AS found_at, arg_max(failed_check, finished_at) AS failed_check,
         arg_max(message, finished_at) AS message, count(check_level) = 0 AS is_basic
-    FROM stored_results WHERE status = 'wrong_result' GROUP BY ALL
+    FROM stored_results
+    WHERE status = 'wrong_result' AND NOT (method LIKE 'synthetic%' AND error IS NOT DISTINCT FROM 'inf'::DOUBLE)
+    GROUP BY ALL
 )
 FROM findings f ANTI JOIN (FROM stored_results WHERE check_level = 'thorough' AND checked) r
 ON (r.device, r.provider, r.build, r.problem_id, r.engine, r.solver, r.params)
     = (f.device, f.provider, f.build, f.problem_id, f.engine, f.solver, f.params)
     AND f.is_basic AND r.finished_at > f.found_at;
 
--- A race's scope lists the settings that limited it. It is narrowed if candidates or checks were left out on the user's
--- word: by `--solver`, `--no-verify`, or a lower `--max-candidates` or `--search-time`.
+-- A race's scope lists the settings that limited it. It is narrowed if candidates were left out on the user's
+-- word: by `--solver`, or a lower `--max-candidates` or `--search-time`.
 CREATE MACRO is_narrowed(scope) AS
-    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-tf32|no-16-bit-sums|(search-)?up-to=\S+) ?)*'), false);
+    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-verify|no-tf32|no-16-bit-sums|(search-)?up-to=\S+) ?)*'), false);
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.
@@ -121,7 +124,12 @@ WHERE r.place IS NOT NULL;
 
 -- The deciding races as they stand now. A candidate that another race found wrong is shown so, and the others move up.
 CREATE VIEW latest WITH (defer_binding) AS
-WITH wrong AS MATERIALIZED (FROM wrong_candidates), corrected AS (
+WITH wrong AS MATERIALIZED (FROM wrong_candidates), affected AS (
+    FROM results SEMI JOIN wrong USING (device, provider, problem_id) WHERE place NOT NULL
+    QUALIFY rank() OVER (
+        PARTITION BY device, provider, problem_id, find_key ORDER BY precedence(source, complete, finished_at, scope) DESC
+    ) = 1
+), corrected AS (
     SELECT r.* REPLACE (
         if(is_overturned, 'wrong_result', r.status) AS status,
         if(is_overturned, NULL, r.time_ms) AS time_ms,
@@ -130,11 +138,11 @@ WITH wrong AS MATERIALIZED (FROM wrong_candidates), corrected AS (
         if(is_overturned, 'in run ' || w.run_id || ': ' || w.message, r.message) AS message,
         r.checked AND NOT is_overturned AS checked
     )
-    FROM (FROM deciding_results SEMI JOIN wrong USING (device, provider, build, problem_id)) r
+    FROM affected r
     LEFT JOIN wrong w USING (device, provider, build, problem_id, engine, solver, params),
     LATERAL (SELECT w.found_at NOT NULL AND r.status <> 'wrong_result' AS is_overturned)
 )
-FROM deciding_results ANTI JOIN wrong USING (device, provider, build, problem_id)
+FROM deciding_results ANTI JOIN wrong USING (device, provider, problem_id)
 UNION ALL
 SELECT * REPLACE ((row_number() OVER race)::INT AS place, if(status = 'ok', row_number() OVER race, NULL)::INT AS rank)
 FROM corrected WINDOW race AS (PARTITION BY device, provider, problem_id, find_key ORDER BY status <> 'ok', place);

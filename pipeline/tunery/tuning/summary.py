@@ -45,7 +45,7 @@ class TuneSummary:
     noise: list[str] = field(default_factory=list)
     """For each race that was disturbed, what disturbed it. The next run repeats those races."""
     is_narrowed: bool = False
-    """The settings left out candidates or checks, so its races replace no full ones."""
+    """The settings left out candidates, so its races replace no full ones."""
 
     @property
     def remaining(self) -> int:
