@@ -13,6 +13,9 @@ from tunery.support.files import write_lines
 # How far a candidate's output was checked.
 QUICK = "quick"
 THOROUGH = "thorough"
+# Why a candidate was skipped as hopeless: by its own first launches, or by what like problems showed.
+SLOW = "slow"
+SLOW_BEFORE = "slow_before"
 
 JobKey = tuple[str, str, str | None, tuple[Candidate, ...], tuple[str, ...]]
 
@@ -94,9 +97,11 @@ class Failed:
     failed_check: str | None = None
     """For a wrong result, the step of the check that found it."""
     rejected_ms: float | None = None
-    """For a default that gave a wrong result, how long it takes all the same."""
+    """How long it takes all the same, for a default that gave a wrong result and for a candidate that is SLOW."""
     check_level: str | None = None
     """For a wrong result, the check that it was given."""
+    skip_reason: str | None = None
+    """SLOW or SLOW_BEFORE, for a candidate that was skipped as hopeless."""
 
 
 @dataclass(frozen=True)

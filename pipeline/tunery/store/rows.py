@@ -86,6 +86,7 @@ def _outcome_columns(outcome: Timed | Failed) -> ResultRow:
             check_level=outcome.check_level,
             failed_check=outcome.failed_check,
             rejected_ms=outcome.rejected_ms,
+            skip_reason=outcome.skip_reason,
         )
     return ResultRow(
         status=Status.OK.value,

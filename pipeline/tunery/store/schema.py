@@ -157,9 +157,11 @@ class ResultRow(TypedDict, total=False):
     """`quick` or `thorough`. Null in rows from before there were two, and where nothing was checked."""
     failed_check: str | None
     rejected_ms: float | None
-    """For a default that gave a wrong result, how long it takes all the same."""
+    """How long it takes all the same, for a default that gave a wrong result and for a candidate that was too slow."""
     noise: str | None
     """What disturbed the race, if anything did."""
+    skip_reason: str | None
+    """`slow` or `slow_before`, for a candidate that was skipped as hopeless."""
 
 
 _ARROW_TYPES = {

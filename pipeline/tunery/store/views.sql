@@ -4,7 +4,8 @@
 SET VARIABLE catalog = coalesce(getvariable('catalog'), (SELECT tables FROM read_json('catalog.json')));
 -- Files of format 1 lack these.
 CREATE VIEW newer_result_columns AS
-SELECT NULL::TEXT AS check_level, NULL::TEXT AS failed_check, NULL::DOUBLE AS rejected_ms, NULL::TEXT AS noise
+SELECT NULL::TEXT AS check_level, NULL::TEXT AS failed_check, NULL::DOUBLE AS rejected_ms, NULL::TEXT AS noise,
+    NULL::TEXT AS skip_reason
 WHERE false;
 CREATE VIEW stored_runs WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').runs, hive_partitioning = false);
@@ -76,11 +77,11 @@ FROM stored_results WHERE status = 'params_only' GROUP BY ALL;
 -- The `message` of an imported row is no message, but the entry as its file spells it.
 -- Rows of format 1 had the one check that there was then, which is called `basic`.
 CREATE VIEW results WITH (defer_binding) AS
-SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise)
+SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise, skip_reason)
     REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
     if(r.status = 'ok', r.place, NULL) AS rank,
     coalesce(check_level, if(checked OR status = 'wrong_result', 'basic', NULL)) AS check_level,
-    failed_check, rejected_ms, noise
+    failed_check, rejected_ms, noise, skip_reason
 FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
 
 -- A candidate that any race or recheck found wrong stays so for that build, because it may be wrong only sometimes.
