@@ -12,7 +12,7 @@ from tunery.comparing.winners import load_winners
 from tunery.errors import InputError
 from tunery.options.publishing import Thresholds
 from tunery.providers import Candidate
-from tunery.store.store import new_connection
+from tunery.store.databases import new_connection
 from tunery.support.files import StrPath
 
 # The worst first.

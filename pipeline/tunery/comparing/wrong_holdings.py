@@ -10,7 +10,7 @@ from tunery.providers import Candidate
 from tunery.release.layout import changed_files
 from tunery.release.manifest import read_manifest
 from tunery.release.plans import PLANS_NAME
-from tunery.store.store import Store, literal_path
+from tunery.store.store import Store, literal_path, reading
 
 _HOLDINGS_SHOWN = 20
 _STOP_USING_IT = "Do not use it until a new release replaces it"
@@ -61,7 +61,7 @@ def warn_of_wrong_holdings(release: Path, store: Store, remedy: str = _STOP_USIN
     """It says nothing of a release that is missing or damaged."""
     if not release.is_dir() or changed_files(release.resolve(), allow_extra=True):
         return
-    with store.connect() as db:
+    with reading(store.path) as db:
         found = wrong_holdings(release, db)
     if found:
         lines = "".join(f"\n  {held}" for held in found[:_HOLDINGS_SHOWN])

@@ -15,7 +15,7 @@ from tunery.options.publishing import PublishOptions
 from tunery.release.history import last_published, make_current
 from tunery.release.layout import CURRENT, changed_files, current_fault, current_target, release_files, release_name
 from tunery.release.manifest import Forced, read_manifest, write_manifest
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 from tunery.support.locks import locked
 
 REJECTED = ".rejected"
@@ -82,7 +82,7 @@ def _objections(old: Path | None, draft: Path, gate: Gate) -> _Objections:
     """Raises InputError if the old release cannot be read."""
     if old is None:
         return _Objections()
-    with gate.store.connect() as db:
+    with reading(gate.store.path) as db:
         wrong = wrong_holdings(old, db)
     problems = regressions(old, draft, gate.options.thresholds, gate.retime, wrong)
     records = lost_records(old, draft)

@@ -30,10 +30,8 @@ def _warn_of_unknown_options(options: PublishOptions) -> None:
 
 
 def _write_draft(draft: Path, store: Store, options: PublishOptions) -> None:
-    with whole_store(store, force=options.force) as db:
-        db.execute("SET threads = ?", [_THREADS])
-        db.execute("SET memory_limit = ?", [_MEMORY_LIMIT])
-        db.execute("SET temp_directory = ?", [str(draft.parent)])
+    settings = {"threads": _THREADS, "memory_limit": _MEMORY_LIMIT, "temp_directory": str(draft.parent)}
+    with whole_store(store, force=options.force, settings=settings) as db:
         ReleaseWriter(draft, store, db, options).write()
 
 

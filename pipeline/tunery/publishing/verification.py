@@ -1,11 +1,13 @@
 """`tunery verify`: whether a release is sound."""
 
+from pathlib import Path
+
 from tunery.comparing.wrong_holdings import wrong_holdings
 from tunery.options.measuring import MeasureSettings
 from tunery.publishing.live import live_faults
 from tunery.publishing.replay import replay_faults
 from tunery.release.layout import changed_files, release_folder
-from tunery.store.store import Store
+from tunery.store.store import reading
 from tunery.support.files import StrPath
 
 
@@ -29,7 +31,7 @@ def verify(
         return faults
     faults = replay_faults(root)
     if store is not None:
-        with Store(store).connect() as db:
+        with reading(Path(store)) as db:
             faults += map(str, wrong_holdings(root, db))
     if live:
         faults += live_faults(root, settings or MeasureSettings())

@@ -7,10 +7,11 @@ import duckdb
 
 from tunery.errors import Refused, log, some_of
 from tunery.store.catalog import Catalog
+from tunery.store.databases import Settings
 from tunery.store.gaps import TABLES_OF_A_RELEASE, gaps, unreadable_files
 from tunery.store.lost_rows import lost_runs
 from tunery.store.parts import table_of_file
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 
 
 def _loss(store: Store, catalog: Catalog, db: duckdb.DuckDBPyConnection, unreadable: list[str]) -> str | None:
@@ -26,11 +27,11 @@ def _loss(store: Store, catalog: Catalog, db: duckdb.DuckDBPyConnection, unreada
 
 
 @contextmanager
-def whole_store(store: Store, *, force: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+def whole_store(store: Store, *, force: bool, settings: Settings) -> Iterator[duckdb.DuckDBPyConnection]:
     """Gives a connection to a store whose every file has been checked. Raises Refused if it has lost results."""
     catalog = Catalog.read(store.path)
     unreadable = unreadable_files(store.path, catalog)
-    with store.connect(thorough=True, catalog=catalog) as db:
+    with reading(store.path, catalog, thorough=True, settings=settings) as db:
         loss = _loss(store, catalog, db, unreadable)
         if loss and not force:
             raise Refused(

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -21,7 +22,7 @@ from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_STORE
 from tunery.problems.problem import Problem
 from tunery.store.problem_texts import problem_from_row, read_as, stored_problem, stored_text
-from tunery.store.store import Store, records
+from tunery.store.store import reading, records
 from tunery.support.files import StrPath
 
 _Row = Mapping[str, Any]
@@ -193,7 +194,7 @@ def show(
         device: Only this device.
         provider: Only this provider.
     """
-    with Store(store).connect() as db:
+    with reading(Path(store)) as db:
         column, values = _where_to_look(db, problem)
         rows = records(db, _CANDIDATES.format(column=column), [values])
         if not rows:

@@ -12,7 +12,7 @@ from tunery.store.lost_rows import WITHDRAWN, lost_runs
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import with_status
 from tunery.store.schema import MEASURED, RESULT_TABLES, TABLES
-from tunery.store.store import Store, connect_to, records
+from tunery.store.store import Store, reading, records
 from tunery.store.times import clock_after
 from tunery.store.withdrawal import apply_withdrawals
 from tunery.support.files import StrPath, as_path
@@ -83,10 +83,10 @@ def _copy_blobs(source: Store, target: Store) -> None:
             target.add_blob(path.read_bytes())
 
 
-def _copy_rows(change: Change, source: Store, target: Store) -> int:
+def _copy_rows(change: Change, source: Store) -> int:
     """Add the source's new rows of every table to the change. Returns the number of new results."""
     new_results = 0
-    with source.connect(thorough=True) as theirs, target.connect(catalog=change.catalog) as ours:
+    with reading(source.path, thorough=True) as theirs, reading(change.store, change.catalog) as ours:
         _warn_of_rival_races(ours, theirs, source)
         for table in TABLES:
             their_rows = theirs.table(f"stored_{table}").to_arrow_reader(ROW_GROUP)
@@ -101,7 +101,7 @@ def _copy_rows(change: Change, source: Store, target: Store) -> int:
 
 def _carry_lost_withdrawals(change: Change, source: Store) -> None:
     """A source that has lost the record of a withdrawal still has the run's results out of use. So must the target."""
-    with source.connect() as theirs, connect_to(change.store, change.catalog) as ours:
+    with reading(source.path) as theirs, reading(change.store, change.catalog) as ours:
         out_of_use = theirs.execute(_WITHDRAWN_WITHOUT_RECORD).fetchall()
         if not out_of_use:
             return
@@ -152,7 +152,7 @@ def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
     new_results = 0
     with changing(target.path) as change:
         for source in source_stores:
-            new_results += _copy_rows(change, source, target)
+            new_results += _copy_rows(change, source)
             _carry_lost_withdrawals(change, source)
             _carry_losses(change, source)
         apply_withdrawals(change)

@@ -7,7 +7,7 @@ from tunery.store import lost_rows
 from tunery.store.changes import Change, changing
 from tunery.store.gaps import gaps
 from tunery.store.schema import table_of
-from tunery.store.store import Store, connect_to, tidy_files
+from tunery.store.store import Store, reading, tidy_files
 from tunery.store.times import clock_after
 from tunery.support.clock import Clock
 
@@ -31,14 +31,14 @@ def _add_rows(change: Change, table: str, rows: list[lost_rows.Row], what: str) 
 
 
 def _rebuild_rows(change: Change) -> Healing:
-    with connect_to(change.store, change.catalog) as db:
+    with reading(change.store, change.catalog) as db:
         healing = Healing(clock_after(db))
         healing.rebuilt += _add_rows(change, "runs", lost_rows.lost_runs(db), "runs, without their inputs and settings")
         healing.rebuilt += _add_rows(change, "builds", lost_rows.lost_builds(db), "builds, from those of other runs")
         healing.rebuilt += _add_rows(change, "consumers", lost_rows.lost_consumers(db), "lists of consumers")
         statuses = lost_rows.lost_statuses(db, healing.clock)
     if healing.rebuilt:
-        with connect_to(change.store, change.catalog) as db:  # this one sees the rebuilt runs too
+        with reading(change.store, change.catalog) as db:  # this one sees the rebuilt runs too
             statuses = lost_rows.lost_statuses(db, healing.clock)
     healing.rebuilt += _add_rows(change, "runs", statuses, "statuses of runs that were withdrawn or put back")
     return healing
@@ -59,7 +59,7 @@ def heal(store: Store) -> Clock:
     with changing(store.path) as change:
         healing = heal_within(change)
         if change.catalog.lost:
-            with store.connect(catalog=change.catalog) as db:
+            with reading(store.path, change.catalog) as db:
                 if not gaps(db, change.catalog):
                     change.catalog.lost = []
     for sentence in healing.rebuilt:

@@ -18,7 +18,7 @@ from tunery.store.healing import heal
 from tunery.store.imported_rows import ResultSetWriter
 from tunery.store.runs import recorded_run
 from tunery.store.schema import IMPORTED
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, StrPath, as_path, files_in, sha256, source
 from tunery.support.names import slug
@@ -84,7 +84,7 @@ def _were_imported_last(store: Store, sets: Sequence[ResultSet], digests: Mappin
     """
     heal(store)
     damaged_at = Catalog.read(store.path).damaged_at or "-infinity"
-    with store.connect() as db:
+    with reading(store.path) as db:
         rows = db.execute(_LATEST_IMPORTS, [damaged_at, __version__]).fetchall()
     imported: set[tuple[str, str]] = set()
     for device, facts in rows:

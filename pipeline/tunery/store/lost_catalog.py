@@ -13,7 +13,7 @@ from tunery.store.lost_rows import RECOVERED, WITHDRAWN
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import live_runs
 from tunery.store.schema import TABLES
-from tunery.store.store import connect_to
+from tunery.store.store import reading
 from tunery.store.withdrawal import apply_withdrawals
 
 # An import is all or nothing, and one that did not finish may have written only some of its files.
@@ -46,9 +46,8 @@ def _distinct_rows_query(table: str) -> str:
 def _keep_each_row_once(change: Change) -> None:
     with (
         tempfile.TemporaryDirectory(prefix=".repair-", dir=change.store) as scratch,
-        connect_to(change.store, change.catalog) as db,
+        reading(change.store, change.catalog, settings={"temp_directory": scratch}) as db,
     ):
-        db.execute("SET temp_directory = ?", [scratch])
         for table in TABLES:
             files = change.files(table)
             change.add(table, db.sql(_distinct_rows_query(table)).to_arrow_reader(ROW_GROUP))

@@ -14,7 +14,7 @@ from tunery.store.gaps import gaps, unusable_results
 from tunery.store.healing import heal_within
 from tunery.store.lost_catalog import rebuilt_catalog
 from tunery.store.parts import table_of_file
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 from tunery.support.files import StrPath, as_path
 from tunery.support.locks import locked
 
@@ -80,7 +80,7 @@ def repair(*, store: StrPath = DEFAULT_STORE) -> RepairSummary:
         healing = heal_within(change)
         _describe_files(change, summary)
         summary.mended += healing.rebuilt
-        with target.connect(catalog=change.catalog) as db:
+        with reading(target.path, change.catalog) as db:
             summary.lost += dict.fromkeys([*gaps(db, change.catalog), *unusable_results(db)])
             summary.lost += _damaged_copies(target, db)
         change.catalog.lost = []

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from tunery import __version__
 from tunery.store.healing import heal
 from tunery.store.schema import table_of
-from tunery.store.store import Store, records
+from tunery.store.store import Store, reading, records
 from tunery.support.clock import Clock
 from tunery.support.locks import locked
 
@@ -63,7 +63,7 @@ def live_runs(store: Path) -> list[str]:
 
 def history(store: Store, run_id: str) -> list[dict[str, Any]]:
     """A run's rows, the oldest first."""
-    with store.connect() as db:
+    with reading(store.path) as db:
         return records(db, "FROM stored_runs WHERE run_id = ? ORDER BY recorded_at", [run_id])
 
 

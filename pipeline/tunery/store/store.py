@@ -2,10 +2,8 @@
 
 import glob
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from importlib import resources
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,8 @@ from tunery.errors import InputError, log
 from tunery.options.places import DEFAULT_STORE
 from tunery.store.catalog import CATALOG, Catalog, DamagedCatalog, has_table_files
 from tunery.store.changes import Change, changing, mergeable, sweep, unlisted_removed
+from tunery.store.databases import VIEWS, PathsByTable, Settings, borrowed_database, new_database
+from tunery.store.databases import new_connection as new_connection
 from tunery.store.parts import damage, table_of_file, write_part
 from tunery.store.schema import TABLES
 from tunery.store.spares import keep_spares, sound_spare
@@ -24,19 +24,9 @@ from tunery.support.locks import locked
 
 # These mean that the query is wrong. Any other error of DuckDB's may come from a damaged file.
 _SQL_MISTAKES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
-_VIEWS = "\n".join(
-    resources.files("tunery.store").joinpath(name).read_text(encoding="utf-8") for name in ("views.sql", "analysis.sql")
-)
 
 Add = Callable[[str, pa.Table], None]
 """What a transaction gives: a function of a table's name and the rows to add to it."""
-
-
-def new_connection() -> duckdb.DuckDBPyConnection:
-    """An empty database in memory, which downloads no extensions and draws no progress bar, as DuckDB's would."""
-    db = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
-    db.execute("SET enable_progress_bar = false")
-    return db
 
 
 def literal_path(path: Path) -> str:
@@ -51,20 +41,6 @@ def records(db: duckdb.DuckDBPyConnection, query: str, parameters: object = None
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
-def _create_views(db: duckdb.DuckDBPyConnection, paths_by_table: dict[str, list[str]]) -> None:
-    """Define `stored_TABLE` for each table over the given files, and the views that rest on those."""
-    db.execute("SET VARIABLE catalog = ?", [paths_by_table])
-    # The script begins by reading that variable from the current folder, which is only for a stock DuckDB.
-    script = _VIEWS[_VIEWS.index("CREATE VIEW") :]
-    for table, paths in paths_by_table.items():
-        # A table has no files if all are damaged, or if the store is older than the table. DuckDB cannot read a list
-        # of no files, so an empty table in memory stands in for the view.
-        if not paths:
-            db.from_arrow(TABLES[table].empty_table()).create(f"stored_{table}")
-            script = re.sub(rf"CREATE VIEW stored_{table}\s[^;]*;", "", script)
-    db.execute(script)
-
-
 def tidy_files(change: Change) -> None:
     """Do what `Store.tidy` does, as a part of a larger change."""
     for table in TABLES:
@@ -73,7 +49,7 @@ def tidy_files(change: Change) -> None:
         if not readable:
             change.add(table, [])  # a stock DuckDB needs at least one file
     sweep(change.store, change.catalog)
-    write_lines(change.store / "views.sql", _VIEWS.splitlines())
+    write_lines(change.store / "views.sql", VIEWS.splitlines())
 
 
 def _readable_paths(store: Path, files: Sequence[str], thorough: bool) -> list[str]:
@@ -91,12 +67,20 @@ def _readable_paths(store: Path, files: Sequence[str], thorough: bool) -> list[s
     return paths
 
 
-def connect_to(store: Path, catalog: Catalog, thorough: bool = False) -> duckdb.DuckDBPyConnection:
-    """Do what `Store.connect` does, whether or not the store's own catalog can be read."""
-    paths_by_table = {table: _readable_paths(store, catalog.tables.get(table, []), thorough) for table in TABLES}
-    db = new_connection()
-    _create_views(db, paths_by_table)
-    return db
+def _paths_by_table(store: Path, catalog: Catalog, thorough: bool) -> PathsByTable:
+    return {table: _readable_paths(store, catalog.tables.get(table, []), thorough) for table in TABLES}
+
+
+def reading(
+    store: Path, catalog: Catalog | None = None, *, thorough: bool = False, settings: Settings | None = None
+) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+    """Do what `Store.connect` does for the length of a `with` block, at a small part of its cost.
+
+    With a `catalog`, the store's own need not be readable. `borrowed_database` says what the block may do.
+    """
+    if catalog is None:
+        catalog = Catalog.read(store)
+    return borrowed_database(_paths_by_table(store, catalog, thorough), settings or {})
 
 
 class Store:
@@ -212,7 +196,7 @@ class Store:
         """
         if catalog is None:
             catalog = Catalog.read(self.path)
-        return connect_to(self.path, catalog, thorough)
+        return new_database(_paths_by_table(self.path, catalog, thorough))
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
         """Run one query over the store's views.
@@ -239,7 +223,7 @@ class Store:
             raise InputError(str(error)) from None
 
     def _select(self, sql: str, parameters: Sequence[Any], thorough: bool) -> pa.Table:
-        with self.connect(thorough=thorough) as db:
+        with reading(self.path, thorough=thorough) as db:
             statements = db.extract_statements(sql)
             if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                 raise InputError("a store is only read: give one SELECT, DESCRIBE, SHOW or SUMMARIZE statement")

@@ -8,11 +8,12 @@ from tunery.errors import InputError, Refused
 from tunery.options.places import DEFAULT_STORE
 from tunery.problems.arguments import as_str
 from tunery.store.changes import Change, changing
+from tunery.store.databases import new_connection
 from tunery.store.healing import heal
 from tunery.store.lost_rows import RECOVERED, WITHDRAWN
 from tunery.store.parts import ROW_GROUP
 from tunery.store.runs import history, is_alive, with_status
-from tunery.store.store import Store, connect_to, literal_path, new_connection
+from tunery.store.store import Store, literal_path, reading
 from tunery.support.files import StrPath
 
 _FROM_FILES = "FROM read_parquet(?, hive_partitioning = false, union_by_name = true)"
@@ -78,7 +79,7 @@ def apply_withdrawals(change: Change) -> None:
 
     One store may have withdrawn, restored or quarantined races that another still holds as they were before.
     """
-    with connect_to(change.store, change.catalog) as db:
+    with reading(change.store, change.catalog) as db:
         statuses = db.execute("SELECT run_id, status FROM runs").fetchall()
         ever_withdrawn = set(db.execute("SELECT run_id FROM stored_runs WHERE status = ?", [WITHDRAWN]).fetchall())
         quarantined = db.execute("SELECT DISTINCT run_id, finished_at FROM stored_benched").fetchall()

@@ -12,7 +12,7 @@ from tunery.store.problem_rows import key_rows, problem_table
 from tunery.store.problem_texts import stored_problem
 from tunery.store.runs import Run
 from tunery.store.schema import WorkloadRow, table_of
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 
 _STORED_GRAPHS = """
     SELECT problem_id, best_graph(graph) FROM stored_problems
@@ -49,7 +49,7 @@ def store_workloads(store: Store, run: Run, workloads: Sequence[Workload]) -> No
     """Add the workloads' calls, and their problems and keys that are new to the store."""
     everything = Workload.union("all", workloads)
     problems = everything.problems
-    with store.connect() as db:
+    with reading(store.path) as db:
         graphs = dict(db.execute(_STORED_GRAPHS, [[problem.id for problem in problems]]).fetchall())
         held_keys = set(db.execute("SELECT problem_id, notation, key FROM stored_keys").fetchall())
     new_entries = []
