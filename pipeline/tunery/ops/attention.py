@@ -7,7 +7,9 @@ from typing import cast
 import numpy as np
 from numpy.random import Generator
 
-from tunery.ops.base import Array, Arrays, HardInputs, Operands, Operation, Range, broadcasts_to, require
+from tunery.ops.attention_reference import exact_attention
+from tunery.ops.attention_solver import tiled_attention
+from tunery.ops.base import Arrays, HardInputs, Operands, Operation, Range, broadcasts_to, require
 from tunery.ops.hard_attention import peaked_inputs
 from tunery.ops.signature import FLAG, INT, NUMBER, TEXT, Signature
 from tunery.problems.graph import Dims, Node
@@ -36,12 +38,8 @@ _SIGNATURE = Signature(
     modes={"diagonal_alignment": ("TOP_LEFT", "BOTTOM_RIGHT")},
 )
 _UNMODELLED_WHEN_ON = ("alibi_mask", "padding_mask", "dropout_probability")
-# The `cpu` provider takes this many keys at a time.
-_BLOCK_KEYS = 256
 # Of the test data's scores. With this, attention is neither even nor all on one key.
 _SCORE_DEVIATION = 1.5
-# A key this far below the peak has no weight. Lower scores would give subnormal numbers, which are slow.
-_NEGLIGIBLE_SCORE = -200.0
 
 
 def score_scale(node: Node, operands: Operands) -> float:
@@ -73,17 +71,6 @@ def _fit(q: Dims, k: Dims, v: Dims, o: Dims) -> bool:
     heads_fit = heads % k[1] == 0 and heads % v[1] == 0
     keys_fit = k[2] == v[2] and k[3] == features
     return batches_fit and heads_fit and keys_fit and o == (batch, heads, queries, v[3])
-
-
-def _one_head(array: Array, batch_index: int, head: int, heads: int) -> Array:
-    """The part of q, k or v that serves one of the `heads` query heads."""
-    serving_head = head * array.shape[1] // heads
-    return np.asarray(array[batch_index, serving_head], dtype=np.float64)
-
-
-def _for_each_head(array: Array, heads: int) -> Array:
-    """k or v, with each shared head repeated."""
-    return np.repeat(array, heads // array.shape[1], axis=1)
 
 
 class Attention(Operation):
@@ -160,61 +147,10 @@ class Attention(Operation):
             yield peaked_inputs(operands, scale, causal_offset(node, operands), random)
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        batch, heads, queries, _ = operands["q"].dims
-        keys = operands["k"].dims[2]
-        offset = causal_offset(node, operands)
-        causal_mask = None
-        if offset is not None:
-            causal_mask = np.triu(np.full((queries, keys), -np.inf), offset + 1)
-        given_mask = None
-        if "attn_mask" in inputs:
-            given_mask = np.broadcast_to(inputs["attn_mask"], (batch, heads, queries, keys))
-
-        o = np.empty(operands["o"].dims)
-        stats = np.empty((batch, heads, queries, 1))
-        for batch_index, head in np.ndindex(batch, heads):
-            q, k, v = (_one_head(inputs[role], batch_index, head, heads) for role in ("q", "k", "v"))
-            scores = (score_scale(node, operands) * q) @ k.T
-            if causal_mask is not None:
-                scores += causal_mask
-            if given_mask is not None:
-                scores += given_mask[batch_index, head]
-            peak = scores.max(axis=1, keepdims=True)
-            scores -= peak
-            np.maximum(scores, _NEGLIGIBLE_SCORE, out=scores)
-            weights = np.exp(scores, out=scores)
-            total = weights.sum(axis=1, keepdims=True)
-            o[batch_index, head] = weights @ v / total
-            stats[batch_index, head] = peak + np.log(total)
-        return {"o": o, "stats": stats}
+        return exact_attention(inputs, score_scale(node, operands), causal_offset(node, operands))
 
     def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        """A block of keys at a time, with a running maximum, so that the scores are never held whole."""
-        batch, heads, queries, _ = operands["q"].dims
-        keys = operands["k"].dims[2]
-        offset = causal_offset(node, operands)
-        q = inputs["q"] * np.float32(score_scale(node, operands))
-        k = _for_each_head(inputs["k"], heads)
-        v = _for_each_head(inputs["v"], heads)
-
-        peak = np.full((batch, heads, queries, 1), -np.inf, dtype=np.float32)
-        total = np.zeros_like(peak)
-        o = np.zeros(operands["o"].dims, dtype=np.float32)
-        for start in range(0, keys, _BLOCK_KEYS):
-            block = slice(start, start + _BLOCK_KEYS)
-            scores = q @ k[:, :, block].swapaxes(2, 3)
-            if "attn_mask" in inputs:
-                scores += np.broadcast_to(inputs["attn_mask"], (batch, heads, queries, keys))[..., block]
-            if offset is not None:
-                is_hidden = np.arange(keys)[block] > np.arange(queries)[:, None] + offset
-                np.copyto(scores, -np.inf, where=is_hidden)
-            new_peak = np.maximum(peak, scores.max(axis=3, keepdims=True))
-            weights = np.exp(scores - new_peak)
-            rescale = np.exp(peak - new_peak)  # what was summed so far is relative to the old peak
-            total = total * rescale + weights.sum(axis=3, keepdims=True)
-            o = o * rescale + weights @ v[:, :, block]
-            peak = new_peak
-        return {"o": o / total, "stats": peak + np.log(total)}
+        return tiled_attention(inputs, score_scale(node, operands), causal_offset(node, operands))
 
 
 OPERATIONS = {"sdpa_fwd": Attention()}

@@ -1,16 +1,11 @@
-"""Convolution in its three directions.
+"""Convolution in its three directions."""
 
-The reference gathers, for each output pixel, the patch of the image that the filter covers. Each direction is then a
-matrix product. A "tap" is one position within the filter.
-"""
-
-from collections.abc import Iterator
-from math import prod
 from typing import cast
 
 import numpy as np
 
 from tunery.ops.base import Array, Arrays, Operands, Operation, product_range, require
+from tunery.ops.conv_reference import data_gradient, forward, weight_gradient
 from tunery.ops.signature import INTS, TEXT, Signature
 from tunery.problems.conv import (
     CROSS_CORRELATION,
@@ -25,9 +20,6 @@ from tunery.problems.conv import (
 )
 from tunery.problems.graph import VARIANT, Dims, Node
 
-# The reference works on this many gathered values at a time, which bounds its memory.
-_BLOCK_ELEMENTS = 1 << 22
-
 
 def _signature(op: str) -> Signature:
     return Signature(
@@ -38,85 +30,11 @@ def _signature(op: str) -> Signature:
     )
 
 
-def _sources(conv: Conv) -> Array:
-    """For each output pixel and tap, the index of the image pixel that they meet. Padding is one past the last."""
-    padding_index = prod(conv.image)
-    table = np.zeros((1, 1), dtype=np.int64)
-    axes = zip(conv.image, conv.out, conv.filter, conv.pad, conv.stride, conv.dilation, strict=True)
-    for length, out_length, taps, pad, stride, dilation in axes:
-        positions = np.arange(out_length)[:, None] * stride + np.arange(taps) * dilation - pad
-        positions[(positions < 0) | (positions >= length)] = padding_index
-        # Combine this axis with those before it, as (pixel so far, position, tap so far, tap).
-        combined = np.minimum(table[:, None, :, None] * length + positions[:, None, :], padding_index)
-        table = combined.reshape(table.shape[0] * out_length, -1)
-    return table
-
-
-def _by_pixel(image: Array, groups: int) -> Array:
-    """One image, from (channel, ...) to (group, pixel, channel in group)."""
-    grouped = image.reshape(groups, image.shape[0] // groups, -1)
-    return grouped.transpose(0, 2, 1).astype(np.float64, order="C")
-
-
-def _filter_matrices(conv: Conv, w: Array) -> Array:
-    """The filter as (group, output channel in group, tap and input channel)."""
-    k_in_group = conv.k // conv.groups
-    by_tap = w.reshape(conv.groups, k_in_group, conv.c // conv.groups, -1).swapaxes(2, 3)
-    return by_tap.reshape(conv.groups, k_in_group, -1).astype(np.float64)
-
-
-def _blocks(conv: Conv) -> Iterator[slice]:
-    """Runs of output pixels whose patches fit in memory together."""
-    step = max(1, _BLOCK_ELEMENTS // (conv.c * prod(conv.filter)))
-    for start in range(0, prod(conv.out), step):
-        yield slice(start, start + step)
-
-
-def _patches(conv: Conv, image: Array, sources: Array) -> Iterator[tuple[slice, Array]]:
-    """Blocks of output pixels, each with its (group, pixel, tap and channel) values."""
-    pixels = np.pad(_by_pixel(image, conv.groups), ((0, 0), (0, 1), (0, 0)))  # one more pixel, for the padding
-    for block in _blocks(conv):
-        gathered = pixels.take(sources[block], axis=1)
-        yield block, gathered.reshape(conv.groups, len(sources[block]), -1)
-
-
-def _forward(conv: Conv, x: Array, w: Array, sources: Array) -> Array:
-    matrices = _filter_matrices(conv, w)
-    y = np.zeros((conv.n, conv.groups, conv.k // conv.groups, prod(conv.out)))
-    for n in range(conv.n):
-        for block, patches in _patches(conv, x[n], sources):
-            y[n, ..., block] = matrices @ patches.swapaxes(1, 2)
-    return y
-
-
-def _data_gradient(conv: Conv, dy: Array, w: Array, sources: Array) -> Array:
-    matrices = _filter_matrices(conv, w)
-    taps = prod(conv.filter)
-    pixels = prod(conv.image)
-    c_in_group = conv.c // conv.groups
-    dx = np.zeros((conv.n, conv.groups, c_in_group, pixels))
-    for n in range(conv.n):
-        gradient = _by_pixel(dy[n], conv.groups)
-        sums = np.zeros((conv.groups, pixels + 1, c_in_group))  # the last pixel collects what falls on the padding
-        for block in _blocks(conv):
-            shares = (gradient[:, block] @ matrices).reshape(conv.groups, -1, taps, c_in_group)
-            # `+=` adds only once where an index repeats. Within one tap, only the padding's does.
-            for tap in range(taps):
-                sums[:, sources[block, tap]] += shares[:, :, tap]
-        dx[n] = sums[:, :-1].swapaxes(1, 2)
-    return dx
-
-
-def _weight_gradient(conv: Conv, x: Array, dy: Array, sources: Array) -> Array:
-    taps = prod(conv.filter)
-    k_in_group = conv.k // conv.groups
-    c_in_group = conv.c // conv.groups
-    dw = np.zeros((conv.groups, k_in_group, taps * c_in_group))
-    for n in range(conv.n):
-        gradient = _by_pixel(dy[n], conv.groups)
-        for block, patches in _patches(conv, x[n], sources):
-            dw += gradient[:, block].swapaxes(1, 2) @ patches
-    return dw.reshape(conv.groups, k_in_group, taps, c_in_group).swapaxes(2, 3)
+def _oriented(node: Node, filters: Array) -> Array:
+    """A true convolution is a cross-correlation with the filter flipped along each axis of the image."""
+    if node.attributes.get("conv_mode") == TRUE_CONVOLUTION:
+        return np.flip(filters, tuple(range(2, filters.ndim)))
+    return filters
 
 
 class Convolution(Operation):
@@ -182,17 +100,11 @@ class Convolution(Operation):
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
         conv = Conv.at(node, operands)
-        sources = _sources(conv)
-        if node.attributes.get("conv_mode") == TRUE_CONVOLUTION:
-            sources = np.flip(sources, axis=1)
         if node.op == FPROP:
-            result = _forward(conv, inputs["x"], inputs["w"], sources)
-        elif node.op == DGRAD:
-            result = _data_gradient(conv, inputs["dy"], inputs["w"], sources)
-        else:
-            result = _weight_gradient(conv, inputs["x"], inputs["dy"], sources)
-        role = WRITTEN[node.op]
-        return {role: result.reshape(operands[role].dims)}
+            return {"y": forward(conv, inputs["x"], _oriented(node, inputs["w"]))}
+        if node.op == DGRAD:
+            return {"dx": data_gradient(conv, inputs["dy"], _oriented(node, inputs["w"]))}
+        return {"dw": _oriented(node, weight_gradient(conv, inputs["x"], inputs["dy"]))}
 
 
 OPERATIONS = dict.fromkeys(ROLES, Convolution())

@@ -65,8 +65,9 @@ def peaked_inputs(operands: Operands, scale: float, causal_offset: int | None, r
     classes = magnitude * signs
     k = classes[:, :, np.arange(keys) % class_count]
 
-    classes_by_head = np.repeat(classes, heads // key_heads, axis=1)
     picked_classes = _picked_keys(operands, causal_offset) % class_count
-    q = math.copysign(1, scale) * np.take_along_axis(classes_by_head, picked_classes[..., None], axis=2)
+    batch_indices = np.arange(batch)[:, None, None]
+    serving_heads = np.arange(heads)[:, None] // (heads // key_heads)
+    q = math.copysign(1, scale) * classes[batch_indices, serving_heads, picked_classes]
     values = {"q": q, "k": k, "v": _values(operands, class_count, random)}
     return HardInputs("peaks", values | {"attn_mask": 0.0}, uncancelled=["o"])

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from tunery.ops.base import Arrays, Operands, Operation, Range, broadcasts_to, in_doubles, product_range, require
+from tunery.ops.base import Array, Arrays, Operands, Operation, Range, broadcasts_to, product_range, require
 from tunery.ops.signature import Signature
 from tunery.problems.graph import Dims, Node
 
@@ -17,6 +17,12 @@ def _fit(a: Dims, b: Dims, c: Dims) -> bool:
     matrices_fit = a[-1] == b[-2] and c[-2:] == (a[-2], b[-1])
     batches_fit = broadcasts_to(a[:-2], c[:-2]) and broadcasts_to(b[:-2], c[:-2])
     return matrices_fit and batches_fit
+
+
+def _distinct_matrices(array: Array) -> Array:
+    """In double precision. A batch dim with a stride of 0 repeats one matrix, so it is cut to 1 and not copied out."""
+    kept = tuple(slice(1) if stride == 0 else slice(None) for stride in array.strides[:-2])
+    return np.asarray(array[kept], dtype=np.float64)
 
 
 class Matmul(Operation):
@@ -50,8 +56,9 @@ class Matmul(Operation):
         return [{"a": 1, "c": 1}, {"b": 1, "c": 1}]
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:
-        exact = in_doubles(inputs)
-        product = np.einsum("...mk,...kn->...mn", exact["a"], exact["b"], optimize=True)
+        a = _distinct_matrices(inputs["a"])
+        b = _distinct_matrices(inputs["b"])
+        product = np.einsum("...mk,...kn->...mn", a, b, optimize=True)
         return {"c": np.broadcast_to(product, operands["c"].dims)}
 
     def solve(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:

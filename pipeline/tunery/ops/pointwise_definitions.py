@@ -63,7 +63,7 @@ DEFINITIONS: dict[str, Function] = {
     "erf": lambda _, x: _erf(x),
     "exp": lambda _, x: math.e**x,
     "floor": lambda _, x: x // 1,
-    "gen_index": lambda settings, x: np.indices(x.shape)[settings.axis],
+    "gen_index": lambda settings, x: np.indices(x.shape, sparse=True)[settings.axis],
     "identity": lambda _, x: x,
     "log": lambda _, x: np.log2(x) * math.log(2),
     "logical_and": lambda _, x, y: (x != 0) & (y != 0),
