@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import prod
 from types import EllipsisType
 
 import numpy as np
@@ -14,6 +15,10 @@ from tunery.runtime import Array
 DIRECT_ENGINE = "CPU_DIRECT_ENGINE"
 GEMM_ENGINE = "CPU_GEMM_ENGINE"
 TRANSFORM_ENGINE = "CPU_TRANSFORM_ENGINE"
+
+# A solver's own arrays may hold a fixed number of floats, 256 MiB, and a small multiple of the convolution's tensors.
+_FIXED_FLOATS = 1 << 26
+_TENSOR_MULTIPLE = 4
 
 Index = tuple[EllipsisType | slice | int, ...]
 """A NumPy index that begins with `...`, so that it selects along an array's last axes."""
@@ -42,19 +47,30 @@ class ConvSolver(ABC):
         """Fill the one of x, w and y that `conv.op` writes. It is contiguous, and not initialized."""
 
 
+def is_affordable(conv: Conv, floats: int) -> bool:
+    """Whether a solver may hold so many floats for this convolution. One that needs more does not apply."""
+    tensor_floats = sum(prod(dims) for dims in conv.dims)
+    return floats <= _FIXED_FLOATS + _TENSOR_MULTIPLE * tensor_floats
+
+
 def interior(conv: Conv) -> Index:
     """Where the image lies in its padded copy."""
     return (..., *(slice(pad, pad + size) for pad, size in zip(conv.pad, conv.image, strict=True)))
 
 
-def padded_zeros(conv: Conv, leading: Sequence[int]) -> Array:
-    """Zeros with room for the image and all the padding that the filter reads, after axes of the sizes `leading`."""
+def padded_sizes(conv: Conv) -> list[int]:
+    """The sizes of an image with all the padding that the filter reads."""
     sizes = []
     for axis, image_size in enumerate(conv.image):
         image_end = conv.pad[axis] + image_size
         last_read = (conv.out[axis] - 1) * conv.stride[axis] + (conv.filter[axis] - 1) * conv.dilation[axis]
         sizes.append(max(image_end, last_read + 1))
-    return np.zeros((*leading, *sizes), dtype=np.float32)
+    return sizes
+
+
+def padded_zeros(conv: Conv, leading: Sequence[int]) -> Array:
+    """Zeros with room for the padded image, after axes of the sizes `leading`."""
+    return np.zeros((*leading, *padded_sizes(conv)), dtype=np.float32)
 
 
 def padded(conv: Conv, images: Array) -> Array:

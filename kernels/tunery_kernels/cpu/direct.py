@@ -1,19 +1,38 @@
 """Direct convolution: one filter tap at a time over a shifted image."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 
 from tunery.problems.conv import DGRAD, FPROP, Conv
 from tunery.providers import Solver
 from tunery.runtime import Array
-from tunery_kernels.cpu.conv_solver import (
-    DIRECT_ENGINE,
-    ConvSolver,
-    flattened,
-    interior,
-    padded,
-    padded_zeros,
-    tap_windows,
-)
+from tunery_kernels.cpu.conv_solver import DIRECT_ENGINE, ConvSolver, Index, flattened
+from tunery_kernels.rounding import ceil_div
+
+
+def _overlap(conv: Conv, axis: int, tap: int) -> tuple[slice, slice] | None:
+    """Along one axis, the pixels of x that a tap meets and those of y that they go to. None if there are none."""
+    stride = conv.stride[axis]
+    shift = tap * conv.dilation[axis] - conv.pad[axis]
+    start = max(0, ceil_div(-shift, stride))
+    stop = min(conv.out[axis], ceil_div(conv.image[axis] - shift, stride))
+    if start >= stop:
+        return None
+    return slice(start * stride + shift, stop * stride + shift, stride), slice(start, stop)
+
+
+def _overlaps(conv: Conv) -> Iterator[tuple[Index, Index, Index]]:
+    """Each tap that meets the image, with its parts of x and of y.
+
+    The padding is left out and never stored, since with a large dilation it is far larger than the image.
+    """
+    for tap in product(*map(range, conv.filter)):
+        overlaps = [_overlap(conv, axis, position) for axis, position in enumerate(tap)]
+        if None not in overlaps:
+            x_part, y_part = zip(*overlaps, strict=True)
+            yield (..., *tap), (..., *x_part), (..., *y_part)
 
 
 def _mix(weights: Array, planes: Array) -> Array:
@@ -40,26 +59,19 @@ class Direct(ConvSolver):
             self._backward_weights(conv, x, w, y)
 
     def _forward(self, conv: Conv, x: Array, w: Array, y: Array) -> None:
-        windows = list(tap_windows(conv))
         y[...] = 0
-        for image, result in zip(x, y, strict=True):
-            source = padded(conv, image)
-            for tap, window in windows:
-                result += _mix(w[tap], source[window])
+        for tap, x_part, y_part in _overlaps(conv):
+            for image, result in zip(x[x_part], y[y_part], strict=True):
+                result += _mix(w[tap], image)
 
     def _backward_data(self, conv: Conv, dx: Array, w: Array, dy: Array) -> None:
-        windows = list(tap_windows(conv))
-        for image, gradient in zip(dx, dy, strict=True):
-            total = padded_zeros(conv, image.shape[:2])
-            for tap, window in windows:
-                total[window] += _mix(w[tap].swapaxes(1, 2), gradient)
-            image[...] = total[interior(conv)]
+        dx[...] = 0
+        for tap, x_part, y_part in _overlaps(conv):
+            for image, gradient in zip(dx[x_part], dy[y_part], strict=True):
+                image += _mix(w[tap].swapaxes(1, 2), gradient)
 
     def _backward_weights(self, conv: Conv, x: Array, dw: Array, dy: Array) -> None:
-        windows = list(tap_windows(conv))
         dw[...] = 0
-        for image, gradient in zip(x, dy, strict=True):
-            source = padded(conv, image)
-            flat_gradient = flattened(gradient, 2)
-            for tap, window in windows:
-                dw[tap] += flat_gradient @ flattened(source[window], 2).swapaxes(1, 2)
+        for tap, x_part, y_part in _overlaps(conv):
+            for image, gradient in zip(x[x_part], dy[y_part], strict=True):
+                dw[tap] += flattened(gradient, 2) @ flattened(image, 2).swapaxes(1, 2)

@@ -13,13 +13,19 @@ from tunery_kernels.cpu.conv_solver import (
     ConvSolver,
     flattened,
     interior,
+    is_affordable,
     padded,
+    padded_sizes,
     padded_zeros,
     tap_windows,
 )
 from tunery_kernels.rounding import ceil_div
 
 _MAX_COLUMN_FLOATS = 1 << 26
+# Where no usual block fits, one of about this size is taken. It has enough rows to be worth a pass over the taps.
+_FALLBACK_COLUMN_FLOATS = 1 << 23
+# One row of one image.
+_SMALLEST_BLOCK = "1,1"
 
 
 def _blocking(params: str) -> tuple[int, int]:
@@ -33,6 +39,11 @@ class Im2colGemm(ConvSolver):
 
     solver = Solver("CpuIm2colGemm", 2, "GEMM", GEMM_ENGINE, tunable=True)
 
+    def applies(self, conv: Conv) -> bool:
+        """Not where even one unfolded row, or the padding, is far larger than the tensors."""
+        padded_floats = conv.n * conv.c * prod(padded_sizes(conv))
+        return is_affordable(conv, padded_floats + self.workspace_floats(conv, _SMALLEST_BLOCK))
+
     def param_sets(self, conv: Conv) -> Sequence[str]:
         height = conv.out[0]
         quarter = ceil_div(height, 4)
@@ -40,7 +51,8 @@ class Im2colGemm(ConvSolver):
         distinct = dict.fromkeys(f"{min(images, conv.n)},{rows}" for images, rows in blocks)
         fitting = [params for params in distinct if self.workspace_floats(conv, params) <= _MAX_COLUMN_FLOATS]
         if not fitting:
-            return ["1,1"]
+            rows = _FALLBACK_COLUMN_FLOATS // self.workspace_floats(conv, _SMALLEST_BLOCK)
+            return [f"1,{max(1, rows)}"]
         return fitting
 
     def workspace_floats(self, conv: Conv, params: str) -> int:

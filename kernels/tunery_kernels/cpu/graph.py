@@ -44,7 +44,12 @@ def _convolve(
 def _input_array(tensor: Tensor, buffers: Mapping[int, Array]) -> Array:
     if tensor.value is not None:
         return np.full(tensor.dims, tensor.value, np.float32)
-    return np.ascontiguousarray(buffers[tensor.uid], np.float32)
+    buffer = buffers[tensor.uid]
+    if 0 not in buffer.strides:
+        return np.ascontiguousarray(buffer, np.float32)
+    # An axis with a stride of 0 repeats its values, and stays so. A copy of every repeat may be far larger.
+    distinct = buffer[tuple(slice(1) if stride == 0 else slice(None) for stride in buffer.strides)]
+    return np.broadcast_to(np.ascontiguousarray(distinct, np.float32), tensor.dims)
 
 
 def _output_array(tensor: Tensor, buffers: Mapping[int, Array]) -> Array:

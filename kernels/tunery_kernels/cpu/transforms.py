@@ -10,10 +10,12 @@ import numpy as np
 from tunery.problems.conv import DGRAD, FPROP, WGRAD, Conv
 from tunery.providers import Solver
 from tunery.runtime import Array
-from tunery_kernels.cpu.conv_solver import TRANSFORM_ENGINE, ConvSolver, flipped, padded
+from tunery_kernels.cpu.conv_solver import TRANSFORM_ENGINE, ConvSolver, flipped, is_affordable, padded
 from tunery_kernels.rounding import ceil_div
 
 _MAX_WORKSPACE_FLOATS = 1 << 27
+# At its peak the FFT holds about this many arrays of its workspace's size: that, and the steps of a transform.
+_FFT_ARRAYS = 6
 
 
 def _as_forward(conv: Conv) -> Conv:
@@ -108,7 +110,9 @@ class Fft(_Transformed):
     solver = Solver("CpuFft", 5, "FFT", TRANSFORM_ENGINE)
 
     def applies(self, conv: Conv) -> bool:
-        return prod(conv.filter) >= 25 and super().applies(conv)
+        if prod(conv.filter) < 25 or not super().applies(conv):
+            return False
+        return is_affordable(conv, _FFT_ARRAYS * self.workspace_floats(conv, ""))
 
     @staticmethod
     def _lengths(conv: Conv) -> list[int]:
