@@ -22,6 +22,9 @@ PathsByTable = Mapping[str, Sequence[str]]
 Settings = Mapping[str, object]
 """Values for DuckDB's settings, such as `memory_limit`."""
 
+# A database remembers the footer of each file that it has read. Beyond this size it is closed, and not kept.
+_KEPT_BYTES = 32 << 20
+
 _parsed_views: list[duckdb.Statement] = []
 _idle_databases: list[duckdb.DuckDBPyConnection] = []
 
@@ -49,6 +52,8 @@ def _use_files(db: duckdb.DuckDBPyConnection, paths_by_table: PathsByTable) -> N
 def new_database(paths_by_table: PathsByTable) -> duckdb.DuckDBPyConnection:
     """A database with `stored_TABLE` for each table, and the views that rest on those. The caller closes it."""
     db = new_connection()
+    # A view such as `best` opens each file many times. The files never change, so their footers need one reading.
+    db.execute("SET GLOBAL parquet_metadata_cache = true")
     _use_files(db, paths_by_table)
     # A table has no files if all are damaged, or if the store is older than the table. DuckDB cannot read a list of no
     # files, so an empty table in memory stands in for the view.
@@ -73,15 +78,15 @@ def _take_database(paths_by_table: PathsByTable) -> duckdb.DuckDBPyConnection:
         return new_database(paths_by_table)
 
 
-def _give_back(database: duckdb.DuckDBPyConnection, settings: Settings) -> None:
+def _make_reusable(database: duckdb.DuckDBPyConnection, settings: Settings) -> bool:
+    """Undo the settings. Returns whether the database is fit for another borrower."""
     try:
         for name in settings:
             database.execute(f"RESET {name}")
-        database.execute("SELECT 1").fetchall()  # after a fatal error, a database refuses every query
-    except duckdb.Error:  # also raised for a `temp_directory` that has been used
-        database.close()
-    else:
-        _idle_databases.append(database)
+        [(held_bytes,)] = database.execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()").fetchall()
+    except duckdb.Error:  # it has had a fatal error, or has used its `temp_directory`, which then cannot be changed
+        return False
+    return bool(held_bytes <= _KEPT_BYTES)
 
 
 @contextmanager
@@ -104,7 +109,10 @@ def borrowed_database(paths_by_table: PathsByTable, settings: Settings) -> Itera
             db.begin()  # closing the connection rolls it back
             yield db
     finally:
-        _give_back(database, settings)
+        if _make_reusable(database, settings):
+            _idle_databases.append(database)
+        else:
+            database.close()
 
 
 def _close_idle_databases() -> None:

@@ -82,7 +82,8 @@ SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise, skip_reason)
     if(r.status = 'ok', r.place, NULL) AS rank,
     coalesce(check_level, if(checked OR status = 'wrong_result', 'basic', NULL)) AS check_level,
     failed_check, rejected_ms, noise, skip_reason
-FROM stored_results r LEFT JOIN parameters p USING (device, perf_key, solver);
+-- The condition changes no row. It makes DuckDB expect few parameters, and so build its hash table on them.
+FROM stored_results r LEFT JOIN (FROM parameters WHERE params NOT NULL) p USING (device, perf_key, solver);
 
 -- A candidate that any race or recheck found wrong stays so for that build, because it may be wrong only sometimes.
 -- The basic check also rejected right kernels, so its word falls if the candidate passes the thorough one later.
