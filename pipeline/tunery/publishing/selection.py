@@ -215,8 +215,10 @@ class _Selector:
             },
         )
         # Imported results whose parameters are known are few, and become races like the measured ones.
-        races += self._races(f"FROM {table} WHERE params NOT NULL")
-        self._db.execute(f"DELETE FROM {table} WHERE params NOT NULL")
+        with_parameters = f"FROM {table} WHERE params NOT NULL"
+        if self._db.execute(f"SELECT 1 {with_parameters} LIMIT 1").fetchall():
+            races += self._races(with_parameters)
+            self._db.execute(f"DELETE {with_parameters}")
 
         parameters = self._db.execute(_IMPORTED_PARAMETERS, [build.provider, build.import_names]).fetchall()
         imported = Imported(

@@ -8,7 +8,7 @@ from tunery.store.changes import Change, changing
 from tunery.store.gaps import gaps
 from tunery.store.schema import table_of
 from tunery.store.store import Store, reading, tidy_files
-from tunery.store.times import clock_after
+from tunery.store.times import latest_time
 from tunery.support.clock import Clock
 
 
@@ -32,10 +32,15 @@ def _add_rows(change: Change, table: str, rows: list[lost_rows.Row], what: str) 
 
 def _rebuild_rows(change: Change) -> Healing:
     with reading(change.store, change.catalog) as db:
-        healing = Healing(clock_after(db))
+        latest = latest_time(db)
+        healing = Healing(Clock(after=latest))
+        if latest is None:  # there is nothing to rebuild rows from
+            return healing
         healing.rebuilt += _add_rows(change, "runs", lost_rows.lost_runs(db), "runs, without their inputs and settings")
-        healing.rebuilt += _add_rows(change, "builds", lost_rows.lost_builds(db), "builds, from those of other runs")
-        healing.rebuilt += _add_rows(change, "consumers", lost_rows.lost_consumers(db), "lists of consumers")
+        builds = lost_rows.lost_builds(db)
+        if builds:
+            healing.rebuilt += _add_rows(change, "builds", builds, "builds, from those of other runs")
+            healing.rebuilt += _add_rows(change, "consumers", lost_rows.lost_consumers(db), "lists of consumers")
         statuses = lost_rows.lost_statuses(db, healing.clock)
     if healing.rebuilt:
         with reading(change.store, change.catalog) as db:  # this one sees the rebuilt runs too

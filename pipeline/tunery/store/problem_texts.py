@@ -5,12 +5,16 @@ other problem is in Tunery's own form, which can state them all.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from tunery.consumers.notation import FIND_KEY, GRAPH, PERF_KEY
 from tunery.consumers.registry import notation
 from tunery.problems.problem import Problem
 from tunery.problems.serialisation import is_own_text, problem_from_text, problem_to_text
+
+# Publishing reads each problem to select it and again to replay it, for each device and provider.
+_GRAPHS_KEPT = 2048
 
 
 def stored_text(problem: Problem) -> str:
@@ -24,10 +28,15 @@ def read_as(name: str, text: str) -> Problem:
     return read(text)
 
 
+@lru_cache(maxsize=_GRAPHS_KEPT)
+def _read_graph(graph: str) -> Problem:
+    return read_as(GRAPH, graph)
+
+
 def stored_problem(graph: str | None, find_key: str | None, perf_key: str | None = None) -> Problem:
     """From the columns of those names. Raises InputError for a graph that version 0.2 stored in an unreadable form."""
     if graph:
-        return problem_from_text(graph) if is_own_text(graph) else read_as(GRAPH, graph)
+        return problem_from_text(graph) if is_own_text(graph) else _read_graph(graph)
     if find_key:
         return read_as(FIND_KEY, find_key)
     return read_as(PERF_KEY, perf_key or "")

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import webencodings
-from xopen import xopen
 
 from tunery.errors import InputError
 from tunery.support.diagnostics import Diagnostics
@@ -49,6 +48,8 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """Gives the decompressed bytes. A failure to read them within the block becomes an InputError."""
+        from xopen import xopen  # slow to import, and many commands read no user's file
+
         try:
             with xopen(self.path, "rb", threads=0) as file:
                 yield file
