@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# More flags for `pip install`.
+PIP_FLAGS ?=
+INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 # What `make run` tunes, with any flags of `tunery tune`.
 INPUT ?= demo
 # Real MIOpen and hiprtc on a null device. Setting it up needs root and takes 1 GB.
@@ -12,10 +15,9 @@ ROCM_NULL_ROOT ?= $(HOME)/.cache/tunery/rocm-null
 run: $(VENV)/.installed
 	$(BIN)/tunery tune $(INPUT)
 
-# The tests start hundreds of Python processes, each of which would compile the source if nothing may write bytecode.
+# The tests start hundreds of Python processes, each of which would compile the source if it may not write bytecode.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m compileall -q pipeline kernels flows tests/doubles
-	$(BIN)/pytest -n 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -38,14 +40,16 @@ $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so: $(wildcard $(ROCM_NULL)/src/*)
 	command -v debootstrap || (apt-get update && apt-get install -y debootstrap)
 	$(ROCM_NULL)/setup.sh $(ROCM_NULL_ROOT)
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
 
-$(VENV)/.installed-%: $(VENV)/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
-	touch $@
+$(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	touch $(VENV)/.installed $@
 
 # Pins the newest versions that work together on Python 3.11 and later. Needs uv.
 constraints:
