@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv, manifest, query, record, scripted
+from commands import cli_here
+from helpers import conv, manifest, query, record, scripted
 from tunery.formats.miopen.keys import find_key
 from tunery.store import changes
 from tunery.store.catalog import Catalog
@@ -129,7 +130,7 @@ def test_repair_restores_files_from_their_spares():
     record({conv(): {"A": 1.0}})
     runs = query("FROM runs")
     lose("runs")
-    assert "files of runs, from their spares" in cli("repair").stdout
+    assert "files of runs, from their spares" in cli_here("repair").stdout
     assert query("FROM runs") == runs
     assert tunery.repair() == tunery.RepairSummary()
 

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tunery
-from helpers import cli, conv, manifest, query, record
+from commands import cli_here
+from helpers import conv, manifest, query, record
 from tunery.formats.miopen.keys import find_key, perf_key
 from tunery.formats.miopen.names import MiopenTarget, rocm_of
 
@@ -214,11 +215,11 @@ def test_what_is_no_rocm_version(rocm):
 
 def test_user_databases_take_their_build_tag_from_the_import_or_say_that_they_lack_one():
     tagged = "gfx950100.HIP.3_6_0_8d1ae90e.ufdb.txt"
-    cli("import", write(tagged, [f"{find_key(conv())}=A:1,0,miopenConvolutionFwdAlgoDirect"]))
+    cli_here("import", write(tagged, [f"{find_key(conv())}=A:1,0,miopenConvolutionFwdAlgoDirect"]))
     folder = Path("tunery-releases/current/gfx950100/miopen")
-    assert "build tag" not in cli("publish", "--rocm", "10.0", "--user-db").stderr
+    assert "build tag" not in cli_here("publish", "--rocm", "10.0", "--user-db").stderr
     assert (folder / tagged).exists()
-    assert "3_5_2_.ufdb.txt has no build tag" in cli("publish", "--rocm", "7.14", "--user-db").stderr
+    assert "3_5_2_.ufdb.txt has no build tag" in cli_here("publish", "--rocm", "7.14", "--user-db").stderr
 
 
 def test_imports_under_miopens_own_name_for_a_radeon_serve_the_measured_device():

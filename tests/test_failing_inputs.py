@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, cli
+from commands import cli_here
+from helpers import ROOT
 
 FOLDER = ROOT.parent / "shared/data/failing-inputs"
 CASES = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else []
@@ -43,7 +44,7 @@ def observed(name, expected, done):
 def test_each_gives_its_right_result(case):
     shutil.copy(FOLDER / case["file"], ".")
     if "before" in case:
-        cli(*case["before"])
-    done = cli(*case["command"])
+        cli_here(*case["before"])
+    done = cli_here(*case["command"])
     for name, expected in case["expect"].items():
         assert observed(name, expected, done) == expected, name

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv, manifest, outcome, query, race_result, record, scripted
+from commands import cli_here
+from helpers import conv, manifest, outcome, query, race_result, record, scripted
 from tunery.comparing.gate import regressions
 
 KEY = "16-14-14-1x1-{}-14-14-4-0x0-1x1-1x1-0-NCHW-FP32-F"
@@ -63,11 +64,11 @@ def test_each_verdict():
     assert verdicts("old", "new") == expected | {changed.id: "changed", new.id: "new"}
     assert slower.id not in verdicts("old", "new", sampled=0.25)
 
-    done = cli("diff", old_release, new_release, "--format", "json", expect=1)
+    done = cli_here("diff", old_release, new_release, "--format", "json", expect=1)
     assert [row["ratio"] for row in json.loads(done.stdout)[:2]] == [None, pytest.approx(1.2)]
     assert "Of 6 problems: 1 lost, 1 slower, 1 inconclusive, 1 faster, 1 new, 2 changed winners" in done.stderr
-    assert "inconclusive" in cli("diff", "old", "new", expect=1).stdout
-    assert not cli("diff", "old", "old").stdout
+    assert "inconclusive" in cli_here("diff", "old", "new", expect=1).stdout
+    assert not cli_here("diff", "old", "old").stdout
 
 
 def test_databases_are_judged_by_the_stated_threshold():
@@ -85,7 +86,7 @@ def test_databases_are_judged_by_the_stated_threshold():
         KEY.format(2): "slower",
         KEY.format(3): "faster",
     }
-    done = cli("diff", "a.fdb.txt", "b.fdb.txt", "--unsampled-threshold", "5%", expect=1)
+    done = cli_here("diff", "a.fdb.txt", "b.fdb.txt", "--unsampled-threshold", "5%", expect=1)
     assert "2 slower" in done.stderr
     assert "5% without" in done.stderr
 
@@ -93,9 +94,9 @@ def test_databases_are_judged_by_the_stated_threshold():
     Path("a.db.txt").write_text(f"{key}=A:1,2;B:3\n")
     Path("b.db.txt").write_text(f"{key}=A:1,4\n")
     assert verdicts("a.db.txt", "b.db.txt") == {f"{key} B": "lost", f"{key} A": "changed"}
-    assert "two of a kind" in cli("diff", "a.db.txt", "b.fdb.txt", expect=2).stderr
+    assert "two of a kind" in cli_here("diff", "a.db.txt", "b.fdb.txt", expect=2).stderr
     Path("notes.txt").write_text("hello")
-    assert "notes.txt is neither" in cli("diff", "notes.txt", "b.fdb.txt", expect=2).stderr
+    assert "notes.txt is neither" in cli_here("diff", "notes.txt", "b.fdb.txt", expect=2).stderr
 
 
 def test_a_measurement_that_replaces_an_imported_time_is_no_regression():
@@ -112,13 +113,13 @@ def test_a_refusal_says_why_force_is_recorded_and_rollback_goes_back():
     record({conv(): {"A": 1.0}})
     first = tunery.publish().name
     record({conv(): {"A": 1.5}})
-    refusal = cli("publish", expect=1).stderr
+    refusal = cli_here("publish", expect=1).stderr
     assert f"{conv().id} 4-8-8" in refusal
     assert "slower by +50% (A at 1 ms, now A at 1.5 ms)" in refusal
     assert current() == first
     assert verdicts("tunery-releases", "tunery-releases/.rejected") == {conv().id: "slower"}
 
-    forced = Path(cli("publish", "--force").stdout.strip()).name
+    forced = Path(cli_here("publish", "--force").stdout.strip()).name
     assert manifest()["forced"]["over"] == first
     assert manifest()["forced"]["regressions"] == 1
     assert tunery.publish().name == forced
@@ -127,27 +128,27 @@ def test_a_refusal_says_why_force_is_recorded_and_rollback_goes_back():
     record({conv(): {"A": 1.0, "B": 0.5}})
     last = tunery.publish().name
 
-    listed = json.loads(cli("releases", "--format", "json").stdout)
+    listed = json.loads(cli_here("releases", "--format", "json").stdout)
     assert [(row["name"], row["current"], row["forced"], row["gain"]) for row in listed] == [
         (first, False, False, 1.0),
         (forced, False, True, 1.0),
         (last, True, False, 2.0),
     ]
     assert [tunery.rollback().name, tunery.rollback().name, current()] == [forced, first, first]
-    assert "none to go back to" in cli("rollback", expect=1).stderr
-    assert cli("rollback", last).stdout.strip().endswith(last)
+    assert "none to go back to" in cli_here("rollback", expect=1).stderr
+    assert cli_here("rollback", last).stdout.strip().endswith(last)
     assert current() == last
     Path("tunery-releases", forced, "extra").touch()
-    assert "extra is not in the manifest" in cli("rollback", expect=1).stderr
+    assert "extra is not in the manifest" in cli_here("rollback", expect=1).stderr
     assert current() == last
-    assert "has no release" in cli("rollback", "nope", expect=2).stderr
+    assert "has no release" in cli_here("rollback", "nope", expect=2).stderr
 
 
 def test_a_damaged_current_release_is_replaced_only_by_force():
     record({conv(): {"A": 1.0}})
     (tunery.publish() / "mi210/plans.parquet").write_text("oops")
     record({conv(): {"A": 0.5}})
-    assert "cannot be compared" in cli("publish", expect=1).stderr
+    assert "cannot be compared" in cli_here("publish", expect=1).stderr
     assert tunery.verify(tunery.publish(force=True)) == []
 
 

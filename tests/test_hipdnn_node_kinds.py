@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv, query
+from commands import cli_here
+from helpers import conv, query
 from tunery.consumers.hipdnn.graphs import graph_text
 from tunery.errors import InputError
 from tunery.formats.hipdnn import schema
@@ -215,9 +216,9 @@ def test_they_are_skipped_with_a_reason_and_every_later_stage_bears_that():
     assert skipped[problem_of("SoftmaxAttributes").id] == "cannot be checked: there is no reference for softmax"
     assert "cannot read the operation SortAttributes" in skipped[problem_of("SortAttributes").id]
     assert "contents of cu_seqlens" in skipped[problem_of("GdnAttributes").id]
-    assert "cannot read the operation" in cli("show", problem_of("NamelessAttributes").id).stdout
-    cli("report")
-    cli("publish")
+    assert "cannot read the operation" in cli_here("show", problem_of("NamelessAttributes").id).stdout
+    cli_here("report")
+    cli_here("publish")
 
 
 def test_upstreams_layer_norm_backward(shared):

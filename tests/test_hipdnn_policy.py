@@ -8,7 +8,8 @@ from statistics import fmean
 
 import pytest
 
-from helpers import cli, conv
+from commands import cli_here
+from helpers import conv
 from tunery.consumers.hipdnn.compaction import compact_rules
 from tunery.consumers.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules, replay
 from tunery.formats.hipdnn.engines import engine_id, hash_name
@@ -83,7 +84,7 @@ def test_the_explain_command():
     Path("junk.bin").write_bytes(b"\xff" * 64)
 
     def decision(graph, engines):
-        return json.loads(cli("explain", "table.json", graph, "--engines", engines, "--format", "json").stdout)
+        return json.loads(cli_here("explain", "table.json", graph, "--engines", engines, "--format", "json").stdout)
 
     assert decision("graph.json", "A,B,C")["order"] == ["B", "A", "C"]
     declined = decision("graph.json", "A,C")

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv
+from commands import cli_here
+from helpers import conv
 
 FOREIGN_FILES = {
     "vllm.json": json.dumps({"1": {"BLOCK_SIZE_M": 16, "num_warps": 4}}).encode(),
@@ -40,5 +41,5 @@ def test_it_spoils_no_other_input(caplog):
 
 
 def test_tunerys_own_form_is_an_input():
-    Path("problems.jsonl").write_text(cli("problems", "transformer", "--format", "tunery").stdout)
+    Path("problems.jsonl").write_text(cli_here("problems", "transformer", "--format", "tunery").stdout)
     assert tunery.read_problems("problems.jsonl", strict=True).problems == tunery.read_problems("transformer").problems

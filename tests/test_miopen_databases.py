@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv, query
+from commands import cli_here
+from helpers import conv, query
 from tunery.errors import InputError
 from tunery.formats.miopen.keys import find_key, perf_key
 from tunery.formats.miopen.names import MiopenTarget
@@ -108,12 +109,12 @@ def test_a_failed_import_adds_nothing():
 
 def test_a_file_that_is_named_for_no_device_needs_one():
     find_db = write("mine.fdb.txt", f"{KEY}={item('A', 1)}")
-    assert "--device" in cli("import", find_db, expect=2).stderr
+    assert "--device" in cli_here("import", find_db, expect=2).stderr
 
 
 def test_a_device_must_be_able_to_name_a_folder():
     find_db = write("mine.fdb.txt", f"{KEY}={item('A', 1)}")
-    assert "folder's name" in cli("import", find_db, "--device", "../x", expect=2).stderr
+    assert "folder's name" in cli_here("import", find_db, "--device", "../x", expect=2).stderr
 
 
 def text_records(path):
@@ -230,7 +231,7 @@ def test_merging_find_dbs(policy, expected):
     first = write("a.fdb.txt", f"{KEY}={item('A', 1)};{item('B', 4)};{item('C', 3)}")
     second = write("b.fdb.txt", f"{KEY}={item('A', 9)};{item('B', 2)};{item('C', 0)};{item('D', 7)}")
     options = [] if policy == "fastest" else ["--policy", policy]  # fastest is the default
-    cli("merge", first, second, "--out", "merged.txt", *options)
+    cli_here("merge", first, second, "--out", "merged.txt", *options)
     items = ";".join(item(solver, time) for solver, time in expected)
     assert Path("merged.txt").read_text() == f"{KEY}={items}\n"
 

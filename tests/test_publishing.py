@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import MI210, cli, conv, manifest, outcome, query, record
+from commands import cli_here
+from helpers import MI210, conv, manifest, outcome, query, record
 from tunery.consumers.miopen.consumer import MiopenConsumer
 from tunery.errors import InputError, Refused
 from tunery.formats.miopen.keys import find_key, perf_key
@@ -104,7 +105,7 @@ def test_a_measured_record_replaces_an_imported_one_whole():
 
 def test_max_workspace():
     record({conv(): [outcome("A", 4.0), outcome("B", 1.0, workspace=2 << 20), outcome("C", 2.0, workspace=1 << 20)]})
-    cli("publish", "--max-workspace", "1MiB")
+    cli_here("publish", "--max-workspace", "1MiB")
     assert ranking(conv()) == [("C", 2.0), ("A", 4.0)]
 
 
@@ -168,14 +169,14 @@ def test_the_override_table_names_the_winning_engine_and_compacts():
     record(
         {conv(n=n): {"SLOW/A": 4.0, "FAST/B": 1.0} for n in range(1, 9)} | {conv(k=8): {"SLOW/A": 1.0, "FAST/B": 2.0}}
     )
-    cli("publish")
+    cli_here("publish")
     table = json.loads((FOLDER / "engine_overrides.json").read_text())
     assert table["version"] == 2
     assert [rule["engine_name"] for rule in table["engine_overrides"]] == ["FAST"] * 8
-    cli("publish", "--compact", "--max-problem-loss", "5%")
+    cli_here("publish", "--compact", "--max-problem-loss", "5%")
     (rule,) = json.loads((FOLDER / "engine_overrides.json").read_text())["engine_overrides"]
     assert [pattern["dim"] for pattern in rule["tensors"]] == [[-1, 4, 8, 8], [4, 4, 3, 3]]
-    cli("verify", "tunery-releases/current")
+    cli_here("verify", "tunery-releases/current")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +195,7 @@ def test_verify_catches_damage_and_publishing_again_mends_it(damage, message):
     record({conv(): {"A(1)": 1.0}})
     tunery.publish()
     damage()
-    assert message in cli("verify", "tunery-releases/current", expect=1).stdout
+    assert message in cli_here("verify", "tunery-releases/current", expect=1).stdout
     assert tunery.verify(tunery.publish()) == []
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import MI210, TUNERY, cli, conv, outcome, query, record, scripted
+from commands import cli_here
+from helpers import MI210, TUNERY, conv, outcome, query, record, scripted
 from tunery.formats.miopen.driver import driver_command
 from tunery.formats.miopen.keys import find_key
 from tunery.report.inspection import show
@@ -39,7 +40,7 @@ def test_every_way_to_name_a_problem():
 def test_formats():
     candidates = [outcome("A", 8.0, checked=False), outcome(FURY, [1.0, 1.5, 2.0, 2.5, 3.0], workspace=4096)]
     record({conv(): [*candidates, outcome("=Bad", "wrong_result")]})
-    rows = json.loads(cli("show", conv().id, "--format", "json").stdout)
+    rows = json.loads(cli_here("show", conv().id, "--format", "json").stdout)
     assert [
         [row[n] for n in ("solver", "status", "time_ms", "spread", "error", "workspace_bytes")] for row in rows
     ] == [
@@ -47,9 +48,9 @@ def test_formats():
         ["A", "ok", 8.0, 0, None, 0],
         ["=Bad", "wrong_result", None, None, None, None],
     ]
-    lines = list(csv.DictReader(cli("show", conv().id, "--format", "csv").stdout.splitlines()))
+    lines = list(csv.DictReader(cli_here("show", conv().id, "--format", "csv").stdout.splitlines()))
     assert [line["solver"] for line in lines] == [FURY, "A", "'=Bad"]
-    table = cli("show", conv().id).stdout
+    table = cli_here("show", conv().id).stdout
     assert re.search(rf"1 +{FURY} +ok +2 +50 +1e-07 +4096\n.* A .* default, unchecked\n.*wrong_result +made up", table)
     assert table.endswith(show(conv())[0].command + "\n")
 
@@ -84,7 +85,7 @@ def test_bad_input():
     for name, message in faults.items():
         with pytest.raises(tunery.InputError, match=message):
             show(name)
-    assert "only of miopen on mi210" in cli("show", conv().id, "--device", "mi300x", expect=2).stderr
+    assert "only of miopen on mi210" in cli_here("show", conv().id, "--device", "mi300x", expect=2).stderr
 
 
 def test_a_candidates_command_races_it_again_and_leaves_the_store_alone():

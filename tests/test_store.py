@@ -11,6 +11,7 @@ import duckdb
 import pytest
 
 import tunery
+from commands import cli_here
 from helpers import MI210, ROOT, cli, conv, query, record
 from tunery.store import changes
 from tunery.store.runs import recorded_run
@@ -93,7 +94,7 @@ def test_a_damaged_file_is_named_and_then_set_aside(damage, files_set_aside, cap
     record({conv(k=2): {"A": 1.0}})
     damaged = results_files()[-1]
     damage(damaged)
-    done = cli("sql", "SELECT count(*) FROM best", "--format", "csv")
+    done = cli_here("sql", "SELECT count(*) FROM best", "--format", "csv")
     assert done.stdout.split()[-1] == "1"
     assert f"{damaged} is damaged" in done.stderr
     record({conv(k=3): {"A": 1.0}})
@@ -123,7 +124,7 @@ def test_a_withdrawn_run_is_as_if_it_had_not_been_and_can_be_put_back():
     record({conv(k=1): {"A": 1.0, "B": 2.0}})
     before = tunery.publish()
     bad = record({conv(k=1): {"A": 1.0, "B": 0.1}, conv(k=2): {"A": 1.0}}, version="2")
-    assert "3 results" in cli("withdraw", bad).stderr
+    assert "3 results" in cli_here("withdraw", bad).stderr
     assert winners() == [(1, "A")]
     assert len(query("FROM workloads")) == 1
     assert tunery.publish() == before
@@ -132,7 +133,7 @@ def test_a_withdrawn_run_is_as_if_it_had_not_been_and_can_be_put_back():
     assert tunery.withdraw(bad, undo=True) == 3
     assert winners() == [(1, "B"), (2, "A")]
     assert query("SELECT DISTINCT status FROM runs") == [("finished",)]
-    assert "has no run" in cli("withdraw", "' OR true --", expect=2).stderr
+    assert "has no run" in cli_here("withdraw", "' OR true --", expect=2).stderr
 
 
 def test_a_live_run_cannot_be_withdrawn():
@@ -144,7 +145,7 @@ def test_combining_adds_each_row_once_and_carries_withdrawals():
     base = {f"{MI210.db_name}.HIP.fdb.txt": b""}
     record({conv(k=1): {"A": 1.0, "B": 2.0}}, store="east", files=base)
     bad = record({conv(k=1): {"B": 1.0}, conv(k=2): {"A": 1.0}}, store="we[s]t", files=base)
-    assert "4 new results" in cli("combine", "east", "we[s]t").stderr
+    assert "4 new results" in cli_here("combine", "east", "we[s]t").stderr
     assert winners() == [(1, "B"), (2, "A")]
     assert tunery.verify(tunery.publish()) == []
     counts = row_counts()
@@ -161,7 +162,7 @@ def test_combining_adds_each_row_once_and_carries_withdrawals():
 
 def test_nothing_is_combined_if_one_source_is_no_store():
     Store("east", create=True)
-    assert "not a store" in cli("combine", "east", "nowhere", "--store", "new", expect=2).stderr
+    assert "not a store" in cli_here("combine", "east", "nowhere", "--store", "new", expect=2).stderr
     assert not Path("new").exists()
 
 

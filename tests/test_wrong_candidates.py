@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tunery
+from commands import cli_here
 from helpers import cli, conv, manifest, outcome, query, record, scripted
 from tunery.formats.miopen.keys import find_key
 from tunery.measure.jobs import QUICK, THOROUGH
@@ -32,12 +33,13 @@ def test_a_winner_that_an_undeciding_race_finds_wrong_leaves_the_next_release(ca
         ("B", "wrong_result", None),
     ]
     assert query("SELECT best_solver, gain FROM gains") == [("C", 2.0)]
-    assert f"B, the winner, gave a wrong result in run {run_id}" in cli("verify", "tunery-releases", expect=1).stdout
+    done = cli_here("verify", "tunery-releases", expect=1)
+    assert f"B, the winner, gave a wrong result in run {run_id}" in done.stdout
 
     assert tunery.verify(tunery.publish(), store="tunery-store") == []
     assert published() == ["C", "A"]
     assert "holds 1 candidates that are known to be wrong" in caplog.text
-    assert "known to be wrong" in cli("rollback").stderr
+    assert "known to be wrong" in cli_here("rollback").stderr
 
 
 def test_a_later_pass_does_not_clear_it_and_withdrawing_the_run_does():
@@ -68,7 +70,7 @@ def test_the_user_is_told_when_every_candidate_of_the_current_release_is_wrong()
     record({conv(): {"A": 4.0, "B": 1.0}})
     tunery.publish()
     record({conv(): [wrong("A"), wrong("B")]})
-    done = cli("publish", expect=1)
+    done = cli_here("publish", expect=1)
     assert "tunery-releases/current holds 2 candidates that are known to be wrong. Do not use it" in done.stderr
 
 
@@ -109,7 +111,7 @@ def test_a_recheck_finds_a_wrong_candidate_and_times_nothing():
     scripted(conv(), conv(k=8))
     record({conv(): {"A": 1.0}})
     times_before = query("SELECT solver, time_ms FROM latest WHERE solver <> 'Fast' ORDER BY ALL")
-    done = cli("recheck", *SCRIPTED, "--option", "wrong=Fast", expect=1)
+    done = cli_here("recheck", *SCRIPTED, "--option", "wrong=Fast", expect=1)
     assert len(done.stdout.splitlines()) == 2
     assert "Not checked: mi210/miopen: no worker has this device" in done.stderr
     assert "current holds 2 candidates that are known to be wrong" in done.stderr
