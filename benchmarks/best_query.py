@@ -10,8 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from tunery.store.databases import new_connection
 from tunery.store.schema import table_of_columns
-from tunery.store.store import Store, new_connection
+from tunery.store.store import Store
 
 WRITES = 1000
 ROWS = 10_000  # in each write
@@ -47,7 +48,9 @@ def fill(store):
 
 
 def query_store(store):
-    return store.query(BEST)
+    # `Store.query` would have the advantage of a database that an earlier round has used.
+    with store.connect() as db:
+        return db.sql(BEST).to_arrow_table()
 
 
 def query_file(path):

@@ -42,6 +42,17 @@ def test_a_winner_that_an_undeciding_race_finds_wrong_leaves_the_next_release(ca
     assert "known to be wrong" in cli_here("rollback").stderr
 
 
+def test_best_has_exactly_the_winners_of_latest():
+    raced_again, narrowed, overturned, all_wrong, failed_later = (conv(k=k) for k in range(1, 6))
+    record({problem: {"A": 2.0, "B": 1.0} for problem in (raced_again, narrowed, overturned, all_wrong, failed_later)})
+    record({raced_again: {"C": 3.0}, failed_later: {"A": "crash"}})
+    record({narrowed: {"A": 0.5}, overturned: [wrong("B")], all_wrong: [wrong("A"), wrong("B")]}, scope="A B")
+    winners = dict(query("SELECT problem_id, solver FROM best"))
+    assert winners == {raced_again.id: "C", narrowed.id: "B", overturned.id: "A"}
+    best = tunery.sql("FROM best ORDER BY problem_id")
+    assert best.equals(tunery.sql("FROM latest WHERE place = 1 AND status = 'ok' ORDER BY problem_id"))
+
+
 def test_a_later_pass_does_not_clear_it_and_withdrawing_the_run_does():
     run_id = record({conv(): [outcome("A", 4.0), wrong("B")]})
     record({conv(): [outcome("A", 4.0), replace(outcome("B", 1.0), check_level=THOROUGH)]})

@@ -124,10 +124,11 @@ ON r.device = d.device AND r.provider = d.provider AND r.problem_id = d.problem_
     AND precedence(r.source, r.complete, r.finished_at, r.scope) = d.precedence
 WHERE r.place IS NOT NULL;
 
--- The deciding races as they stand now. A candidate that another race found wrong is shown so, and the others move up.
-CREATE VIEW latest WITH (defer_binding) AS
-WITH wrong AS MATERIALIZED (FROM wrong_candidates), affected AS (
-    FROM results SEMI JOIN wrong USING (device, provider, problem_id) WHERE place NOT NULL
+-- The deciding races of the problems that have wrong candidates. `wrong` names a table like `wrong_candidates`.
+-- A candidate that another race found wrong is shown so, and the others move up.
+CREATE MACRO corrected_races(wrong) AS TABLE
+WITH findings AS (FROM query_table(wrong)), affected AS (
+    FROM results SEMI JOIN findings USING (device, provider, problem_id) WHERE place NOT NULL
     QUALIFY rank() OVER (
         PARTITION BY device, provider, problem_id, find_key ORDER BY precedence(source, complete, finished_at, scope) DESC
     ) = 1
@@ -141,12 +142,28 @@ WITH wrong AS MATERIALIZED (FROM wrong_candidates), affected AS (
         r.checked AND NOT is_overturned AS checked
     )
     FROM affected r
-    LEFT JOIN wrong w USING (device, provider, build, problem_id, engine, solver, params),
+    LEFT JOIN findings w USING (device, provider, build, problem_id, engine, solver, params),
     LATERAL (SELECT w.found_at NOT NULL AND r.status <> 'wrong_result' AS is_overturned)
 )
-FROM deciding_results ANTI JOIN wrong USING (device, provider, problem_id)
-UNION ALL
 SELECT * REPLACE ((row_number() OVER race)::INT AS place, if(status = 'ok', row_number() OVER race, NULL)::INT AS rank)
 FROM corrected WINDOW race AS (PARTITION BY device, provider, problem_id, find_key ORDER BY status <> 'ok', place);
 
-CREATE VIEW best WITH (defer_binding) AS FROM latest WHERE place = 1 AND status = 'ok';
+-- The deciding races as they stand now.
+CREATE VIEW latest WITH (defer_binding) AS
+WITH wrong AS MATERIALIZED (FROM wrong_candidates)
+FROM deciding_results ANTI JOIN wrong USING (device, provider, problem_id)
+UNION ALL FROM corrected_races(wrong);
+
+-- The same as `FROM latest WHERE place = 1 AND status = 'ok'`, which would read the results twice.
+CREATE VIEW best WITH (defer_binding) AS
+WITH wrong AS MATERIALIZED (FROM wrong_candidates), leaders AS MATERIALIZED (
+    SELECT *, precedence(source, complete, finished_at, scope) AS precedence FROM results WHERE place = 1
+), deciding AS (
+    SELECT device, provider, problem_id, find_key, max(precedence) AS precedence
+    FROM leaders ANTI JOIN wrong USING (device, provider, problem_id) GROUP BY ALL
+)
+SELECT r.* EXCLUDE precedence FROM leaders r JOIN deciding d
+ON r.device = d.device AND r.provider = d.provider AND r.problem_id = d.problem_id
+    AND r.find_key IS NOT DISTINCT FROM d.find_key AND r.precedence = d.precedence
+WHERE r.status = 'ok'
+UNION ALL FROM corrected_races(wrong) WHERE place = 1 AND status = 'ok';
