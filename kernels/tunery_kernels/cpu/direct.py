@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 from itertools import product
+from math import prod
 
 import numpy as np
 
 from tunery.problems.conv import DGRAD, FPROP, Conv
 from tunery.providers import Solver
 from tunery.runtime import Array
-from tunery_kernels.cpu.conv_solver import DIRECT_ENGINE, ConvSolver, Index, flattened
+from tunery_kernels.cpu.conv_solver import (
+    DIRECT_ENGINE,
+    ConvSolver,
+    Index,
+    flattened,
+    is_affordable,
+    padded,
+    padded_sizes,
+)
 from tunery_kernels.rounding import ceil_div
 
 
@@ -24,15 +33,23 @@ def _overlap(conv: Conv, axis: int, tap: int) -> tuple[slice, slice] | None:
 
 
 def _overlaps(conv: Conv) -> Iterator[tuple[Index, Index, Index]]:
-    """Each tap that meets the image, with its parts of x and of y.
-
-    The padding is left out and never stored, since with a large dilation it is far larger than the image.
-    """
+    """Each tap that meets the image, with its parts of x and of y. The padding is left out."""
     for tap in product(*map(range, conv.filter)):
         overlaps = [_overlap(conv, axis, position) for axis, position in enumerate(tap)]
         if None not in overlaps:
             x_part, y_part = zip(*overlaps, strict=True)
             yield (..., *tap), (..., *x_part), (..., *y_part)
+
+
+def _with_stored_padding(conv: Conv, x: Array) -> tuple[Conv, Array]:
+    """The same convolution with its padding as part of x. Every tap then meets the whole of y, which is faster.
+
+    With a large dilation the padding can be far larger than the image. Both are then returned as they are.
+    """
+    sizes = tuple(padded_sizes(conv))
+    if sizes == conv.image or not is_affordable(conv, conv.n * conv.c * prod(sizes)):
+        return conv, x
+    return conv._replace(image=sizes, pad=(0,) * len(sizes)), padded(conv, x)
 
 
 def _mix(weights: Array, planes: Array) -> Array:
@@ -59,6 +76,7 @@ class Direct(ConvSolver):
             self._backward_weights(conv, x, w, y)
 
     def _forward(self, conv: Conv, x: Array, w: Array, y: Array) -> None:
+        conv, x = _with_stored_padding(conv, x)
         y[...] = 0
         for tap, x_part, y_part in _overlaps(conv):
             for image, result in zip(x[x_part], y[y_part], strict=True):
@@ -71,6 +89,7 @@ class Direct(ConvSolver):
                 image += _mix(w[tap].swapaxes(1, 2), gradient)
 
     def _backward_weights(self, conv: Conv, x: Array, dw: Array, dy: Array) -> None:
+        conv, x = _with_stored_padding(conv, x)
         dw[...] = 0
         for tap, x_part, y_part in _overlaps(conv):
             for image, gradient in zip(x[x_part], dy[y_part], strict=True):
