@@ -13,7 +13,7 @@ from tunery.consumers.registry import notation
 from tunery.errors import InputError
 from tunery.problems.describe import describe
 from tunery.store.problem_texts import problem_from_row
-from tunery.store.store import Store, reading, records
+from tunery.store.store import Store, records
 
 _TARGET = "device, provider, build, method"
 # What the reader chooses among at the top of the page.
@@ -175,7 +175,7 @@ def _races(db: duckdb.DuckDBPyConnection) -> pa.Table:
 
 def read_contents(store: Store) -> Contents:
     """Raises InputError if the store has no race."""
-    with reading(store.path) as db:
+    with store.connect() as db:
         _compute_once(db, "latest")
         _compute_once(db, "weighted_races")
         selections = _selections(db)
