@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from uuid import uuid4
 
@@ -153,6 +154,7 @@ def listening_hosts(mark):
 
 def flow_runs(api, state):
     """The runs in a state, the earliest first."""
+    time.sleep(0.5)  # tests ask again and again, and each answer costs the server CPU time
     runs = api.post("/flow_runs/filter", json={"flow_runs": {"state": {"name": {"any_": [state]}}}}).json()
     return sorted(runs, key=lambda run: run["start_time"] or "")
 
