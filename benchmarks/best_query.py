@@ -19,6 +19,7 @@ ROWS = 10_000  # in each write
 CANDIDATES = 25  # in each race
 PROBLEMS = 100_000
 ROUNDS = 5
+CLOCKS = {"Wall time": time.perf_counter, "CPU time": time.process_time}
 # The rows of one write, whose first row is number $1. Each problem is raced twice on each of two devices.
 BATCH = f"""
     SELECT 'run' || race // 50000 AS run_id, 'device' || race // {PROBLEMS} % 2 AS device,
@@ -58,11 +59,13 @@ def query_file(path):
         return db.sql(DIRECT, params=[path]).to_arrow_table()
 
 
-def timed(query, source):
-    """The query's rows, and the seconds that it took."""
-    start = time.perf_counter()
+def timed(query, source, times_s):
+    """Return the query's rows, and add its time by each clock to the lists in `times_s`."""
+    starts = {name: clock() for name, clock in CLOCKS.items()}
     rows = query(source)
-    return rows, time.perf_counter() - start
+    for name, clock in CLOCKS.items():
+        times_s[name].append(clock() - starts[name])
+    return rows
 
 
 def main():
@@ -73,19 +76,18 @@ def main():
         with store.connect() as db:
             db.table("stored_results").write_parquet(compact_file, compression="zstd")
 
-        store_times_s = []
-        file_times_s = []
+        store_times_s = {name: [] for name in CLOCKS}
+        file_times_s = {name: [] for name in CLOCKS}
         for _ in range(ROUNDS):
-            store_rows, seconds = timed(query_store, store)
-            store_times_s.append(seconds)
-            file_rows, seconds = timed(query_file, compact_file)
-            file_times_s.append(seconds)
+            store_rows = timed(query_store, store, store_times_s)
+            file_rows = timed(query_file, compact_file, file_times_s)
 
     order = [("device", "ascending"), ("problem_id", "ascending")]
     assert store_rows.sort_by(order).equals(file_rows.sort_by(order))
-    store_s = min(store_times_s)
-    file_s = min(file_times_s)
-    print(f"best {store_s:.2f} s, direct {file_s:.2f} s: {store_s / file_s:.2f}x")
+    for name in CLOCKS:
+        store_s = min(store_times_s[name])
+        file_s = min(file_times_s[name])
+        print(f"{name}: best {store_s:.2f} s, direct {file_s:.2f} s: {store_s / file_s:.2f}x")
 
 
 if __name__ == "__main__":
