@@ -1,11 +1,11 @@
 """The guided search beside a random order, replayed from recorded times on a simulated clock. It needs no GPU.
 
-    OPENBLAS_NUM_THREADS=1 python benchmarks/replay_search.py [--seeds 40] [--first 15] [--ready-first] [SPACE...]
+    OPENBLAS_NUM_THREADS=1 python benchmarks/replay_search.py [--seeds 40] [SPACE...]
 
 The spaces are those of record_spaces.py. The clock mirrors a job on 16 cores: 15 compilers work ahead, and the device
-takes their candidates in turn. The guide's CPU time is measured and put on that clock, so the figures for a time limit
-vary a little from run to run. Those for a number of tries do not. A loss is how much slower the winner is than the best
-of its space, by the medians of their samples.
+takes whichever candidate is ready first. The guide's CPU time is measured and put on that clock, so the figures vary a
+little from run to run. A loss is how much slower the winner is than the best of its space, by the medians of their
+samples.
 """
 
 import argparse
@@ -83,28 +83,15 @@ class RandomOrder:
 Order = Guide | RandomOrder
 
 
-@dataclass(frozen=True)
-class Loop:
-    """How the job runner drives a guide."""
-
-    first_count: int = COMPILERS
-    """How many candidates from the top of the list are tried before the guide has a say."""
-    ready_first: bool = False
-    """Whether the device takes the candidate that is compiled first, and not the one that was handed out first."""
-
-
 class Device:
     """One GPU with its own compilers, which tries candidates on a simulated clock."""
 
-    def __init__(
-        self, space: Space, make_order: Callable[[], Order], loop: Loop, seed: int, now_s: float = 0.0
-    ) -> None:
+    def __init__(self, space: Space, make_order: Callable[[], Order], seed: int, now_s: float = 0.0) -> None:
         self.now_s = now_s
         self.guide_s = 0.0
         self.told_ms: dict[Candidate, float] = {}
         """The noisy time of each candidate that is known, in the order of the tries."""
         self._space = space
-        self._loop = loop
         self._noise = random.Random(seed)
         self._compilers_free_s = [now_s] * COMPILERS
         self._compiling: dict[Candidate, float] = {}
@@ -146,10 +133,7 @@ class Device:
             self._compiling[candidate] = ready_s
 
     def _try_next(self) -> None:
-        if self._loop.ready_first:
-            candidate = min(self._compiling, key=self._compiling.__getitem__)
-        else:
-            candidate = next(iter(self._compiling))
+        candidate = min(self._compiling, key=self._compiling.__getitem__)
         ready_s = self._compiling.pop(candidate)
         recording = self._space[candidate]
         best_ms = min(self.told_ms.values(), default=math.inf)
@@ -175,17 +159,17 @@ def exhaustive_seconds(space: Space) -> float:
     return now_s
 
 
-def start_search(space: Space, order_type: type[Order], loop: Loop, seed: int) -> Device:
+def start_search(space: Space, order_type: type[Order], seed: int) -> Device:
     candidates = list(space)
-    return Device(space, lambda: order_type(candidates, candidates[: loop.first_count], seed), loop, seed)
+    return Device(space, lambda: order_type(candidates, candidates[:COMPILERS], seed), seed)
 
 
-def split(space: Space, giver: Device, loop: Loop, seed: int) -> Device:
+def split(space: Space, giver: Device, seed: int) -> Device:
     """A second device, which takes every second untried candidate and the times known so far."""
     with giver.on_the_clock():
         given = giver.order.untried()[::2]
         giver.order.exclude(given)
-    taker = Device(space, lambda: Guide(given, [], seed), loop, seed, giver.now_s)
+    taker = Device(space, lambda: Guide(given, [], seed), seed, giver.now_s)
     for candidate, time_ms in giver.told_ms.items():
         taker.tell(candidate, time_ms)
     return taker
@@ -203,14 +187,14 @@ def spread(losses: Sequence[float]) -> str:
     return " / ".join(f"{100 * percentile:.1f}" for percentile in percentiles)
 
 
-def one_device(space: Space, order_type: type[Order], loop: Loop, seeds: int) -> dict[str, str]:
+def one_device(space: Space, order_type: type[Order], seeds: int) -> dict[str, str]:
     """The cells of a row of the table, by their headings."""
     limit_s = SHARE_OF_EXHAUSTIVE * exhaustive_seconds(space)
     tried_in_time = []
     tried_in_all = []
     guide_ms = []
     for seed in range(seeds):
-        device = start_search(space, order_type, loop, seed)
+        device = start_search(space, order_type, seed)
         device.run(until_s=limit_s)
         tried_in_time.append(list(device.told_ms))
         guide_ms.append(1000 * device.guide_s / len(device.told_ms))
@@ -227,15 +211,15 @@ def one_device(space: Space, order_type: type[Order], loop: Loop, seeds: int) ->
     return cells
 
 
-def two_devices(space: Space, loop: Loop, seeds: int) -> str:
+def two_devices(space: Space, seeds: int) -> str:
     """After the split, each device runs for half of the time that is left."""
     limit_s = SHARE_OF_EXHAUSTIVE * exhaustive_seconds(space)
     losses = []
     for seed in range(seeds):
-        giver = start_search(space, Guide, loop, seed)
+        giver = start_search(space, Guide, seed)
         giver.run(until_s=limit_s, tries=TRIES_BEFORE_SPLIT)
         until_s = giver.now_s + (limit_s - giver.now_s) / 2
-        taker = split(space, giver, loop, seed)
+        taker = split(space, giver, seed)
         giver.run(until_s=until_s)
         taker.run(until_s=until_s)
         losses.append(loss(space, giver.told_ms | taker.told_ms))
@@ -247,18 +231,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("spaces", nargs="*", default=recorded, metavar="SPACE", help=", ".join(recorded))
     parser.add_argument("--seeds", type=int, default=40)
-    parser.add_argument("--first", type=int, default=COMPILERS, help="how many to take from the top of the list")
-    parser.add_argument("--ready-first", action="store_true", help="take whichever candidate is compiled first")
     arguments = parser.parse_args()
-    loop = Loop(arguments.first, arguments.ready_first)
 
     rows = []
     for name in arguments.spaces:
         space = read_space(name)
-        guided = one_device(space, Guide, loop, arguments.seeds)
-        guided["Two devices"] = two_devices(space, loop, arguments.seeds)
+        guided = one_device(space, Guide, arguments.seeds)
+        guided["Two devices"] = two_devices(space, arguments.seeds)
         rows.append({"Space": name, "Order": "guided"} | guided)
-        rows.append({"Space": name, "Order": "random"} | one_device(space, RandomOrder, loop, arguments.seeds))
+        rows.append({"Space": name, "Order": "random"} | one_device(space, RandomOrder, arguments.seeds))
     print(f"Losses in percent over {arguments.seeds} seeds: median / 90th percentile / worst")
     print(tabulate(rows, headers="keys", tablefmt="github"))
 

@@ -133,7 +133,7 @@ def wait_for(condition, limit_s=120):
     deadline = time.monotonic() + limit_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        time.sleep(0.2)
     return value
 
 

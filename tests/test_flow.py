@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 import tunery
-from helpers import ROOT, SPY, TUNERY, cli, is_loopback, marked_processes, query, wait_for
+from commands import cli_here
+from helpers import ROOT, SPY, TUNERY, is_loopback, marked_processes, query, wait_for, write_problems
 
 SOURCE_ROOTS = [str(ROOT / name) for name in ("pipeline", "kernels", "flows")]
 
@@ -108,7 +109,7 @@ def kill(process):
 )
 def test_a_stopped_run_leaves_no_process_and_resumes(stop, sent, flags, status_at_once, status_later):
     mark = uuid4().hex
-    command = ["tune", "demo", "--provider", "scripted"]
+    command = ["tune", write_problems("p.txt", 12), "--provider", "scripted"]
     process = subprocess.Popen(
         [*TUNERY, *command, *flags, "--option", "sleep_s=1"],
         env=os.environ | {"TEST_MARK": mark},
@@ -125,7 +126,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(stop, sent, flags, status_a
     assert query("SELECT status FROM runs") == [(status_at_once,)]
 
     done = len(query("FROM best"))
-    resumed = cli(*command, "--no-prefect", "--no-ray")
+    resumed = cli_here(*command, "--no-prefect", "--no-ray")
     assert f"Measured {12 - done} problems" in resumed.stdout
     assert query("SELECT count(*) FROM results") == [(24,)]
     assert query("SELECT count(DISTINCT (problem_id, solver)) FROM results") == [(24,)]

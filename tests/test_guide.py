@@ -109,7 +109,7 @@ def test_on_a_recorded_space_the_median_winner_is_within_1_percent_and_nine_in_t
     space = replay.read_space("gemm-2048")
     losses = []
     for seed in range(20):
-        device = replay.start_search(space, Guide, replay.Loop(), seed)
+        device = replay.start_search(space, Guide, seed)
         device.run(tries=100)
         losses.append(replay.loss(space, device.told_ms))
     assert np.median(losses) <= 0.01

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import cli, conv, outcome, query, record, scripted
+from commands import cli_here
+from helpers import conv, outcome, query, record, scripted
 from tunery.measure.noise import why_noisy
 from tunery.runtime import Conditions
 
@@ -31,7 +32,7 @@ def test_an_outlier_and_a_power_limit_do_not():
 
 def test_scattered_samples_are_named_and_the_next_run_repeats_their_race():
     Path("one.txt").write_text("conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1\n")
-    done = cli("tune", "one.txt", "--provider", "scripted", "--no-ray", "--no-prefect", "--option", "scatter=0.5")
+    done = cli_here("tune", "one.txt", "--provider", "scripted", "--no-ray", "--no-prefect", "--option", "scatter=0.5")
     assert "Noisy: 1 of these races were disturbed, for example because its samples scatter" in done.stdout
     assert "95% interval" in done.stdout
     assert query("SELECT noisy FROM losses WHERE workload IS NULL") == [(1,)]

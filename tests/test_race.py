@@ -7,7 +7,6 @@ from itertools import count
 import pytest
 
 from tunery.measure.race import Screen, race
-from tunery.options.measuring import RaceRules
 
 
 class Clock:
@@ -36,6 +35,12 @@ def test_clear_losers_get_two_samples_and_the_winner_is_confirmed_on_fresh_ones(
     assert clock.taken["c"] == 2
     assert len(standings[0].samples_ms) == clock.taken["b"] - 2
     assert len(standings[0].samples_ms) >= 5
+
+
+@pytest.mark.parametrize("noise, rounds", [(0.001, 5), (0.03, 25)])
+def test_close_finalists_run_only_until_their_times_are_precise(noise, rounds):
+    standings = race(list("abc"), Clock({"a": 1.0, "b": 1.002, "c": 1.004}, noise))
+    assert len(standings[0].samples_ms) == rounds
 
 
 def test_one_cold_sample_drops_nobody():
@@ -101,7 +106,7 @@ def test_without_entrants_there_are_no_standings():
 
 
 def test_the_screen_passes_those_near_the_best_and_those_that_it_has_not_seen():
-    screen = Screen(Clock({"best": 1.0, "near": 1.1, "far": 2.0}), RaceRules())
+    screen = Screen(Clock({"best": 1.0, "near": 1.1, "far": 2.0}), loss=0.25)
     for name in ("best", "near", "far"):
         screen.add(name)
     assert screen.contenders(["best", "near", "far", "unseen"]) == ["best", "near", "unseen"]

@@ -106,7 +106,7 @@ def test_compile_fills_the_cache_without_a_gpu():
     Path("model.txt").write_text("conv -n 1 -c 4 -H 8 -W 8 -k 4 -y 1 -x 1 -F 1")
     done = cli("compile", "model.txt", "--target", "sm90_132", env=os.environ | {"TUNERY_CACHE": "cache"})
     codes = [path.read_bytes() for path in Path("cache").glob("kernels/*/*") if not path.suffix]
-    assert f"{len(codes) - 2} candidates are in the cache" in done.stderr
+    assert f"{len(codes) - 3} candidates are in the cache" in done.stderr
     assert {code[:4] for code in codes} == {b"\x7fELF"}
     unknown_target = cli("compile", "model.txt", "--target", "mi300", expect=2)
     assert "such as gfx942130" in unknown_target.stderr

@@ -2,8 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
-from helpers import conv, outcome, wait_for
+from helpers import conv, journal, outcome, wait_for
 from tunery.cluster.splitting import Split
 from tunery.measure import work_stealing
 from tunery.measure.jobs import Failed, Job, RaceResult, Timed
@@ -59,6 +60,29 @@ def test_without_time_for_a_final_one_devices_times_are_kept_as_incomplete():
     assert ranking(result) == [("A", 1.0)]
     assert [failed.candidate.solver for failed in result.failed] == ["D"]
     assert not result.complete
+
+
+def test_a_guided_search_gives_away_half_of_its_tries_with_what_it_has_learnt(monkeypatch):
+    monkeypatch.setattr(work_stealing, "SPLIT_AFTER_S", 0.0)
+    whole = Job("scripted", conv(), None)
+    options = {"solvers": "Bowl", "load_s": "0.01", "journal": str(Path("journal").resolve())}
+    settings = MeasureSettings(options=options, max_candidates=160)
+    with closing(Supervisor(settings)) as supervisor, ThreadPoolExecutor(1) as thread:
+        supervisor.start("scripted")
+        running = thread.submit(supervisor.run, whole)
+        wait_for(lambda: len(journal("journal", "load")) > 10)
+        part = supervisor.give_away(whole.key)
+        own_half = running.result()
+        split = Split(whole)
+        assert split.add_result(whole, own_half) == [part]
+        other_half = supervisor.run(part)
+        (final,) = split.add_result(part, other_half)
+        split.add_result(final, supervisor.run(final))
+    assert len(part.known_times_ms) >= 10
+    assert len(other_half.timed) == 1 + part.tries
+    assert tried_candidates(own_half) & tried_candidates(other_half) == {own_half.default}
+    assert len(split.merged().timed) == 160
+    assert split.merged().timed[0].candidate.params == "13,4,7"
 
 
 def test_a_library_that_searches_gives_away_solvers_and_the_outcome_is_the_same(monkeypatch):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tunery
+from commands import cli_here
 from helpers import cli, conv, manifest, query, record, scripted
 from tunery.errors import InputError
 from tunery.options.measuring import MeasureSettings
@@ -118,13 +119,13 @@ def test_a_budget_goes_to_the_heaviest_problems_and_the_next_run_goes_on():
 
 
 def test_a_dry_run_shows_the_work_and_writes_nothing():
-    assert "12 problems to measure" in cli("tune", "demo", "--dry-run", "--provider", "cpu").stdout
+    assert "12 problems to measure" in cli_here("tune", "demo", "--dry-run", "--provider", "cpu").stdout
     assert not list(Path().iterdir())
 
 
 def test_when_nothing_is_right_nothing_is_published():
     Path("a.txt").write_text(f"{LINE} -F 1")
-    done = cli(
+    done = cli_here(
         "tune", "a.txt", "--no-prefect", "--no-ray", "--provider", "scripted", "--option", "solvers=Wrong", expect=1
     )
     assert "wrong_result" in done.stdout
@@ -151,13 +152,13 @@ def test_a_published_plan_runs_on_the_users_arrays():
 def test_sql_formats_keep_text_as_text():
     record({conv(): {"=cmd|[b]<2-3>": 1.5}})
     select = "SELECT solver, time_ms, sum(workspace_bytes) AS total, 'inf'::DOUBLE AS odd FROM best GROUP BY ALL"
-    assert json.loads(cli("sql", select, "--format", "json").stdout) == [
+    assert json.loads(cli_here("sql", select, "--format", "json").stdout) == [
         {"solver": "=cmd|[b]<2-3>", "time_ms": 1.5, "total": 0, "odd": None}
     ]
-    _, csv_row = csv.reader(io.StringIO(cli("sql", select, "--format", "csv").stdout))
+    _, csv_row = csv.reader(io.StringIO(cli_here("sql", select, "--format", "csv").stdout))
     assert csv_row[:2] == ["'=cmd|[b]<2-3>", "1.5"]
-    assert "=cmd|[b]<2-3>" in cli("sql", select).stdout
-    assert "deciding_races" in cli("sql", "SHOW TABLES").stdout
+    assert "=cmd|[b]<2-3>" in cli_here("sql", select).stdout
+    assert "deciding_races" in cli_here("sql", "SHOW TABLES").stdout
 
 
 @pytest.mark.parametrize(
@@ -170,7 +171,7 @@ def test_sql_formats_keep_text_as_text():
 )
 def test_sql_reads_only_and_explains_errors(statement, cause):
     record({conv(): {"A": 1.0}})
-    assert cause in cli("sql", statement, expect=2).stderr
+    assert cause in cli_here("sql", statement, expect=2).stderr
     assert not Path("out.csv").exists()
 
 
@@ -195,7 +196,7 @@ def test_a_stock_duckdb_opens_the_store(monkeypatch):
     ],
 )
 def test_bad_usage_exits_with_2_and_leaves_nothing(arguments, cause):
-    assert cause in cli(*arguments, expect=2).stderr
+    assert cause in cli_here(*arguments, expect=2).stderr
     assert not list(Path().iterdir())
 
 
@@ -212,8 +213,8 @@ def test_problems_from_standard_input_in_every_format():
 
 
 def test_doctor_and_solvers():
-    assert "device: cpu-" in cli("doctor", "--provider", "cpu").stdout
-    (row,) = json.loads(cli("solvers", "CpuFft", "--provider", "cpu", "--format", "json").stdout)
+    assert "device: cpu-" in cli_here("doctor", "--provider", "cpu").stdout
+    (row,) = json.loads(cli_here("solvers", "CpuFft", "--provider", "cpu", "--format", "json").stdout)
     assert row["algorithm"] == "FFT"
     assert row["tunable"] is False
 

@@ -8,7 +8,7 @@ import pytest
 
 import tunery
 from commands import cli_here
-from helpers import cli, conv, manifest, outcome, query, record, scripted
+from helpers import conv, manifest, outcome, query, record, scripted
 from tunery.formats.miopen.keys import find_key
 from tunery.measure.jobs import QUICK, THOROUGH
 
@@ -108,7 +108,7 @@ def test_a_problem_whose_winner_was_overturned_is_raced_again_without_it(monkeyp
 def test_a_far_slower_record_replaces_a_rejected_default_only_on_the_users_word(slow_ms, is_published):
     Path("one.txt").write_text("conv -n 2 -c 4 -H 8 -W 8 -k 4 -y 3 -x 3 -p 1 -q 1 -F 1\n")
     options = ["--option", "solvers=Wrong,Slow", "--option", f"times={json.dumps({'Slow': slow_ms})}"]
-    done = cli("tune", "one.txt", *SCRIPTED, "--no-prefect", *options, expect=0 if is_published else 1)
+    done = cli_here("tune", "one.txt", *SCRIPTED, "--no-prefect", *options, expect=0 if is_published else 1)
     assert "The library's own default gives wrong results on 1 problems" in done.stdout
     assert ("--replace-rejected-defaults" not in done.stderr) == is_published
     assert query("SELECT rejected_ms FROM results WHERE is_default") == [(1.0,)]

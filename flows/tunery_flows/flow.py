@@ -35,10 +35,13 @@ def run_as_tasks(tuning: Tuning) -> TuneSummary:
 
 
 def run_as_flow(tuning: Tuning) -> TuneSummary:
-    """Run the stages in a flow of their own. A dry run starts no server and leaves no record."""
+    """Run the stages in a flow of their own. A dry run starts no server and leaves no record.
+
+    Prefect takes many seconds to start, so the run has a head start.
+    """
     if tuning.options.dry_run:
         return tuning.run()
-    with prefect_session(Path(tuning.options.store, STATE_FOLDER)):
+    with prefect_session(Path(tuning.options.store, STATE_FOLDER), meanwhile=tuning.head_start()):
         from prefect import flow
 
         @flow(name="tunery-tune", persist_result=False)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from tunery.cluster.ray_session import without_proxy
@@ -143,17 +143,23 @@ def uses_embedded_server() -> bool:
 
 @contextmanager
 def prefect_session(
-    home: Path, *, port: int | None = None, ui: bool = False, log_level: str = "CRITICAL"
+    home: Path,
+    *,
+    port: int | None = None,
+    ui: bool = False,
+    log_level: str = "CRITICAL",
+    meanwhile: AbstractContextManager[None] | None = None,
 ) -> Iterator[str]:
     """Connect to the server that PREFECT_API_URL names, or else start one whose state is in `home`. Gives its URL.
 
     `log_level` is Prefect's, unless PREFECT_LOGGING_LEVEL sets it. The default keeps Prefect silent, because Tunery
-    reports progress itself.
+    reports progress itself. `meanwhile` is entered while the server starts, and lasts as long as the session.
     """
+    meanwhile = meanwhile or nullcontext()
     settings = _QUIET | without_proxy(os.environ)
     logging = {"PREFECT_LOGGING_LEVEL": os.environ.get("PREFECT_LOGGING_LEVEL", log_level)}
     if not uses_embedded_server():
-        with _environment(settings | logging), _client(settings):
+        with _environment(settings | logging), meanwhile, _client(settings):
             yield os.environ["PREFECT_API_URL"]
         return
 
@@ -164,6 +170,7 @@ def prefect_session(
     with _environment(settings | logging), ExitStack() as stack:
         with locked(home):  # two servers must not set the database up at once
             server = stack.enter_context(_server(home, port, ui))
+            stack.enter_context(meanwhile)
             stack.enter_context(_client(settings))
             _wait_until_healthy(server, home)
         yield settings["PREFECT_API_URL"]

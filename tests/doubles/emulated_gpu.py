@@ -13,6 +13,8 @@ from tunery.runtime import Device, HostRuntime
 from tunery_kernels.custom.provider import CustomProvider
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.driver import Compiler, Driver
+from tunery_kernels.gpu.generating import GpuGenerator
+from tunery_kernels.gpu.own_kernels import OwnKernels
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.native.provider import KernelsProvider
 
@@ -121,7 +123,10 @@ class Emulated:
 
     @cached_property
     def runtime(self):
-        return GpuRuntime(HostDriver(), graphs=True)
+        runtime = GpuRuntime(HostDriver(), graphs=True)
+        if "device_data" in self.setup.options:  # as on a real GPU
+            runtime.generator = GpuGenerator(OwnKernels(runtime.driver))
+        return runtime
 
 
 class EmulatedKernelsProvider(Emulated, KernelsProvider):

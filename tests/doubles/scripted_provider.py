@@ -2,7 +2,7 @@
 
 Its options:
 - `solvers`: their names, with commas between them.
-- `times`: JSON that gives a solver's time in milliseconds.
+- `times`: JSON that gives a solver's time in milliseconds, by its name or by "solver params".
 - `params`: JSON that gives a solver's list of parameter sets.
 - `wrong`: a solver that gives wrong results, whatever its name.
 - `scatter`: by how much its samples vary, as the deviation of their logarithms.
@@ -10,6 +10,15 @@ Its options:
 - `build`: its version.
 - `sleep_s`: how long each problem is held up.
 - `journal`: a file that gets a line for each step.
+- `launches`: a file that gets a line for each launch, with the solver and its parameters.
+- `workspaces`: JSON that gives a solver's workspace in bytes.
+- `loading_ms`: JSON that gives how much longer a solver's first launch takes.
+- `host_ms`: JSON that gives how much of a solver's time the host spends in every call.
+- `compile_s`: JSON that gives how long a solver takes to compile, by "solver k", for the problem with k outputs.
+- `load_s`: how long each parameter set of the solver Bowl takes to load.
+- `applies_from_k`: JSON that gives the fewest output channels that a solver can do.
+
+With the variable SCRIPTED_GPUS, the device is one of that many NVIDIA GPUs, and first launches have made-up times too.
 
 The file that the variable SCRIPTED_HEALTH names may say that the device is `slow` or `wrong`.
 """
@@ -28,12 +37,14 @@ from pathlib import Path
 
 from tunery.measure.problem_data import buffered_inputs, reference_outputs
 from tunery.providers import CandidateError, Kernel, Provider, Solver, Status
-from tunery.runtime import HostRuntime, Probe, host_array, numpy_type
+from tunery.runtime import HostRuntime, OneLaunch, Probe, host_array, numpy_type
 
 TIMES_MS = {"Slow": 4.0, "Fast": 2.0, "ZeroTime": 0.0}
 # All other solvers are faster, so that a faulty one would win if its fault went unnoticed.
 OTHER_TIME_MS = 1.0
 WORKSPACE_BYTES = {"OverrunsWorkspace": 64, "Greedy": 1 << 50, "Roomy": 1 << 20}
+# The others need no compiling, which saves a test a process, unless there is the option `compile_s`.
+COMPILED = {"BadSource", "GarbledMessage", "CompilerKilledOnce", "DiskFullOnce", "Bowl", "Long"}
 # The solver Bowl has a large space with holes in it, and is slower the further it is from this point.
 BOWL_BOTTOM = (13, 4, 7)
 # The solver Long has 60 parameter sets that are slow to load. The best two are far apart in its list.
@@ -59,11 +70,21 @@ class ScriptedRuntime(HostRuntime):
 
     timing = "scripted"
     min_sample_ms = 1e-9
+    usual_repeating_s = 0.0
 
     def __init__(self):
         super().__init__()
         name = os.environ.get("SCRIPTED_DEVICE", "scripted")
         self.device = replace(self.device, name=name, product=name, db_name=f"{name}_1")
+        if "SCRIPTED_GPUS" in os.environ:
+            self.device = replace(self.device, vendor="nvidia")
+            self.device_count = int(os.environ["SCRIPTED_GPUS"])
+
+    def time_once(self, launch):
+        if self.device.vendor == "cpu":
+            return super().time_once(launch)
+        time_ms = self.time_ms(launch, 1)
+        return OneLaunch(time_ms, host_ms=launch.host_ms)
 
     def time_ms(self, launch, repeats):
         slowdown = 3 if health() == "slow" else 1
@@ -115,7 +136,11 @@ class ScriptedProvider(Provider):
         return [Solver(name, number, algorithm, f"{name.upper()}_ENGINE") for number, name in enumerate(names)]
 
     def is_applicable(self, problem, solver):
-        return solver.name != "Inapplicable"
+        fewest = self._table("applies_from_k").get(solver.name)
+        return solver.name != "Inapplicable" and not (fewest and problem.outputs[0].dims[1] < fewest)
+
+    def _table(self, option):
+        return json.loads(self.setup.options.get(option, "{}"))
 
     def all_params(self, problem, solver):
         if solver.name == "Long":
@@ -123,8 +148,7 @@ class ScriptedProvider(Provider):
         if solver.name == "Bowl":
             points = product(range(16), range(8), range(12))
             return [",".join(map(str, point)) for point in points if sum(point) % 4 != 1]
-        given = json.loads(self.setup.options.get("params", "{}"))
-        return given.get(solver.name, [""])
+        return self._table("params").get(solver.name, [""])
 
     def default_params(self, problem, solver):
         return self.all_params(problem, solver)[0]
@@ -141,6 +165,9 @@ class ScriptedProvider(Provider):
         time.sleep(float(self.setup.options.get("sleep_s", 0)))
         return super().default(problem)
 
+    def needs_compiling(self, problem, candidate):
+        return candidate.solver in COMPILED or "compile_s" in self.setup.options
+
     def compile(self, problem, candidate, arch):
         if candidate.solver == "BadSource":
             raise CandidateError(Status.COMPILE_ERROR, "expected ';'")
@@ -150,6 +177,9 @@ class ScriptedProvider(Provider):
             os.kill(os.getpid(), signal.SIGKILL)
         if candidate.solver == "DiskFullOnce" and first_time(self.setup.scratch / "full"):
             Path("/dev/full").write_bytes(b"code")
+        self._note("compile", problem, candidate.solver)
+        if slow := self._table("compile_s"):
+            time.sleep(slow.get(f"{candidate.solver} {problem.outputs[0].dims[1]}", 0))
         return candidate.solver.encode()
 
     def _time_ms(self, name, params):
@@ -158,18 +188,24 @@ class ScriptedProvider(Provider):
             return 1 + math.dist(point, BOWL_BOTTOM) / 5
         if name == "Long":
             return LONG_LEADERS_MS.get(params, 1.5 + int(params) / 100)
-        times_ms = TIMES_MS | json.loads(self.setup.options.get("times", "{}"))
-        return times_ms.get(name, OTHER_TIME_MS)
+        times_ms = TIMES_MS | self._table("times")
+        return times_ms.get(f"{name} {params}", times_ms.get(name, OTHER_TIME_MS))
 
     def prepare(self, problem, candidate, code):
-        name = code.decode()  # so that it fails unless it gets what `compile` returned
+        name = candidate.solver
+        assert code == (name.encode() if self.needs_compiling(problem, candidate) else b"")
         time_ms = self._time_ms(name, candidate.params)
         launches = 0
         scatter = float(self.setup.options.get("scatter", 0))
+        loading_ms = self._table("loading_ms").get(name, 0)
+        workspace_bytes = (WORKSPACE_BYTES | self._table("workspaces")).get(name, 0)
         chance = random.Random(name)
         if name == "Long":
             self._note("load", problem, candidate.params)
             time.sleep(0.3)
+        if name == "Bowl" and "load_s" in self.setup.options:
+            self._note("load", problem, candidate.params)
+            time.sleep(float(self.setup.options["load_s"]))
 
         def bind(addresses, workspace):
             write = right_answer(self.runtime, problem, addresses)
@@ -181,13 +217,17 @@ class ScriptedProvider(Provider):
                 launches += 1
                 if self.poisoned:
                     raise CandidateError(Status.CRASH, "illegal address")
+                if path := self.setup.options.get("launches"):
+                    with Path(path).open("a") as file:
+                        print(f"{name} {candidate.params}".strip(), file=file)
                 write()
                 self._misbehave(name, launches, host_array(address, output), address + output.nbytes, workspace)
-                return time_ms * chance.lognormvariate(0, scatter)
+                return time_ms * chance.lognormvariate(0, scatter) + (loading_ms if launches == 1 else 0)
 
+            launch.host_ms = loading_ms + self._table("host_ms").get(name, 0)
             return launch
 
-        return Kernel(bind, workspace_bytes=WORKSPACE_BYTES.get(name, 0), math="tf32" if name == "Tf32" else "")
+        return Kernel(bind, workspace_bytes=workspace_bytes, math="tf32" if name == "Tf32" else "")
 
     def _misbehave(self, name, launches, out, out_end, workspace):
         if name == "Segfault" or (name == "LateSegfault" and launches > 3):

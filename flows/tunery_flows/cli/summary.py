@@ -11,7 +11,7 @@ from tunery.inputs.workload import Workload
 from tunery.problems.describe import describe
 from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS
 from tunery.problems.problem import Problem
-from tunery.store.store import Store, records
+from tunery.store.store import Store, reading, records
 from tunery.tuning.summary import TuneSummary, Work
 from tunery_flows.cli.output import print_table
 
@@ -29,7 +29,7 @@ _WINNERS = f"""
 _FAILURES = f"""
     SELECT status, solver, count(DISTINCT (problem_id, find_key, params)) AS count, min(message)
     FROM (FROM latest UNION ALL FROM results WHERE run_id = $run AND status = 'wrong_result')
-    WHERE {_OF_THE_WORK} AND status <> 'ok' AND source = 'measured'
+    WHERE {_OF_THE_WORK} AND status <> 'ok' AND skip_reason IS NULL AND source = 'measured'
     GROUP BY status, solver ORDER BY count DESC, status, solver"""
 _REJECTED_DEFAULTS = f"""
     SELECT problem_id, solver, message, rejected_ms FROM latest
@@ -168,7 +168,7 @@ def _print_failures(db: DuckDBPyConnection, summary: TuneSummary, work: Work) ->
 
 def _print_results(store: Store, summary: TuneSummary, work: Work) -> None:
     workload = summary.workload
-    with store.connect() as db:
+    with reading(store.path) as db:
         won = _won_problems(db, workload, work)
         print(f"\n{_heading(work)}: winners for {len(won)} of {len(workload)} problems")
         _print_winners(won)
@@ -189,6 +189,8 @@ def print_summary(summary: TuneSummary, store: Path) -> None:
     candidates = summary.statuses.total()
     reused = sum(work.already_done for work in summary.work)
     print(f"\nMeasured {summary.measured} problems ({candidates} candidates); {reused} were already in the store.")
+    if summary.hopeless:
+        print(f"{summary.hopeless} of the candidates were skipped as hopeless. --exhaustive times them too.")
     if summary.is_narrowed:
         print("This run's races were narrowed, so a problem that has a full race keeps that one's winner.")
     if summary.remaining:
@@ -196,6 +198,8 @@ def print_summary(summary: TuneSummary, store: Path) -> None:
     print(f"Time: {_times(summary.stage_seconds)}")
     if summary.device_seconds:
         print(f"On the devices: {_times(summary.device_seconds)}")
+    if summary.busy_share is not None:
+        print(f"The devices were busy for {summary.busy_share:.0%} of the stage measure.")
     print(f"Store: {store}")
     if summary.release:
         print(f"Release: {summary.release} (now {summary.release.parent / 'current'})")

@@ -40,7 +40,8 @@ class CudnnProvider(Provider):
     needs_gpu = True
     automatic = 0
     compiles = True
-    runners_up = 3  # it has dozens of engines, and no file that lists them all
+    compiles_on_device = True
+    runners_up = 1  # it has dozens of engines, and no file that lists them all
     consumers = ("hipdnn", "miopen")
 
     def __init__(self, setup: Setup) -> None:

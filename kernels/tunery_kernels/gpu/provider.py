@@ -7,8 +7,9 @@ from tunery.providers import Provider, Setup
 from tunery.runtime import Device
 from tunery_kernels.fingerprint import source_digest
 from tunery_kernels.gpu import vendors
+from tunery_kernels.gpu.own_kernels import generating_code, measuring_code
 from tunery_kernels.gpu.probe import probe_code
-from tunery_kernels.gpu.runtime import GpuRuntime, measuring_code
+from tunery_kernels.gpu.runtime import GpuRuntime
 
 
 class CompilingProvider(Provider):
@@ -37,6 +38,7 @@ class CompilingProvider(Provider):
         self._target = device
         # Compiling these puts them into the cache, where a later run on the device finds them.
         measuring_code(device.arch)
+        generating_code(device.arch)
         probe_code(device.arch)
 
     def build(self) -> Mapping[str, str]:

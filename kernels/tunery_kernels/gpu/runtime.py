@@ -3,20 +3,22 @@
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tunery.problems.graph import Tensor
 from tunery.providers import CandidateError
-from tunery.runtime import Array, Compare, Conditions, Launch, Original, Probe, Runtime
-from tunery_kernels.gpu.comparing import DeviceCopy
-from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
+from tunery.runtime import Array, Compare, Conditions, Launch, OneLaunch, Original, Probe, Runtime
+from tunery_kernels.gpu.compiling import TYPE_NUMBERS
 from tunery_kernels.gpu.driver import Driver, KernelLaunch
+from tunery_kernels.gpu.generating import GpuGenerator
 from tunery_kernels.gpu.launches import InTurn, KernelGraph
+from tunery_kernels.gpu.own_kernels import OwnKernels
+from tunery_kernels.gpu.own_kernels import measuring_code as measuring_code
 from tunery_kernels.gpu.probe import run_probe
 
 # The hold kernel keeps the stream busy while the host queues the launches that are to be timed.
@@ -24,6 +26,8 @@ _MIN_HOLD_S = 5e-5
 _MAX_HOLD_S = 0.02
 _HOLD_MARGIN = 1.5  # times as long as the queueing is expected to take
 _HOLD_TRIES = 3
+_USUAL_QUEUEING_S = 3e-5
+_MAX_KNOWN_LAUNCHES = 10_000
 # No GPU reads its clock and goes round a loop faster than this. It bounds the hold kernel's loop.
 _MIN_ROUND_S = 2e-9
 # A hold that ended too early does no harm if queueing took less than this share of the measured time.
@@ -34,9 +38,11 @@ _WATCH_S = 0.005
 _WATCH_GAP_S = 5e-5
 
 
-def measuring_code(arch: str) -> bytes:
-    """measure.cu, compiled through the cache."""
-    return compiled(read_source("tunery_kernels.gpu", "measure.cu"), {}, arch)
+class _Timing(NamedTuple):
+    elapsed_ms: float
+    queueing_s: float
+    was_held: bool
+    """The device began only after the host had queued everything."""
 
 
 class GpuRuntime(Runtime):
@@ -57,8 +63,11 @@ class GpuRuntime(Runtime):
         self._modules: dict[bytes, Any] = {}
         self._start_event = driver.new_event()
         self._stop_event = driver.new_event()
-        self._queueing_s = 2e-5
-        """The host's time to queue one launch, as last seen."""
+        self._own_kernels = OwnKernels(driver)
+        # A stand-in for a device may run no kernels, or run them far slower than the host makes the data.
+        self.generator = None if self.device.synthetic else GpuGenerator(self._own_kernels)
+        self._queueing_s: dict[int, float] = {}
+        """By a launch's id, the host's time to queue it, as last seen. It is only a guess, so ids may be reused."""
         self._graphs_by_length: dict[int, KernelGraph] = {}
         self._replays_graphs = False
         if graphs:
@@ -87,18 +96,13 @@ class GpuRuntime(Runtime):
     def _mark_launch(self, counter: int, *, blocks: int, value: int) -> KernelLaunch:
         """A launch in which each block adds `value` to the number at the address `counter`."""
         packed = struct.pack("Pq", counter, value)
-        return self.driver.launcher(self._measuring_kernels["mark"], (blocks, 1, 1), (1, 1, 1), packed)
+        return self.driver.launcher(self._own_kernels.function("mark"), (blocks, 1, 1), (1, 1, 1), packed)
 
     def function(self, code: bytes, name: str) -> Any:
         """The kernel of that name in compiled code, which is loaded on first use and stays loaded."""
         if code not in self._modules:
             self._modules[code] = self.driver.load_module(code)
         return self.driver.function(self._modules[code], name)
-
-    @cached_property
-    def _measuring_kernels(self) -> dict[str, Any]:
-        code = measuring_code(self.device.arch)
-        return {name: self.function(code, name) for name in ("hold", "watch", "mark", "compare", "differ")}
 
     def allocate(self, nbytes: int) -> int:
         return self.driver.allocate(nbytes)
@@ -142,7 +146,7 @@ class GpuRuntime(Runtime):
             self.fill(result, 8, 0)
             # `struct Watch` of measure.cu
             packed = struct.pack("P3q", result, ticks, int(_WATCH_S / _MIN_ROUND_S), int(_WATCH_GAP_S * clock_hz))
-            launch = self.driver.launcher(self._measuring_kernels["watch"], (1, 1, 1), (1, 1, 1), packed)
+            launch = self.driver.launcher(self._own_kernels.function("watch"), (1, 1, 1), (1, 1, 1), packed)
             launch()
             lost_ticks = int(self.download(result, 8).view(np.int64)[0])
         finally:
@@ -169,39 +173,53 @@ class GpuRuntime(Runtime):
         graph()  # not timed: the first launch after an update also carries the update to the device
         return self._time_held(graph, 1)
 
+    def time_once(self, launch: Launch) -> OneLaunch:
+        timing = self._time_behind_hold(launch, 1, _USUAL_QUEUEING_S)
+        return OneLaunch(timing.elapsed_ms, host_ms=0.0 if timing.was_held else 1e3 * timing.queueing_s)
+
     def _time_held(self, launch: Launch, repeats: int) -> float:
         """The device is held until all launches are queued, so the events see none of the host's overhead."""
-        driver = self.driver
+        if len(self._queueing_s) > _MAX_KNOWN_LAUNCHES:
+            self._queueing_s.clear()
         for _ in range(_HOLD_TRIES):
-            hold_s = min(_MAX_HOLD_S, _MIN_HOLD_S + _HOLD_MARGIN * repeats * self._queueing_s)
-            self._hold(hold_s)
-            began = time.perf_counter()
-            driver.record(self._start_event)
-            for _ in range(repeats):
-                launch()
-            driver.record(self._stop_event)
-            is_still_held = not driver.has_happened(self._start_event)
-            queueing_s = time.perf_counter() - began
-            self._queueing_s = queueing_s / repeats
-            elapsed_ms = driver.elapsed_ms(self._start_event, self._stop_event)
-            if is_still_held or 1e3 * queueing_s < _NEGLIGIBLE_QUEUEING * elapsed_ms:
+            expected_s = repeats * self._queueing_s.get(id(launch), _USUAL_QUEUEING_S)
+            timing = self._time_behind_hold(launch, repeats, expected_s)
+            self._queueing_s[id(launch)] = timing.queueing_s / repeats
+            is_negligible = 1e3 * timing.queueing_s < _NEGLIGIBLE_QUEUEING * timing.elapsed_ms
+            # Some plans launch a kernel for each channel. No hold is long enough, and the host's time is their own.
+            if timing.was_held or is_negligible or timing.queueing_s > _MAX_HOLD_S:
                 break
-        return elapsed_ms / repeats
+        return timing.elapsed_ms / repeats
+
+    def _time_behind_hold(self, launch: Launch, repeats: int, expected_queueing_s: float) -> _Timing:
+        driver = self.driver
+        self._hold(min(_MAX_HOLD_S, _MIN_HOLD_S + _HOLD_MARGIN * expected_queueing_s))
+        began = time.perf_counter()
+        driver.record(self._start_event)
+        for _ in range(repeats):
+            launch()
+        driver.record(self._stop_event)
+        was_held = not driver.has_happened(self._start_event)
+        queueing_s = time.perf_counter() - began
+        return _Timing(driver.elapsed_ms(self._start_event, self._stop_event), queueing_s, was_held)
 
     def _hold(self, hold_s: float) -> None:
         """Queue a kernel that does nothing for that long."""
         ticks = int(hold_s * self.driver.hold_clock_hz)
         max_rounds = int(hold_s / _MIN_ROUND_S)
         packed = struct.pack("2q", ticks, max_rounds)
-        launch = self.driver.launcher(self._measuring_kernels["hold"], (1, 1, 1), (1, 1, 1), packed)
+        launch = self.driver.launcher(self._own_kernels.function("hold"), (1, 1, 1), (1, 1, 1), packed)
         launch()
 
-    def _device_copy(self, stack: ExitStack, data: Array) -> DeviceCopy | None:
-        """None if there is no room, and the host must then compare."""
+    def _device_copy(self, stack: ExitStack, data: Array) -> int | None:
+        """The address of a copy that lasts as long as the stack. None if there is no room: the host must compare."""
         try:
-            return stack.enter_context(closing(DeviceCopy(self.driver, self._measuring_kernels, data)))
+            address = self.allocate(data.nbytes)
         except MemoryError:
             return None
+        stack.callback(self.free, address)
+        self.upload(address, data)
+        return address
 
     @contextmanager
     def expecting(self, address: int, tensor: Tensor, expected: Array) -> Iterator[Compare]:
@@ -210,7 +228,7 @@ class GpuRuntime(Runtime):
             copy = self._device_copy(stack, expected) if tensor.dtype in TYPE_NUMBERS else None
 
             def compare(scale: float, factor: float) -> float:
-                error = None if copy is None else copy.largest_error(address, tensor.dtype, scale, factor)
+                error = None if copy is None else self._own_kernels.largest_error(address, tensor, copy, scale, factor)
                 return compare_on_host(scale, factor) if error is None else error
 
             yield compare
@@ -225,7 +243,7 @@ class GpuRuntime(Runtime):
                 return
 
             def is_intact() -> bool:
-                is_equal = copy.equals(address)
+                is_equal = self._own_kernels.are_equal(address, copy, data.nbytes)
                 return on_host.is_intact() if is_equal is None else is_equal
 
-            yield Original(partial(copy.copy_to, address), is_intact)
+            yield Original(partial(self.driver.copy, address, copy, data.nbytes), is_intact)

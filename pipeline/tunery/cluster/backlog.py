@@ -48,6 +48,10 @@ class Backlog:
         for task in reversed(list(tasks)):
             self._queues[task.ticket.info.target].appendleft(task)
 
+    def reserve_last(self, worker: Worker, task: Task) -> None:
+        """Put a task behind those that are reserved for a worker."""
+        self._reserved[worker].append(task)
+
     def clear(self) -> None:
         """Drop all tasks. The queues stay open."""
         for queue in chain(self._queues.values(), self._reserved.values()):

@@ -155,8 +155,10 @@ class RayPool(Pool):
         settings: MeasureSettings,
         silence_s: float = SILENCE_S,
         actor_class: type = SupervisorActor,
+        other_workers: int = 0,
     ) -> None:
-        """With another `actor_class`, a benchmark can simulate devices."""
+        """With another `actor_class`, a benchmark can simulate devices. `other_workers` share a node's cores too."""
+        self._other_workers = other_workers
         self._wanted = wanted
         self._settings = settings
         self._silence_s = silence_s
@@ -246,7 +248,7 @@ class RayPool(Pool):
             self._refuse(worker, f"it has Tunery {version}, and the driver has {__version__}")
             return
         tiers = self._wanted.cpu if worker.slot.gpu is None else self._wanted.gpu
-        neighbours = max(1, self._slots_per_node[worker.slot.node_id])
+        neighbours = max(1, self._slots_per_node[worker.slot.node_id] + self._other_workers)
         worker.create_supervisor(self._settings, tiers, neighbours)
 
     def _on_startup(self, worker: RayWorker, startup: Startup) -> None:

@@ -74,6 +74,14 @@ def amd_mask(environment: Mapping[str, str]) -> dict[str, str]:
     return {"HIP_VISIBLE_DEVICES": ",".join(str(number) for number in range(count))}
 
 
+def without_first_gpu(environment: Mapping[str, str], vendor: str, others: int) -> dict[str, str]:
+    """The masks that hide the first of the visible GPUs, and show the `others`. HIP heeds CUDA's mask too."""
+    names = ["CUDA_VISIBLE_DEVICES"] if vendor == "nvidia" else ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
+    unmasked = ",".join(str(number) for number in range(1 + others))
+    visible = next((environment[name] for name in names if environment.get(name)), unmasked)
+    return {name: (environment.get(name) or visible).partition(",")[2] for name in names}
+
+
 def private_home(folder: Path) -> dict[str, str]:
     """Make `folder` a home folder for Ray, and return the variable that selects it.
 
@@ -123,12 +131,17 @@ def _join(stack: ExitStack, address: str) -> None:
 
 
 @contextmanager
-def ray_session(address: str | None, gpus: int = 0) -> Iterator[None]:
-    """Join the cluster at `address`, or start one here that has `gpus` GPUs."""
+def ray_session(address: str | None, gpus: int = 0, after_first_of: str | None = None) -> Iterator[None]:
+    """Join the cluster at `address`, or start one here that has `gpus` GPUs.
+
+    With `after_first_of`, which names their vendor, those are the GPUs after this machine's first.
+    """
     embedded = address in (None, "local")
     settings = QUIET | without_proxy(os.environ) | amd_mask(os.environ)
     if embedded:
         settings |= _EMBEDDED
+    if after_first_of is not None:
+        settings |= without_first_gpu({**os.environ, **settings}, after_first_of, gpus)
     if has_token():
         settings.setdefault("RAY_AUTH_MODE", os.environ.get("RAY_AUTH_MODE", "token"))
     with ExitStack() as stack:

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tunery.cluster.backlog import Backlog
 from tunery.cluster.health import Health
 from tunery.cluster.ledger import Ledger
-from tunery.cluster.outcomes import Outcome
+from tunery.cluster.outcomes import Finished, Outcome
 from tunery.cluster.stealing import RunningTask, WorkStealer
 from tunery.cluster.tickets import Task, Ticket
-from tunery.cluster.workers import Pool, Worker
+from tunery.cluster.workers import Pool, Target, Worker
 from tunery.errors import MachineFault, log
-from tunery.measure.jobs import Job, RaceResult
+from tunery.measure.jobs import Job, Postponed, RaceResult
 from tunery.measure.supervisor import Supervisor
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Probe
@@ -30,7 +30,7 @@ _QUICK_JOB_S = 0.25
 @dataclass(eq=False, slots=True)
 class _JobCall:
     worker: Worker
-    reply: Future[RaceResult | MachineFault]
+    reply: Future[RaceResult | Postponed | MachineFault]
     running: RunningTask
 
 
@@ -41,6 +41,15 @@ class _ProbeCall:
 
 
 _Call = _JobCall | _ProbeCall
+
+
+class Adviser(Protocol):
+    """Learns from one target's races as they end, and adds what it knows to each job as that is sent."""
+
+    def learn(self, job: Job, result: RaceResult) -> None: ...
+
+    def advised(self, job: Job) -> Job:
+        """The job keeps its key."""
 
 
 class Scheduler:
@@ -65,6 +74,8 @@ class Scheduler:
         self._jobs_for = jobs_for
         self._deadline = deadline
         self._patience_s = patience_s
+        self.advisers: dict[Target, Adviser] = {}
+        """A target needs none."""
         self._backlog = Backlog()
         self._ledger = Ledger(self._backlog, clock)
         self._health = Health(probe_every_s)
@@ -126,10 +137,24 @@ class Scheduler:
                 self._collect()
             else:
                 time.sleep(_POLL_S)
+            outcomes = self._ledger.take_outcomes()
+            self._tell_advisers(outcomes)
             self._dispatch()
-            yield self._ledger.take_outcomes()
+            yield outcomes
         self._ledger.finish_open_splits()
         yield self._ledger.take_outcomes()
+
+    def _tell_advisers(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            if isinstance(outcome, Finished) and outcome.info.target in self.advisers:
+                self.advisers[outcome.info.target].learn(outcome.job, outcome.result)
+
+    def _advised_jobs(self, tasks: Iterable[Task]) -> list[Job]:
+        jobs = []
+        for ticket, job in tasks:
+            adviser = self.advisers.get(ticket.info.target)
+            jobs.append(job if adviser is None else adviser.advised(job))
+        return jobs
 
     def _is_worth_waiting(self) -> bool:
         """Whether a worker may still come, or come back, and have something to do."""
@@ -179,7 +204,7 @@ class Scheduler:
         tasks = self._next_tasks(worker) if left_s > 0 else []
         if tasks:
             worker_count = len(self._calls) + len(self._idle)
-            jobs = self._backlog.within_budget([task.job for task in tasks], left_s, worker_count)
+            jobs = self._backlog.within_budget(self._advised_jobs(tasks), left_s, worker_count)
             self._send_task(worker, tasks[0], jobs)
         elif self._health.has_unconfirmed_work(worker):
             self._send_probe(worker)
@@ -195,7 +220,7 @@ class Scheduler:
             if not has_plenty:
                 continue
             if tasks := self._next_tasks(worker):
-                self._send_task(worker, tasks[0], [task.job for task in tasks])
+                self._send_task(worker, tasks[0], self._advised_jobs(tasks))
 
     def _next_tasks(self, worker: Worker) -> list[Task]:
         """As `Backlog.take`, but the tasks of cancelled tickets are dropped when their turn comes."""
@@ -251,12 +276,16 @@ class Scheduler:
         if self._health.is_quarantined(worker):
             self._backlog.release(worker)
 
-    def _on_job_reply(self, worker: Worker, task: Task, reply: RaceResult | MachineFault) -> None:
+    def _on_job_reply(self, worker: Worker, task: Task, reply: RaceResult | Postponed | MachineFault) -> None:
         if isinstance(reply, MachineFault):
             self._health.quarantine(worker, str(reply))
             self._retry(worker, task, reply)
             return
         self._last_progress_at = time.monotonic()
+        if isinstance(reply, Postponed):
+            self._quick.discard(worker)
+            self._backlog.reserve_last(worker, task)
+            return
         if sum(reply.seconds.values()) < _QUICK_JOB_S:
             self._quick.add(worker)
         else:

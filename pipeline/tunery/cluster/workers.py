@@ -149,8 +149,9 @@ class LocalWorker(Worker):
         return self._thread.submit(lambda: method(self._supervisor, *arguments))
 
     def give_away(self, key: JobKey) -> Future[Job | None]:
-        """The request waits for the job's end, and so gets nothing. No other local worker could take a part."""
-        return self.call(Supervisor.give_away, key)
+        reply: Future[Job | None] = Future()
+        reply.set_result(self._supervisor.give_away(key))
+        return reply
 
     def default_candidate(self, provider: str, problem: Problem) -> Candidate | str | None:
         """What the provider's library picks for the problem, or why it could not be asked."""
@@ -198,6 +199,11 @@ class LocalPool(Pool):
             raise Unavailable(f"unavailable here: {missing}")
         if not available(found):
             raise Unavailable(f"unavailable here: {missing or 'no provider is installed'}")
+
+    def share_cores(self, neighbours: int) -> None:
+        """As `Supervisor.share_cores`."""
+        for worker in self._workers:
+            worker.call(Supervisor.share_cores, neighbours).result()
 
     def arrivals(self) -> list[Worker]:
         arrived = self._arrived

@@ -18,6 +18,8 @@ from tunery.errors import MachineFault, TuneryError
 from tunery.measure.checking.checker import Check, Checker
 from tunery.measure.checking.input_sets import write_input_sets
 from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.generated_data import GeneratedSets, can_generate
+from tunery.measure.hopeless import Cutoff, FirstLaunch
 from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
 from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
@@ -46,6 +48,7 @@ class Agent:
         self._setup = setup
         self._loaded_provider: Provider | None = None
         self._open_buffers: DeviceBuffers | None = None
+        self._generated: GeneratedSets | None = None
 
     @property
     def _provider(self) -> Provider:
@@ -75,6 +78,7 @@ class Agent:
             has_tf32_keys=provider.has_tf32_keys(),
             consumers=_consumer_names(provider),
             runners_up=provider.runners_up,
+            makes_data=runtime.generator is not None,
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
@@ -133,31 +137,47 @@ class Agent:
     def write_input_sets(self, problem: Problem, first: ProblemData) -> list[InputSet]:
         return write_input_sets(problem, first, self._custom_reference(problem))
 
+    def can_generate(self, problem: Problem) -> bool:
+        return can_generate(problem, self._provider.runtime)
+
     def open(self, problem: Problem, data: ProblemData, flush_cache: bool) -> None:
         """Put a problem on the device, in place of the last one. The requests below work on it."""
         self.close()
         self._open_buffers = DeviceBuffers(self._provider, problem, data, flush_cache)
 
-    def prepare(self, candidate: Candidate, code: bytes) -> Check:
+    def open_generated(self, problem: Problem, verify: bool, flush_cache: bool) -> None:
+        """`open` with data that the device makes."""
+        self.close()
+        generator = self._provider.runtime.generator
+        assert generator is not None, "`can_generate` comes first"
+        self._generated = GeneratedSets(problem, generator, verify)
+        self._open_buffers = DeviceBuffers(self._provider, problem, self._generated.first, flush_cache)
+
+    def prepare(self, candidate: Candidate, code: bytes, cutoff: Cutoff) -> tuple[FirstLaunch, Check]:
         """Load a candidate and check it quickly, which also warms it up."""
         self._buffers.load(candidate, code)
-        return Checker(self._buffers, candidate).check_quickly()
+        return Checker(self._buffers, candidate).launch_first(cutoff)
+
+    def _further_sets(self, of_the_host: Sequence[InputSet]) -> Sequence[InputSet]:
+        return of_the_host if self._generated is None else self._generated.further
 
     def check_sums(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
-        return Checker(self._buffers, candidate).check_sums(sets)
+        return Checker(self._buffers, candidate).check_sums(self._further_sets(sets))
 
     def check_thoroughly(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
-        return Checker(self._buffers, candidate).check_thoroughly(sets)
+        return Checker(self._buffers, candidate).check_thoroughly(self._further_sets(sets))
 
-    def sample(self, candidate: Candidate) -> float:
-        return self._buffers.sample(candidate)
+    def sample(self, candidate: Candidate, rough: bool) -> float:
+        return self._buffers.sample(candidate, rough)
 
     def close(self) -> None:
         """Free the open problem, if there is one."""
-        buffers = self._open_buffers
+        open_parts = self._open_buffers, self._generated
         self._open_buffers = None
-        if buffers is not None:
-            buffers.close()
+        self._generated = None
+        for part in open_parts:
+            if part is not None:
+                part.close()
 
 
 def _as_failure(error: Exception) -> Exception:

@@ -12,8 +12,9 @@ from tunery.measure.agent import Agent
 from tunery.measure.background_data import BackgroundData
 from tunery.measure.checking.checker import Check
 from tunery.measure.child import START_S, Child, Killed, Reply, Variables, retry_if_killed
-from tunery.measure.children import Children
+from tunery.measure.children import REFERENCE_S, Children
 from tunery.measure.failures import Failures
+from tunery.measure.hopeless import NO_CUTOFF, Cutoff, FirstLaunch
 from tunery.measure.job_clock import JobClock
 from tunery.measure.jobs import QUICK, THOROUGH, Timed
 from tunery.measure.problem_data import InputSet
@@ -47,9 +48,15 @@ class Entrant:
     """Where it has been prepared."""
     check: Check = field(default_factory=lambda: Check(workspace_bytes=0, math=""))
     """The latest."""
+    first_launch: FirstLaunch = field(default_factory=FirstLaunch)
     retried: bool = False
     """It has had its second chance, after a failure that may not have been its fault."""
     is_checked_thoroughly: bool = False
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it can be launched without waiting for a compiler."""
+        return not self.needs_compiling or (self.code is not None and self.code.done())
 
     @property
     def check_level(self) -> str | None:
@@ -70,8 +77,8 @@ class Entrant:
         )
 
     def cancel_compiling(self) -> None:
-        if self.code is not None:
-            self.code.cancel()
+        if self.code is not None and self.code.cancel():
+            self.code = None
 
 
 class CandidateRunner:
@@ -84,6 +91,7 @@ class CandidateRunner:
         self,
         problem: Problem,
         *,
+        arch: str,
         children: Children,
         settings: MeasureSettings,
         clock: JobClock,
@@ -91,6 +99,7 @@ class CandidateRunner:
         data: BackgroundData,
     ) -> None:
         self._problem = problem
+        self._arch = arch
         self._children = children
         self._settings = settings
         self._clock = clock
@@ -98,9 +107,17 @@ class CandidateRunner:
         self._data = data
         self._opened: set[Child] = set()
         """The children that have the problem on the device."""
+        self._prepared: set[Entrant] = set()
 
-    def admit(self, entrant: Entrant, *, even_if_late: bool = False) -> bool:
-        """Whether the candidate compiles, runs and is right. After the deadline it is skipped."""
+    def start_compiling(self, entrant: Entrant) -> None:
+        """On a spare core, unless that is under way or not needed."""
+        if entrant.needs_compiling and entrant.code is None:
+            entrant.code = self._children.compile_ahead(
+                self._problem, entrant.candidate, self._arch, timeout_s=self._settings.timeout_s
+            )
+
+    def admit(self, entrant: Entrant, cutoff: Cutoff, *, even_if_late: bool = False) -> bool:
+        """Whether the candidate compiles, runs, and is right or else cut off. After the deadline it is skipped."""
         if self._clock.is_out_of_time and not even_if_late:
             self._failures.add(entrant.candidate, self._clock.cut_short())
             return False
@@ -111,7 +128,7 @@ class CandidateRunner:
                 self._failures.add(entrant.candidate, error)
                 return False
         with self._clock.phase("checking"):
-            self._attempt(self._prepare, entrant)
+            self._attempt(partial(self._prepare, cutoff=cutoff), entrant)
         if entrant.candidate not in self._failures and entrant.check.is_doubtful:
             self._check_with_sets(Agent.check_sums, entrant)
         self._skip_if_forbidden(entrant)
@@ -148,16 +165,18 @@ class CandidateRunner:
             return
         try:
             with self._clock.phase("timing"):
-                samples_ms = [self._clock.ask(child, Agent.sample, entrant.candidate) for _ in range(_REJECTED_SAMPLES)]
+                samples_ms = [
+                    self._clock.ask(child, Agent.sample, entrant.candidate, False) for _ in range(_REJECTED_SAMPLES)
+                ]
         except CandidateError:
             child.kill()
             return
         self._failures.note_time(entrant.candidate, median(samples_ms))
 
-    def sample(self, entrant: Entrant) -> float | None:
-        """One time in milliseconds, or None if the candidate fails."""
+    def sample(self, entrant: Entrant, *, rough: bool = False) -> float | None:
+        """One time in milliseconds, or None if the candidate fails. `rough` is as for `DeviceBuffers.sample`."""
         with self._clock.phase("timing"):
-            sample_ms = self._attempt(self._sample, entrant)
+            sample_ms = self._attempt(partial(self._sample, rough=rough), entrant)
         if sample_ms is not None and not 0 < sample_ms < math.inf:
             invalid = CandidateError(Status.INVALID_TIME, f"the clock gave {sample_ms} ms")
             self._failures.add(entrant.candidate, invalid)
@@ -192,16 +211,32 @@ class CandidateRunner:
         """A failure here is the problem's, and not a candidate's."""
         child = self._children.shared(variables)
         if child not in self._opened:
-            data = self._data.first().result()
-            child.ask(Agent.open, self._problem, data, self._settings.flush_cache, timeout_s=START_S)
+            with self._clock.phase("data"):
+                self._open(child)
             self._opened.add(child)
         return child
 
-    def _prepare(self, child: Child, entrant: Entrant) -> None:
+    def _open(self, child: Child) -> None:
+        flush_cache = self._settings.flush_cache
+        with self._clock.phase("reference"):
+            data = self._data.first().result()
+        if data is not None:
+            child.ask(Agent.open, self._problem, data, flush_cache, timeout_s=START_S)
+            return
+        try:
+            child.ask(Agent.open_generated, self._problem, self._settings.verify, flush_cache, timeout_s=REFERENCE_S)
+        except CandidateError as error:
+            if error.status is not Status.OUT_OF_MEMORY:
+                raise
+            self._data.make_on_host()  # whose expected outputs need not be on the device
+            self._open(child)
+
+    def _prepare(self, child: Child, entrant: Entrant, cutoff: Cutoff = NO_CUTOFF) -> None:
         """Load the entrant into the child, which also checks it once."""
         code = b"" if entrant.code is None else entrant.code.result()
-        entrant.check = self._clock.ask(child, Agent.prepare, entrant.candidate, code)
+        entrant.first_launch, entrant.check = self._clock.ask(child, Agent.prepare, entrant.candidate, code, cutoff)
         entrant.child = child
+        self._prepared.add(entrant)
         child.kernels_loaded += 1
 
     def _check(self, method: _CheckWithSets, sets: Sequence[InputSet], child: Child, entrant: Entrant) -> None:
@@ -210,15 +245,18 @@ class CandidateRunner:
         if not entrant.check.fault:
             entrant.check = self._clock.ask(child, method, entrant.candidate, sets, extra_s=_THOROUGH_S)
 
-    def _sample(self, child: Child, entrant: Entrant) -> float | None:
+    def _sample(self, child: Child, entrant: Entrant, rough: bool) -> float | None:
         if entrant.child is not child:
             self._prepare(child, entrant)
         if entrant.check.fault:
             return None
-        return self._clock.ask(child, Agent.sample, entrant.candidate)
+        return self._clock.ask(child, Agent.sample, entrant.candidate, rough)
 
     def close(self) -> None:
-        """Free the problem's buffers. The children stay for the next job."""
+        """Free the problem's buffers. The children stay for the next job. A later step opens the problem again."""
         for child in self._opened:
             with suppress(CandidateError):  # the child will be replaced, and no candidate is to blame
                 child.close_problem(timeout_s=self._settings.timeout_s)
+        self._opened.clear()
+        while self._prepared:
+            self._prepared.pop().child = None

@@ -47,12 +47,13 @@ class Child:
     """A process that runs an `Agent` for one provider. One thread at a time may ask it things."""
 
     def __init__(self, provider: str, setup: Setup, variables: Variables) -> None:
+        """`variables` are its whole environment."""
         self._connection, childs_end = Pipe()
         self._log = tempfile.TemporaryFile(dir=setup.scratch)  # noqa: SIM115
         with childs_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", Agent.__module__, str(childs_end.fileno())],
-                env={**os.environ, **variables},
+                env=variables,
                 pass_fds=[childs_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

@@ -1,5 +1,6 @@
 """The child processes of one provider on one device."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +11,15 @@ from tunery.measure.agent import Agent
 from tunery.measure.child import START_S, Arguments, Child, Reply, Variables, retry_if_killed
 from tunery.measure.problem_data import InputSet, ProblemData
 from tunery.problems.problem import Problem
-from tunery.providers import LOOK_AHEAD, Candidate, Setup
+from tunery.providers import LOOK_AHEAD, Candidate, Setup, provider_class
 from tunery.providers.info import ProviderInfo
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-# The reference runs on the host in double precision. It is no candidate, so a candidate's time limit does not apply.
-_REFERENCE_S = 3600.0
+# A reference is no candidate, so a candidate's time limit does not apply.
+REFERENCE_S = 3600.0
 _CORES_PER_REFERENCE = 3
+# On an H100, one process has cuDNN ready in 1.7 s. Sixteen that start together all take 6.8 s.
+_DEVICE_STARTS = 3
 
 
 def thread_limit(threads: int) -> dict[str, str]:
@@ -27,11 +30,14 @@ def thread_limit(threads: int) -> dict[str, str]:
 class _BackgroundPool:
     """Children for work that needs no device, and so can run while the device is timing."""
 
-    def __init__(self, size: int, start_child: Callable[[], Child]) -> None:
+    def __init__(self, size: int, start_child: Callable[[], Child], max_starting: int) -> None:
+        """At most `max_starting` children are on their first step at a time."""
         self._start_child = start_child
+        # A child dies with the thread that started it. These threads last as long as the pool.
         self._threads = ThreadPoolExecutor(size)
-        # A child dies with the thread that started it, so each thread has a child to itself.
-        self._child_of_thread: dict[threading.Thread, Child] = {}
+        self._idle: list[Child] = []
+        self._free_starts = max_starting
+        self._changed = threading.Condition()
 
     def submit(
         self, method: Callable[[Agent, *Arguments], Reply], *arguments: *Arguments, timeout_s: float
@@ -40,15 +46,24 @@ class _BackgroundPool:
 
     def submit_step(self, step: Callable[[Child], Reply]) -> Future[Reply]:
         """Steps start in the order in which they are submitted, so one may wait for an earlier one."""
-        return self._threads.submit(retry_if_killed, lambda: step(self._live_child()))
+        return self._threads.submit(retry_if_killed, lambda: self._take_step(step))
 
-    def _live_child(self) -> Child:
-        thread = threading.current_thread()
-        child = self._child_of_thread.get(thread)
-        if child is None or not child.alive:
-            child = self._start_child()
-            self._child_of_thread[thread] = child
-        return child
+    def _take_step(self, step: Callable[[Child], Reply]) -> Reply:
+        """In an idle child, or else in a new one."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or self._free_starts)
+            child = self._idle.pop() if self._idle else None
+            starts = 1 if child is None else 0
+            self._free_starts -= starts
+        try:
+            child = child or self._start_child()
+            return step(child)
+        finally:
+            with self._changed:
+                self._free_starts += starts
+                if child is not None and child.alive:
+                    self._idle.append(child)
+                self._changed.notify_all()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -65,19 +80,27 @@ class Children:
         """Every child gets the variables in `base`. `on_host` says that the device is the CPU itself."""
         self.provider = provider
         self.setup = setup
-        self._base = dict(base)
+        # It is read once, because another thread may change it for a while, as when Ray starts.
+        self._base = {**os.environ, **base}
         self._shared: dict[frozenset[tuple[str, str]], Child] = {}
         self._all: WeakSet[Child] = WeakSet()
         self._closed = False
         self._lock = threading.Lock()
+        self._on_host = on_host
+        self.use_cores(cores)
 
+    def use_cores(self, cores: int) -> None:
+        """Size the pools of background work. None of that may have begun."""
         self.compiler_count = max(1, cores - 1)  # one core feeds the device
-        self._compilers = _BackgroundPool(self.compiler_count, lambda: self.fresh(thread_limit(1)))
+        max_starting = _DEVICE_STARTS if provider_class(self.provider).compiles_on_device else self.compiler_count
+        self._compilers = _BackgroundPool(self.compiler_count, lambda: self.fresh(thread_limit(1)), max_starting)
 
         # A host that is itself the device works on one reference at a time, between races.
-        reference_count = 1 if on_host else min(LOOK_AHEAD, max(1, cores // _CORES_PER_REFERENCE))
+        reference_count = 1 if self._on_host else min(LOOK_AHEAD, max(1, cores // _CORES_PER_REFERENCE))
         reference_threads = max(1, cores // reference_count)
-        self._references = _BackgroundPool(reference_count, lambda: self.fresh(thread_limit(reference_threads)))
+        self._references = _BackgroundPool(
+            reference_count, lambda: self.fresh(thread_limit(reference_threads)), max_starting=reference_count
+        )
 
     def start(self) -> ProviderInfo:
         """Load the provider's library in a first child, and have it describe itself."""
@@ -118,12 +141,12 @@ class Children:
 
     def write_data_ahead(self, problem: Problem, folder: Path, verify: bool) -> Future[ProblemData]:
         """Compute a problem's inputs and expected outputs on spare cores."""
-        return self._references.submit(Agent.write_problem_data, problem, folder, verify, timeout_s=_REFERENCE_S)
+        return self._references.submit(Agent.write_problem_data, problem, folder, verify, timeout_s=REFERENCE_S)
 
     def write_sets_ahead(self, problem: Problem, first: Future[ProblemData]) -> Future[list[InputSet]]:
         """Compute the further inputs of the thorough check on spare cores, once the first are there."""
         return self._references.submit_step(
-            lambda child: child.ask(Agent.write_input_sets, problem, first.result(), timeout_s=_REFERENCE_S)
+            lambda child: child.ask(Agent.write_input_sets, problem, first.result(), timeout_s=REFERENCE_S)
         )
 
     def close(self) -> None:

@@ -3,21 +3,22 @@
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tunery.measure.problem_data import InputSet, ProblemData, buffered_inputs, whole_set
+from tunery.measure.problem_data import Data, InputSet, buffered_inputs, whole_set
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Kernel, Provider
-from tunery.runtime import POISON, Array, Compare, Launch, Original, numpy_type
+from tunery.runtime import POISON, Array, Compare, Launch, OneLaunch, Original, numpy_type
 
 # Poisoned bytes on both sides of each buffer, which a kernel must leave alone.
 _GUARD_BYTES = 4096
 # A kernel that is too short for the clock is launched up to this many times for one sample.
 _MAX_REPEATS = 32
+# A rough sample has this many times fewer launches.
+_ROUGHER = 4
 
 
 @dataclass
@@ -28,6 +29,8 @@ class _Loaded:
     """None until the kernel is bound to the present workspace."""
     repeats: int | None = None
     """How many launches make one sample. The first sample decides it."""
+    first_ms: float | None = None
+    """The time of its first launch, unless one-off costs may be in that."""
 
 
 class _Region(NamedTuple):
@@ -45,7 +48,7 @@ class _Region(NamedTuple):
 class DeviceBuffers:
     """A problem's inputs, outputs and workspace on the device, which all its candidates use in turn."""
 
-    def __init__(self, provider: Provider, problem: Problem, data: ProblemData, flush_cache: bool = False) -> None:
+    def __init__(self, provider: Provider, problem: Problem, data: Data, flush_cache: bool = False) -> None:
         self.problem = problem
         self.random_inputs = whole_set("random", problem, data)
         """The first set of inputs, on which candidates are timed."""
@@ -59,9 +62,9 @@ class DeviceBuffers:
         self._workspace_bytes: int | None = None
         """None while there is no workspace. Even one of no bytes is allocated, for its guards."""
 
-        # Both are by the data's folder and the tensor's uid, and are made when they are first needed.
-        self._originals: dict[tuple[Path, int], Original] = {}
-        self._comparisons: dict[tuple[Path, int], Compare] = {}
+        # Both are by the data's key and the tensor's uid, and are made when they are first needed.
+        self._originals: dict[tuple[object, int], Original] = {}
+        self._comparisons: dict[tuple[object, int], Compare] = {}
         self._in_place: dict[int, Original] = {}
         """By uid, what each input was last given."""
         self._is_verified = False
@@ -102,10 +105,10 @@ class DeviceBuffers:
         # POISON is the largest value of a byte.
         return all(self.runtime.download(guard, _GUARD_BYTES).min() == POISON for guard in region.guards)
 
-    def _original(self, tensor: Tensor, data: ProblemData) -> Original:
-        key = (data.folder, tensor.uid)
+    def _original(self, tensor: Tensor, data: Data) -> Original:
+        key = (data.key, tensor.uid)
         if key not in self._originals:
-            keeping = self.runtime.keeping(self._addresses[tensor.uid], data.storage(tensor))
+            keeping = data.keeping(self.runtime, self._addresses[tensor.uid], tensor)
             self._originals[key] = self._allocations.enter_context(keeping)
         return self._originals[key]
 
@@ -152,9 +155,9 @@ class DeviceBuffers:
     def error(self, output: Tensor, inputs: InputSet, scale: float | None = None) -> float:
         """`largest_error` of what an output holds now. `scale` replaces that of the set."""
         data = inputs.outputs
-        key = (data.folder, output.uid)
+        key = (data.key, output.uid)
         if key not in self._comparisons:
-            expecting = self.runtime.expecting(self._addresses[output.uid], output, data.expected(output))
+            expecting = data.expecting(self.runtime, self._addresses[output.uid], output)
             self._comparisons[key] = self._allocations.enter_context(expecting)
         factor = inputs.factors.get(output.uid, 1.0)
         return self._comparisons[key](scale or factor * data.scales[output.uid], factor)
@@ -167,14 +170,21 @@ class DeviceBuffers:
         values: Array = self.runtime.download(address, nbytes).view(dtype)
         return values.astype(np.float32)
 
+    def stored(self, tensor: Tensor) -> Array:
+        """A copy of what a tensor's storage holds now."""
+        storage = self.runtime.download(self._addresses[tensor.uid], tensor.nbytes)
+        return np.array(storage.view(numpy_type(tensor.dtype)))
+
     def load(self, candidate: Candidate, code: bytes) -> None:
+        """A kernel that the candidate had is replaced."""
+        old = self._loaded.get(candidate)
         self._loaded[candidate] = _Loaded(self._provider.prepare(self.problem, candidate, code), code)
+        if old is not None:
+            old.kernel.close()
 
     def load_again(self, candidate: Candidate) -> None:
         """Replace the candidate's kernel by a new one, which has never been launched."""
-        old = self._loaded[candidate]
-        self.load(candidate, old.code)
-        old.kernel.close()
+        self.load(candidate, self._loaded[candidate].code)
 
     def kernel(self, candidate: Candidate) -> Kernel:
         return self._loaded[candidate].kernel
@@ -201,6 +211,19 @@ class DeviceBuffers:
 
     def run(self, candidate: Candidate, *, poison_outputs: bool = True, workspace_byte: int | None = POISON) -> None:
         """Launch a candidate between fresh guards. With no `workspace_byte`, the workspace is left as it is."""
+        launch = self._readied(candidate, poison_outputs, workspace_byte)
+        launch()
+        self.runtime.synchronize()
+
+    def run_timed(self, candidate: Candidate) -> OneLaunch:
+        """`run`, and the time that it took."""
+        launch = self._readied(candidate, poison_outputs=True, workspace_byte=POISON)
+        self.runtime.synchronize()
+        timed = self.runtime.time_once(launch)
+        self._loaded[candidate].first_ms = None if timed.host_ms else timed.time_ms
+        return timed
+
+    def _readied(self, candidate: Candidate, poison_outputs: bool, workspace_byte: int | None) -> Launch:
         launch = self._launch_of(candidate)
         if poison_outputs:
             for tensor in self.problem.outputs:
@@ -209,8 +232,7 @@ class DeviceBuffers:
         self._poison_guards(workspace)
         if workspace_byte is not None and workspace.nbytes:
             self.runtime.fill(workspace.address, workspace.nbytes, workspace_byte)
-        launch()
-        self.runtime.synchronize()
+        return launch
 
     def run_again(self, candidate: Candidate) -> None:
         """Launch it after poisoning only the outputs, so that the guards keep what any launch does to them."""
@@ -220,8 +242,11 @@ class DeviceBuffers:
         launch()
         self.runtime.synchronize()
 
-    def sample(self, candidate: Candidate) -> float:
-        """The time of one launch, in milliseconds. It is taken on the random inputs, since values affect the clock."""
+    def sample(self, candidate: Candidate, rough: bool = False) -> float:
+        """The time of one launch, in milliseconds. It is taken on the random inputs, since values affect the clock.
+
+        A `rough` sample of a short kernel is quicker to take, and may be a few percent too long.
+        """
         if self._inputs_in_use is not self.random_inputs:
             self.put(self.random_inputs)
         loaded = self._loaded[candidate]
@@ -229,12 +254,15 @@ class DeviceBuffers:
         if self._flush_cache:
             self.runtime.flush_cache()
             return self.runtime.time_ms(launch, 1)
+        fewer = _ROUGHER if rough else 1
+        if rough and loaded.first_ms is not None:
+            return self.runtime.time_ms(launch, max(1, self._repeats_for(loaded.first_ms) // fewer))
         if loaded.repeats is None:
             once_ms = self.runtime.time_ms(launch, 1)
             loaded.repeats = self._repeats_for(once_ms)
-            if loaded.repeats == 1:
+            if loaded.repeats <= fewer:
                 return once_ms
-        return self.runtime.time_ms(launch, loaded.repeats)
+        return self.runtime.time_ms(launch, max(1, loaded.repeats // fewer))
 
     def _repeats_for(self, once_ms: float) -> int:
         """Enough launches to fill the shortest time that the clock measures well.

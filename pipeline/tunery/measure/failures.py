@@ -71,6 +71,23 @@ class Failures:
         wrong = Failed(candidate, Status.WRONG_RESULT, check.fault, check.error, check.failed_check, check_level=level)
         self._by_candidate[candidate] = wrong
 
+    def add_hopeless(
+        self,
+        candidate: Candidate,
+        skip_reason: str,
+        message: str,
+        time_ms: float | None = None,
+        workspace_bytes: int | None = None,
+    ) -> None:
+        self._by_candidate[candidate] = Failed(
+            candidate,
+            Status.SKIPPED,
+            message,
+            rejected_ms=time_ms,
+            skip_reason=skip_reason,
+            workspace_bytes=workspace_bytes,
+        )
+
     def note_time(self, candidate: Candidate, rejected_ms: float) -> None:
         """How long a candidate takes although it has failed."""
         self._by_candidate[candidate] = replace(self._by_candidate[candidate], rejected_ms=rejected_ms)

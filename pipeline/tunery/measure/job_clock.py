@@ -15,7 +15,7 @@ from tunery.providers import CandidateError, Status
 # What is under way when the budget ends gets this much longer, so that the race so far can be decided.
 _GRACE_S = 5.0
 
-Phase = Literal["listing", "search", "reference", "compiling", "checking", "timing"]
+Phase = Literal["listing", "search", "choosing", "reference", "data", "compiling", "checking", "timing"]
 
 
 class JobClock:
@@ -49,12 +49,14 @@ class JobClock:
 
     @contextmanager
     def phase(self, name: Phase) -> Iterator[None]:
-        """Add the block's wall time to a phase."""
+        """Add the block's wall time to a phase, without the time of phases within it."""
         start = time.monotonic()
+        counted_s = sum(self.seconds.values())
         try:
             yield
         finally:
-            self.seconds[name] += time.monotonic() - start
+            within_s = sum(self.seconds.values()) - counted_s
+            self.seconds[name] += time.monotonic() - start - within_s
 
     def cut_short(self) -> CandidateError:
         """Note that a step is skipped for lack of time, and return the failure for its row."""

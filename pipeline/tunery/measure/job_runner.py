@@ -1,53 +1,53 @@
-"""One job on one device: list the candidates, check each, and race those that are right."""
+"""One job on one device: list the candidates, admit those that are right and not hopeless, and race them."""
 
 import threading
-import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
+from tunery.measure.admission import Admission, may_skip
 from tunery.measure.agent import Agent
 from tunery.measure.background_data import BackgroundData
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
 from tunery.measure.children import Children
+from tunery.measure.deciding import Decision
 from tunery.measure.failures import Failures
-from tunery.measure.job_clock import JobClock
-from tunery.measure.jobs import NO_CANDIDATE, Job, RaceResult, Timed
+from tunery.measure.guided_search import GuidedSearch
+from tunery.measure.job_clock import JobClock, Phase
+from tunery.measure.jobs import NO_CANDIDATE, Job, Postponed, RaceResult, Timed
 from tunery.measure.listing import CandidateLister
-from tunery.measure.noise import why_noisy
-from tunery.measure.race import Screen, Standing, race
-from tunery.measure.shortlist import shortlist
 from tunery.measure.work_stealing import StealableQueue
-from tunery.options.measuring import MeasureSettings, RaceRules
+from tunery.options.measuring import MeasureSettings
 from tunery.providers import CandidateError, Status
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions
 
-# With more candidates than this, each is timed as soon as it is checked, while the others still compile.
-_SCREEN_ABOVE = 32
 # Under a budget, a space larger than this is searched in a guided order.
 _GUIDE_ABOVE = 128
-# A guided search takes this part of the job's share of the time, and leaves the rest for the race.
-_SEARCH_SHARE = 0.85
-_RACE_ATTEMPTS = 2
+# Coming back to a job costs its test data again, so the device waits this long before it turns to another.
+_POSTPONE_AFTER_S = 0.2
+
+
+def _has_no_other_work() -> bool:
+    return False
 
 
 class JobRunner:
     """Takes one job from its problem to a `RaceResult`.
 
-    It may be made while earlier jobs still run, so that `look_ahead` can start on it. It ends with `run` or `discard`.
+    It may be made while earlier jobs still run, so that `look_ahead` can start on it. It ends when `run` returns, or
+    with `discard`.
     """
 
     def __init__(self, job: Job, info: ProviderInfo, children: Children, settings: MeasureSettings) -> None:
         self._job = job
-        self._problem = job.problem
         self._info = info
         self._children = children
         self._settings = settings
         self._clock = JobClock(settings.timeout_s)
         self._failures = Failures(children.setup.scratch)
-        self._data = BackgroundData(job.problem, children, settings.verify)
         self._lister = CandidateLister(
             job.problem,
             searches=info.searches,
@@ -56,30 +56,38 @@ class JobRunner:
             clock=self._clock,
             failures=self._failures,
         )
+        self._data = BackgroundData(job.problem, children, settings.verify, self._device_makes_data)
         self._candidate_runner = CandidateRunner(
             job.problem,
+            arch=info.device.arch,
             children=children,
             settings=settings,
             clock=self._clock,
             failures=self._failures,
             data=self._data,
         )
-        self._screen = Screen(self._candidate_runner.sample, settings.rules)
 
         self._entrants: list[Entrant] | None = None
         """None until they are listed, which `look_ahead` may do early."""
-        self._conditions = Conditions()
-        """The device's, at the end of the race."""
-        self._noise: str | None = None
+        self._admission: Admission | None = None
+        """None until the device has begun on the job."""
+        self._decision: Decision | None = None
+        self._has_other_work: Callable[[], bool] = _has_no_other_work
+        self._awaited: Sequence[Future[Any]] | None = None
+        """What it waited for when it was last postponed."""
 
         # For work stealing.
-        self._unchecked: StealableQueue[Entrant] = StealableQueue()
+        self._unlaunched: StealableQueue[Entrant] = StealableQueue()
+        self._search: GuidedSearch | None = None
         self._given_away: list[Job] = []
-        self._finished = False
+        self._is_running = False
         self._giving = threading.Lock()
 
-    def look_ahead(self) -> None:
-        """Start on spare cores what needs no device."""
+    def look_ahead(self, job: Job) -> None:
+        """Start on spare cores what needs no device. `job` is this runner's job, with what has been learnt since."""
+        if self._admission is not None:
+            return
+        self._job = job
         with suppress(CandidateError):  # `run` meets it again, and records it
             self._data.first()
             if self._settings.verify:
@@ -88,10 +96,24 @@ class JobRunner:
             if not (self._info.searches or self._info.follows):
                 self._list_and_start_compiling()
 
-    def run(self, job: Job, started: float) -> RaceResult:
-        """`job` is this runner's job again, with the budget that was left at `started`, on the monotonic clock."""
+    @property
+    def has_device_work(self) -> bool:
+        """Whether `run` could use the device at once, without waiting for compilers or references."""
+        if self._awaited is not None:
+            return all(work.done() for work in self._awaited)
+        if not self._data.is_ready:
+            return False
+        return not self._entrants or self._entrants[0].is_compiled
+
+    def run(self, job: Job, started: float, has_other_work: Callable[[], bool] = _has_no_other_work) -> RaceResult:
+        """`job` is this runner's job again, with the budget that was left at `started`, on the monotonic clock.
+
+        Raises Postponed if it would have to wait while the device `has_other_work`. A later call goes on from there.
+        """
         self._job = job
+        self._has_other_work = has_other_work
         self._clock.set_budget(started, job.budget_s, job.share_s)
+        self._is_running = True
         timed: list[Timed] = []
         broke_off = False
         try:
@@ -102,68 +124,76 @@ class JobRunner:
             # A problem that is skipped would be skipped again. Any other failure may be the machine's.
             broke_off = error.status is not Status.SKIPPED
         finally:
+            with self._giving:
+                self._is_running = False
             self._candidate_runner.close()
-            self.discard()
-        with self._giving:
-            self._finished = True
+        decision = self._decision
         return RaceResult(
             timed=tuple(timed),
             failed=self._failures.all,
             default=self._lister.default,
             complete=not (broke_off or self._clock.skipped_work),
             seconds=dict(self._clock.seconds),
-            conditions=self._conditions,
+            conditions=decision.conditions if decision else Conditions(),
             given_away=tuple(self._given_away),
-            noise=self._noise if timed else None,
+            noise=decision.noise if decision and timed else None,
         )
 
     def give_away(self) -> Job | None:
         """Half of what is left, as a job for an idle device. It is called from another thread than `run`."""
         with self._giving:
-            if self._finished or self._job.is_final:
+            if not self._is_running or self._job.is_final:
                 return None
-            solvers = self._lister.unsearched.steal_half()
-            entrants = self._unchecked.steal_half()
-            if not solvers and not entrants:
-                return None
-            for entrant in entrants:
-                entrant.cancel_compiling()
-            part = replace(
-                self._job,
-                solvers=tuple(solver.name for solver in solvers),
-                candidates=tuple(entrant.candidate for entrant in entrants),
-            )
-            self._given_away.append(part)
+            part = self._half_of_the_rest() if self._search is None else self._search.give_away()
+            if part is not None:
+                self._given_away.append(part)
             return part
+
+    def _half_of_the_rest(self) -> Job | None:
+        solvers = self._lister.unsearched.steal_half()
+        entrants = self._unlaunched.steal_half()
+        if not solvers and not entrants:
+            return None
+        for entrant in entrants:
+            entrant.cancel_compiling()
+        return replace(
+            self._job,
+            solvers=tuple(solver.name for solver in solvers),
+            candidates=tuple(entrant.candidate for entrant in entrants),
+        )
 
     def discard(self) -> None:
         """Cancel the background work that has not begun, and remove the problem's data."""
-        if self._entrants is not None:
-            for entrant in self._entrants:
-                entrant.cancel_compiling()
+        for entrant in self._entrants or ():
+            entrant.cancel_compiling()
         self._data.discard()
+
+    def _device_makes_data(self) -> bool:
+        return self._info.makes_data and self._lister.ask({}, Agent.can_generate, self._job.problem)
 
     def _list_and_start_compiling(self) -> list[Entrant]:
         if self._entrants is None:
             self._entrants = self._lister.entrants(self._job)
-            sure_to_run = self._entrants
-            if self._is_guided(self._entrants):
-                # Only the start of a guided search is known. One entrant for each compiler gets them all started.
-                sure_to_run = self._entrants[: self._children.compiler_count]
-            for entrant in sure_to_run:
-                self._start_compiling(entrant)
+        sure_to_run = self._entrants
+        if self._is_guided(self._entrants):
+            # Only the start of a guided search is known. One entrant for each compiler gets them all started.
+            sure_to_run = self._entrants[: self._children.compiler_count]
+        skips = may_skip(self._job, self._settings)
+        for entrant in sure_to_run:
+            if not entrant.needs_compiling:
+                continue
+            if skips and not self._is_default(entrant) and self._job.outlook.reason_to_skip(entrant.candidate):
+                entrant.cancel_compiling()
+            else:
+                self._candidate_runner.start_compiling(entrant)
         return self._entrants
-
-    def _start_compiling(self, entrant: Entrant) -> None:
-        if entrant.needs_compiling and entrant.code is None:
-            entrant.code = self._children.compile_ahead(
-                self._problem, entrant.candidate, self._info.device.arch, timeout_s=self._settings.timeout_s
-            )
 
     def _is_guided(self, entrants: Sequence[Entrant]) -> bool:
         """Whether there are too many entrants to try them all."""
         if self._job.is_final:
             return False
+        if self._job.tries is not None:
+            return True
         if self._job.budget_s is None:
             return len(entrants) > self._settings.max_candidates
         return len(entrants) > _GUIDE_ABOVE
@@ -173,151 +203,119 @@ class JobRunner:
 
     def _measure(self) -> list[Timed]:
         data = self._data.first()
-        entrants = self._list_and_start_compiling()
+        entrants = self._entrants if self._admission else self._list_and_start_compiling()
         if not entrants:
             if self._failures.all:  # they say why there are none
                 return []
             raise CandidateError(Status.SKIPPED, f"no solver of {self._job.provider} applies")
         self._children.keep_only(entrant.variables for entrant in entrants)
+        self._postpone_unless_done("reference", data, [data])
         self._clock.wait("reference", data)
         if self._settings.verify and self._info.device.vendor == "cpu":
             self._clock.wait("reference", self._data.sets())  # later, it would disturb the timings
-        if not self._job.is_timed:
-            return self._check_only(entrants)
+
+        admission = self._admission or self._begin_admission(entrants)
         if self._is_guided(entrants):
-            return self._race(self._admit_guided(entrants))
-        return self._race(self._admit_all(entrants))
+            self._admit_guided(admission, entrants)
+        else:
+            self._admit_all(admission)
+        if not self._job.is_timed:
+            passed = [entrant for entrant in admission.settle() if self._candidate_runner.check_thoroughly(entrant)]
+            return [entrant.timed(samples_ms=()) for entrant in passed]
+        return self._decide(admission)
 
-    def _admit(self, entrant: Entrant, *, screen: bool) -> bool:
-        """Check an entrant and, if `screen`, take its first samples. Returns whether it may race."""
-        if not self._candidate_runner.admit(entrant, even_if_late=self._is_default(entrant)):
-            return False
-        if entrant.candidate in self._job.known_wrong:
-            self._failures.add(entrant.candidate, CandidateError(Status.SKIPPED, "an earlier race found it wrong"))
-            return False
-        if screen:
-            return self._screen.add(entrant)
-        return True
+    def _begin_admission(self, entrants: Sequence[Entrant]) -> Admission:
+        self._admission = Admission(
+            self._job,
+            self._settings,
+            runner=self._candidate_runner,
+            failures=self._failures,
+            default=self._lister.default,
+            entrant_count=len(entrants),
+        )
+        if not self._is_guided(entrants):
+            wanted = [entrant for entrant in entrants if not self._admission.skips_unseen(entrant)]
+            # The default is first. Then come those that need no compiling, which gives the compilers time.
+            wanted.sort(key=lambda entrant: (not self._is_default(entrant), entrant.needs_compiling))
+            self._unlaunched = StealableQueue(wanted)
+        return self._admission
 
-    def _admit_all(self, entrants: Sequence[Entrant]) -> list[Entrant]:
-        """Try every entrant that no other device takes over."""
-        # The default is first. Then come those that need no compiling, which gives the compilers time.
-        in_order = sorted(entrants, key=lambda entrant: (not self._is_default(entrant), entrant.needs_compiling))
-        self._unchecked = StealableQueue(in_order)
-        admitted = []
-        for entrant in self._unchecked:
-            self._start_compiling(entrant)
-            if self._admit(entrant, screen=len(entrants) > _SCREEN_ABOVE):
-                admitted.append(entrant)
-        return admitted
+    def _admit_all(self, admission: Admission) -> None:
+        """Try every entrant that no other device takes over.
 
-    def _admit_guided(self, entrants: Sequence[Entrant]) -> list[Entrant]:
-        """Try the entrants that a `Guide` picks, while time lasts. Those that are never tried get no row."""
-        compiler_count = self._children.compiler_count
-        by_candidate = {entrant.candidate: entrant for entrant in entrants}
-        with self._clock.phase("search"):
-            from tunery.measure.guide import Guide  # Optuna is slow to import
+        Those that are ready are all launched before any is sampled, so that the slow ones meet the best.
+        """
+        launched: list[Entrant] = []
+        for entrant in self._unlaunched:
+            self._candidate_runner.start_compiling(entrant)
+            if not entrant.is_compiled:
+                admission.enter(launched)
+                launched.clear()
+                self._postpone_unless_compiled(entrant)
+            if admission.launch(entrant):
+                launched.append(entrant)
+            # Others are judged beside the default. And a budget may end at any moment.
+            if self._is_default(entrant) or self._job.budget_s is not None:
+                admission.enter(launched)
+                launched.clear()
+        admission.enter(launched)
 
-            candidates = list(by_candidate)
-            first_count = max(compiler_count, 1 + len(self._job.hints))  # the default and the hints lead the list
-            guide = Guide(candidates, first=candidates[:first_count])
-        started = time.monotonic()
-        available_s = min(self._clock.share_deadline, self._clock.deadline) - started
-        stop_at = started + _SEARCH_SHARE * available_s
+    def _postpone_unless_compiled(self, entrant: Entrant) -> None:
+        assert entrant.code is not None
+        awaited = [other.code for other in (entrant, *self._unlaunched.waiting()) if other.code is not None]
+        try:
+            self._postpone_unless_done("compiling", entrant.code, awaited)
+        except Postponed:
+            self._unlaunched.put_back(entrant)
+            raise
 
-        compiling: deque[Entrant] = deque()
-        admitted: list[Entrant] = []
-        for _ in range(self._settings.max_candidates):
-            with self._clock.phase("search"):
-                while len(compiling) <= compiler_count:  # one for the device, and one for each compiler
-                    candidate = guide.ask()
-                    if candidate is None:
-                        break
-                    self._start_compiling(by_candidate[candidate])
-                    compiling.append(by_candidate[candidate])
-            if not compiling:
-                break
-            if admitted and time.monotonic() > stop_at:
-                self._clock.skipped_work = True
-                break
-            entrant = compiling.popleft()
-            if self._admit(entrant, screen=True):
-                admitted.append(entrant)
-            guide.tell(entrant.candidate, self._screen.best_ms(entrant))
-        return admitted
+    def _postpone_unless_done(self, phase: Phase, work: Future[Any], awaited: Sequence[Future[Any]]) -> None:
+        """Wait for the work, unless the device can do another job meanwhile. It comes back when `awaited` is done."""
+        if self._job.budget_s is not None:
+            return
+        patience_s = _POSTPONE_AFTER_S if self._awaited is None else 0.0
+        with self._clock.phase(phase):
+            while not wait([work], patience_s).done:
+                with self._giving:
+                    if self._has_other_work() and not self._given_away:
+                        self._is_running = False
+                        self._awaited = awaited
+                        raise Postponed
+                patience_s = _POSTPONE_AFTER_S
 
-    def _check_only(self, entrants: Sequence[Entrant]) -> list[Timed]:
-        passed = []
-        for entrant in entrants:
-            if self._admit(entrant, screen=False) and self._candidate_runner.check_thoroughly(entrant):
-                passed.append(entrant.timed(samples_ms=()))
-        return passed
+    def _admit_guided(self, admission: Admission, entrants: Sequence[Entrant]) -> None:
+        with self._clock.phase("choosing"):
+            self._search = GuidedSearch(
+                self._job,
+                entrants,
+                tries=self._settings.max_candidates if self._job.tries is None else 1 + self._job.tries,
+                compiler_count=self._children.compiler_count,
+                admission=admission,
+                runner=self._candidate_runner,
+                clock=self._clock,
+            )
+        self._search.run()
 
-    def _race(self, entrants: list[Entrant]) -> list[Timed]:
-        """Race until the outcome stands. A failure may have hidden a better entrant, so the others then race again."""
-        rules = self._settings.rules
-        while entrants:
-            if self._clock.is_out_of_time:
-                rules = replace(rules, stage_ms=0)  # only the fewest rounds
-            favourites = [entrant for entrant in entrants if self._is_default(entrant)]
-            contenders = list(dict.fromkeys(favourites + self._screen.contenders(entrants)))
-            standings = self._race_undisturbed(contenders, favourites, rules)
-            screened_out = [entrant for entrant in entrants if entrant not in contenders]
-            finalists_are_right = self._check_shortlist(standings, screened_out)
-
-            entrants = [entrant for entrant in entrants if entrant.candidate not in self._failures]
-            # If the best of the screen has failed, some that it kept out are now near enough to contend.
-            all_contenders_raced = set(self._screen.contenders(entrants)) <= set(contenders)
-            if standings and finalists_are_right and all_contenders_raced:
-                return self._ranking(standings, screened_out)
-        return []
-
-    def _race_undisturbed(
-        self, contenders: Sequence[Entrant], favourites: Sequence[Entrant], rules: RaceRules
-    ) -> list[Standing[Entrant]]:
-        """A race that was disturbed is run once more, since most disturbances are short."""
-        for _ in range(_RACE_ATTEMPTS):
-            contenders = [entrant for entrant in contenders if entrant.candidate not in self._failures]
-            before = self._device_conditions()
-            standings = race(contenders, self._candidate_runner.sample, favourites=favourites, rules=rules)
-            self._conditions = self._device_conditions()
-            self._noise = None
-            if standings and not self._info.device.synthetic:
-                self._noise = why_noisy(self._ranking(standings, []), before, self._conditions, self._info.method)
-            if self._noise is None or self._clock.is_out_of_time:
-                break
-        return standings
+    def _decide(self, admission: Admission) -> list[Timed]:
+        self._decision = Decision(
+            self._job,
+            self._info,
+            self._settings,
+            default=self._lister.default,
+            admission=admission,
+            runner=self._candidate_runner,
+            failures=self._failures,
+            clock=self._clock,
+            read_conditions=self._device_conditions,
+        )
+        timed = self._decision.decide()
+        admission.record_skips(timed)
+        return timed
 
     def _device_conditions(self) -> Conditions:
         with suppress(CandidateError):
-            return self._lister.ask({}, Agent.conditions)
+            return self._lister.ask({}, Agent.conditions, phase="timing")
         return Conditions()
-
-    def _unchecked_shortlist(self, ranking: Sequence[Timed]) -> list[Entrant]:
-        """Those that may be published, and have not had the thorough check yet."""
-        if self._job.checks_all:
-            candidates = [timed.candidate for timed in ranking]
-        else:
-            candidates = shortlist(ranking, self._lister.default, self._info.runners_up)
-        by_candidate = {entrant.candidate: entrant for entrant in self._entrants or ()}
-        entrants = [by_candidate[candidate] for candidate in candidates]
-        unchecked = [entrant for entrant in entrants if not entrant.is_checked_thoroughly]
-        if self._clock.is_out_of_time and unchecked not in ([], entrants[:1]):  # only the winner is worth the delay
-            self._clock.skipped_work = True
-            return [entrant for entrant in entrants[:1] if entrant in unchecked]
-        return unchecked
-
-    def _check_shortlist(self, standings: Sequence[Standing[Entrant]], screened_out: Sequence[Entrant]) -> bool:
-        """Check thoroughly until all of the shortlist have passed. Returns whether all finalists are still right."""
-        if not standings or not self._settings.verify:
-            return True
-        finalists = [standing.entrant for standing in standings if standing.finalist]
-        while unchecked := self._unchecked_shortlist(self._ranking(standings, screened_out)):
-            for entrant in unchecked:
-                self._candidate_runner.check_thoroughly(entrant)
-                if self._clock.is_out_of_time:
-                    break
-        return not any(entrant.candidate in self._failures for entrant in finalists)
 
     def _time_rejected_default(self) -> None:
         """So that publishing can tell what it costs to replace it."""
@@ -326,10 +324,3 @@ class JobRunner:
             is_known_wrong = entrant.candidate in self._job.known_wrong and entrant.candidate in statuses
             if self._job.is_timed and (is_known_wrong or statuses.get(entrant.candidate) is Status.WRONG_RESULT):
                 self._candidate_runner.time_rejected(entrant)
-
-    def _ranking(self, standings: Sequence[Standing[Entrant]], screened_out: Sequence[Entrant]) -> list[Timed]:
-        """The winner, and then all others by time. Those that have failed since are left out."""
-        winner, *others = (standing.entrant.timed(standing.samples_ms, standing.tied) for standing in standings)
-        others += [entrant.timed(self._screen.samples_ms[entrant]) for entrant in screened_out]
-        others.sort(key=lambda timed: timed.time_ms)
-        return [timed for timed in (winner, *others) if timed.candidate not in self._failures]

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
+from tunery.measure.hopeless import Outlook
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Status
 from tunery.runtime import Conditions
@@ -18,6 +20,13 @@ SLOW = "slow"
 SLOW_BEFORE = "slow_before"
 
 JobKey = tuple[str, str, str | None, tuple[Candidate, ...], tuple[str, ...]]
+
+
+class LikeProblem(NamedTuple):
+    """A tuned problem that is near a job's."""
+
+    problem_id: str
+    distance: float
 
 
 @dataclass(frozen=True)
@@ -55,11 +64,23 @@ class Job:
     """Every candidate gets the thorough check, and not only those of the shortlist."""
     is_timed: bool = True
     """False for a job that only checks its candidates. Their results then have no samples."""
+    like_problems: tuple[LikeProblem, ...] = ()
+    """The nearest in the store. Measuring does not read them."""
+    outlook: Outlook = field(default_factory=Outlook)
+    """What was hopeless on like problems."""
+    tries: int | None = None
+    """For a part of a split guided search: how many of its `candidates` to try."""
+    known_times_ms: Mapping[Candidate, float | None] = field(default_factory=dict)
+    """For such a part, what the search had found before. None is a failure."""
 
     @property
     def key(self) -> JobKey:
         """What tells jobs apart. A job that is sent again with another budget keeps its key."""
         return self.provider, self.problem.id, self.find_key, self.candidates, self.solvers
+
+
+class Postponed(Exception):
+    """A job waits for compilers or references while the device could do a later one. It is to be sent again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +123,8 @@ class Failed:
     """For a wrong result, the check that it was given."""
     skip_reason: str | None = None
     """SLOW or SLOW_BEFORE, for a candidate that was skipped as hopeless."""
+    workspace_bytes: int | None = None
+    """For a candidate that is SLOW."""
 
 
 @dataclass(frozen=True)

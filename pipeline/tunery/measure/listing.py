@@ -7,7 +7,7 @@ from tunery.measure.candidate_runner import Entrant
 from tunery.measure.child import Arguments, Reply, Variables, retry_if_killed
 from tunery.measure.children import Children
 from tunery.measure.failures import Failures
-from tunery.measure.job_clock import JobClock
+from tunery.measure.job_clock import JobClock, Phase
 from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job
 from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
@@ -56,7 +56,8 @@ class CandidateLister:
 
         listed = dict.fromkeys([*job.candidates, *self._candidates_of_all(solvers)])
         candidates = [candidate for candidate in listed if candidate != self.default]
-        candidates.sort(key=lambda candidate: candidate not in job.hints)  # False sorts first
+        hints = set(job.hints)
+        candidates.sort(key=lambda candidate: candidate not in hints)  # False sorts first
         variables = self.ask({}, Agent.environments, candidates)
         if self.default is not None:
             candidates.insert(0, self.default)
@@ -64,13 +65,19 @@ class CandidateLister:
         need_compiling = self.ask({}, Agent.need_compiling, self._problem, candidates)
         return list(map(Entrant, candidates, variables, need_compiling))
 
-    def ask(self, variables: Variables, method: Callable[[Agent, *Arguments], Reply], *arguments: *Arguments) -> Reply:
+    def ask(
+        self,
+        variables: Variables,
+        method: Callable[[Agent, *Arguments], Reply],
+        *arguments: *Arguments,
+        phase: Phase = "listing",
+    ) -> Reply:
         """Put a question that runs no candidate to the shared child that has these variables."""
 
         def ask_once() -> Reply:
             return self._clock.ask(self._children.shared(variables), method, *arguments)
 
-        with self._clock.phase("listing"):
+        with self._clock.phase(phase):
             return retry_if_killed(ask_once)
 
     def _wanted(self, solvers: Iterable[Solver], names: Sequence[str]) -> list[Solver]:

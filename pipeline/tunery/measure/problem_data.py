@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import psutil
@@ -13,7 +15,7 @@ from tunery.problems.graph import Node, Tensor
 from tunery.problems.operations import Arrays, Operation, Range, operation
 from tunery.problems.problem import Problem, why_unmeasurable
 from tunery.providers import CandidateError, Status
-from tunery.runtime import Array, numpy_type, strided
+from tunery.runtime import Array, Compare, Original, Runtime, numpy_type, strided
 
 Reference = Callable[[Arrays], Arrays]
 
@@ -24,9 +26,30 @@ _FP32_TOLERANCE = DTYPES["fp32"].tolerance or 0.0
 _BYTES_PER_ELEMENT = 20
 
 
+class Data(Protocol):
+    """Values for some of a problem's inputs, and perhaps the outputs that go with them."""
+
+    @property
+    def key(self) -> object:
+        """What tells it from the problem's other data."""
+
+    @property
+    def scales(self) -> Mapping[int, float]:
+        """The root mean square of each expected output, by uid. Empty if there are none."""
+
+    def keeping(self, runtime: Runtime, address: int, tensor: Tensor) -> AbstractContextManager[Original]:
+        """As `Runtime.keeping`, for an input at that address."""
+
+    def expecting(self, runtime: Runtime, address: int, tensor: Tensor) -> AbstractContextManager[Compare]:
+        """As `Runtime.expecting`, for an output at that address."""
+
+    def expected_part(self, tensor: Tensor, window: slice) -> Array:
+        """A run of an expected output's storage in single precision, with NaN in its gaps."""
+
+
 @dataclass(frozen=True)
 class ProblemData:
-    """A problem's inputs and expected outputs.
+    """A problem's inputs and expected outputs as the host makes them. It is `Data`.
 
     The arrays are files in `folder`, so that every child process maps them and none recomputes them.
     """
@@ -43,15 +66,28 @@ class ProblemData:
         """An output in single precision, laid out as the tensor is, with NaN in its gaps."""
         return np.memmap(self.folder / f"{tensor.uid}.out", dtype=np.float32, mode="r")
 
+    @property
+    def key(self) -> object:
+        return self.folder
+
+    def keeping(self, runtime: Runtime, address: int, tensor: Tensor) -> AbstractContextManager[Original]:
+        return runtime.keeping(address, self.storage(tensor))
+
+    def expecting(self, runtime: Runtime, address: int, tensor: Tensor) -> AbstractContextManager[Compare]:
+        return runtime.expecting(address, tensor, self.expected(tensor))
+
+    def expected_part(self, tensor: Tensor, window: slice) -> Array:
+        return self.expected(tensor)[window]
+
 
 @dataclass(frozen=True)
 class InputSet:
     """Values for all inputs of a problem, and the outputs that go with them."""
 
     name: str
-    inputs: Mapping[int, ProblemData]
+    inputs: Mapping[int, Data]
     """By uid, the data that holds the input's values."""
-    outputs: ProblemData
+    outputs: Data
     factors: Mapping[int, float] = field(default_factory=dict)
     """For a scaled set: by uid, what the expected values in `outputs` are multiplied by."""
     is_scaled: bool = False
@@ -64,7 +100,7 @@ def buffered_inputs(problem: Problem) -> list[Tensor]:
     return [tensor for tensor in problem.inputs if tensor.value is None]
 
 
-def whole_set(name: str, problem: Problem, data: ProblemData, *, is_nearly_exact: bool = False) -> InputSet:
+def whole_set(name: str, problem: Problem, data: Data, *, is_nearly_exact: bool = False) -> InputSet:
     """The set of some data that has every input."""
     inputs = {tensor.uid: data for tensor in buffered_inputs(problem)}
     return InputSet(name, inputs, data, is_nearly_exact=is_nearly_exact)
@@ -117,7 +153,7 @@ def tolerance(problem: Problem, math_type: str = "") -> float:
     return rounding + _SUM_TOLERANCE * math.sqrt(summed_terms(problem))
 
 
-def _input_ranges(problem: Problem) -> dict[int, Range]:
+def input_ranges(problem: Problem) -> dict[int, Range]:
     """By uid. Where several nodes read a tensor, the first decides."""
     ranges: dict[int, Range] = {}
     for node in reversed(problem.nodes):
@@ -149,7 +185,7 @@ def generator_for(problem: Problem, number: int = 0) -> np.random.Generator:
 
 def draw_inputs(problem: Problem, number: int = 0, but: Collection[int] = ()) -> dict[int, Array]:
     """Flat storage, by uid, for each input that has a buffer and is not in `but`. Each `number` gives other values."""
-    ranges = _input_ranges(problem)
+    ranges = input_ranges(problem)
     random = generator_for(problem, number)
     storages = {}
     for tensor in problem.inputs:

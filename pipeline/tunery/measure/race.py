@@ -66,8 +66,18 @@ class _Stage(Generic[EntrantT]):
     def needs_round(self, min_rounds: int, max_rounds: int) -> bool:
         if self.rounds < min_rounds:
             return True
-        is_undecided = len(self.running) > 1
-        return is_undecided and self.rounds < max_rounds and self._spent_ms < self._rules.stage_ms
+        if len(self.running) <= 1 or self.rounds >= max_rounds or self._spent_ms >= self._rules.stage_ms:
+            return False
+        return not self._is_precise_enough()
+
+    def _is_precise_enough(self) -> bool:
+        """Whether every lag is known so well that more samples could change it only by less than a tie."""
+        if self.rounds < max(2, self._rules.min_final_rounds):
+            return False
+        log_samples = np.log([self.samples_ms[entrant] for entrant in self.running])
+        # Not a robust measure, on purpose: one outlier among few samples is a reason to go on.
+        deviations = np.std(log_samples - log_samples[0], axis=1, ddof=1)
+        return bool(self._rules.sigmas * deviations.max() / math.sqrt(self.rounds) <= self._rules.min_gain)
 
     def run_round(self) -> None:
         shuffled = self._random.sample(self.running, len(self.running))
@@ -183,33 +193,34 @@ def race(
 
 
 class Screen(Generic[EntrantT]):
-    """A first look at each of many entrants, which keeps the hopeless out of the race.
+    """A first look at each of many entrants, which keeps clear losers out of the race.
 
     They are sampled one after another and not in rounds, so only a loss that no drift could explain counts.
     """
 
-    def __init__(self, clock: Clock[EntrantT], rules: RaceRules) -> None:
+    def __init__(self, clock: Clock[EntrantT], loss: float) -> None:
+        """An entrant contends unless it is slower than the best by more than the share `loss`."""
         self._clock = clock
-        self._rules = rules
+        self._loss = loss
         self.samples_ms: dict[EntrantT, tuple[float, ...]] = {}
 
     def add(self, entrant: EntrantT) -> bool:
-        """Take an entrant's first samples. Returns False if it fails."""
-        samples_ms = []
-        for _ in range(self._rules.first_heats):
-            sample_ms = self._clock(entrant)
-            if sample_ms is None:
-                return False
-            samples_ms.append(sample_ms)
-        self.samples_ms[entrant] = tuple(samples_ms)
+        """Take one more sample of an entrant. Returns False if it fails."""
+        sample_ms = self._clock(entrant)
+        if sample_ms is None:
+            return False
+        self.record(entrant, sample_ms)
         return True
 
+    def record(self, entrant: EntrantT, sample_ms: float) -> None:
+        self.samples_ms[entrant] = (*self.samples_ms.get(entrant, ()), sample_ms)
+
     def best_ms(self, entrant: EntrantT) -> float | None:
-        """None if the entrant has not been screened, or has failed in the screen."""
+        """None if the entrant has not been screened."""
         return min(self.samples_ms.get(entrant, ()), default=None)
 
     def contenders(self, entrants: Sequence[EntrantT]) -> list[EntrantT]:
         """Those of the entrants that are near the best of them, and those that have not been screened."""
         best_ms = {entrant: min(self.samples_ms[entrant]) for entrant in entrants if entrant in self.samples_ms}
-        limit_ms = (1 + self._rules.screen_loss) * min(best_ms.values(), default=0)
+        limit_ms = (1 + self._loss) * min(best_ms.values(), default=0)
         return [entrant for entrant in entrants if entrant not in best_ms or best_ms[entrant] <= limit_ms]

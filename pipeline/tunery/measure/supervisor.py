@@ -14,7 +14,7 @@ from tunery.measure.agent import Agent
 from tunery.measure.child import START_S, Variables
 from tunery.measure.children import Children, thread_limit
 from tunery.measure.job_runner import JobRunner
-from tunery.measure.jobs import Job, JobKey, RaceResult
+from tunery.measure.jobs import Job, JobKey, Postponed, RaceResult
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Setup, Status, provider_class
@@ -30,6 +30,10 @@ _PROBE_ATTEMPTS = 2
 
 Tiers = Sequence[Sequence[str]]
 """Groups of providers' names, in order of preference. The first group that has an available provider is used."""
+
+
+def _share_of_cores(neighbours: int) -> int:
+    return max(1, len(psutil.Process().cpu_affinity()) // neighbours)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Supervisor:
     def __init__(self, settings: MeasureSettings, variables: Variables | None = None, neighbours: int = 1) -> None:
         """Every child gets `variables`. `neighbours` is the number of supervisors that share this machine's cores."""
         self._settings = settings
-        self._cores = max(1, len(psutil.Process().cpu_affinity()) // neighbours)
+        self._cores = _share_of_cores(neighbours)
         self._janitor = Janitor()
         self._scratch = self._janitor.folder
         self._variables = thread_limit(self._cores)  # else children would inherit Ray's limit of one thread
@@ -61,6 +65,8 @@ class Supervisor:
         self._profiles: dict[str, ProviderInfo] = {}
         self._job_runners: dict[JobKey, JobRunner] = {}
         """Of the running job, and of those that are prepared ahead."""
+        self._just_postponed: set[JobKey] = set()
+        """The next job may have been sent before the driver heard of this, and then does not have it as upcoming."""
 
     def start(self, provider: str) -> ProviderInfo:
         """Load a provider on this device. Raises Unavailable, which says why it cannot be used."""
@@ -92,6 +98,12 @@ class Supervisor:
             if startup.available:
                 break
         return startup
+
+    def share_cores(self, neighbours: int) -> None:
+        """For when the number of supervisors on this machine is learnt after the start, but before the first job."""
+        self._cores = _share_of_cores(neighbours)
+        for children in self._children.values():
+            children.use_cores(self._cores)
 
     def _installed_file(self, provider: str, index: int) -> Path:
         return Path(self._profiles[provider].installed_files[index])
@@ -132,21 +144,33 @@ class Supervisor:
         return Probe(time_ms=math.inf, allowed_slowdown=1.0, fault=fault)
 
     def run(self, job: Job, upcoming: Sequence[Job] = ()) -> RaceResult:
-        """Run a job, and meanwhile prepare `upcoming`, the jobs that this device will probably get next."""
+        """Run a job, and meanwhile prepare `upcoming`, the jobs that this device will probably get next.
+
+        Raises Postponed if the job must wait, and one of those need not.
+        """
         started = time.monotonic()
         expected_jobs = [job, *upcoming]
-        for key in self._job_runners.keys() - {expected.key for expected in expected_jobs}:
+        kept = {expected.key for expected in expected_jobs} | self._just_postponed
+        self._just_postponed = set()
+        for key in self._job_runners.keys() - kept:
             self._job_runners.pop(key).discard()
         for name, lines in job.databases.items():
             job.write_database(self._children[job.provider].setup.databases / name, lines)
-        for expected in expected_jobs:
-            # Where the CPU is the device, work on spare cores would disturb the timings.
-            if self._profiles[expected.provider].device.vendor != "cpu":
-                self._runner_for(expected).look_ahead()
+        # Where the CPU is the device, work on spare cores would disturb the timings.
+        on_gpu = [expected for expected in expected_jobs if self._profiles[expected.provider].device.vendor != "cpu"]
+        for expected in on_gpu:
+            self._runner_for(expected).look_ahead(expected)
+        others = [self._runner_for(expected) for expected in on_gpu if expected is not job]
+        runner = self._runner_for(job)
         try:
-            return self._runner_for(job).run(job, started)
+            return runner.run(job, started, has_other_work=lambda: any(other.has_device_work for other in others))
+        except Postponed:
+            self._just_postponed = {job.key}
+            raise
         finally:
-            self._job_runners.pop(job.key, None)
+            if not self._just_postponed:
+                del self._job_runners[job.key]
+                runner.discard()
 
     def _runner_for(self, job: Job) -> JobRunner:
         if job.key not in self._job_runners:
@@ -154,13 +178,15 @@ class Supervisor:
             self._job_runners[job.key] = JobRunner(job, info, self._children[job.provider], self._settings)
         return self._job_runners[job.key]
 
-    def try_run(self, job: Job, upcoming: Sequence[Job]) -> RaceResult | MachineFault:
+    def try_run(self, job: Job, upcoming: Sequence[Job]) -> RaceResult | Postponed | MachineFault:
         """`run` for a scheduler, which takes an exception to mean that the supervisor is lost.
 
-        So a fault of the machine that the supervisor outlives, such as a full disk, is returned.
+        So a fault of the machine that the supervisor outlives, such as a full disk, is returned. So is Postponed.
         """
         try:
             return self.run(job, upcoming)
+        except Postponed:
+            return Postponed()
         except (MachineFault, OSError) as fault:
             self._discard_jobs()
             return MachineFault(str(fault))

@@ -13,6 +13,10 @@ Item = TypeVar("Item")
 SPLIT_AFTER_S = 3.0
 
 
+def is_worth_splitting(spent_s: float, expected_s: float) -> bool:
+    return min(spent_s, expected_s) >= SPLIT_AFTER_S
+
+
 class StealableQueue(Generic[Item]):
     """One thread works through it from the front, while another may steal items from the back."""
 
@@ -31,6 +35,16 @@ class StealableQueue(Generic[Item]):
                 self._begun_count += 1
             yield item
 
+    def waiting(self) -> list[Item]:
+        with self._lock:
+            return list(self._waiting)
+
+    def put_back(self, item: Item) -> None:
+        """Return the item that was taken last."""
+        with self._lock:
+            self._waiting.appendleft(item)
+            self._begun_count -= 1
+
     def steal_half(self) -> list[Item]:
         """Remove and return the later half, or nothing if a split would not pay."""
         with self._lock:
@@ -38,7 +52,7 @@ class StealableQueue(Generic[Item]):
                 return []
             spent_s = time.monotonic() - self._created_at
             expected_s = spent_s / self._begun_count * len(self._waiting)
-            if spent_s < SPLIT_AFTER_S or expected_s < SPLIT_AFTER_S:
+            if not is_worth_splitting(spent_s, expected_s):
                 return []
             count = math.ceil(len(self._waiting) / 2)
             stolen = [self._waiting.pop() for _ in range(count)]

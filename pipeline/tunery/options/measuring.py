@@ -148,6 +148,10 @@ class MeasureSettings:
             key="sums_in_16_bits",
         ),
     ] = True
+    exhaustive: Annotated[
+        bool,
+        Option("Check and time hopeless candidates too.", SWITCH, flag="--exhaustive", key="exhaustive"),
+    ] = False
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -61,7 +61,7 @@ class TuneOptions:
     address: Annotated[
         str | None,
         Option(
-            "Join the Ray cluster at this address. By default Ray starts on this machine.",
+            "Join the Ray cluster at this address. By default Ray starts on this machine, if it is needed.",
             Text("RAY"),
             flag="--address",
             key="address",

@@ -4,6 +4,9 @@ from tunery.problems.dtypes import bytes_of
 from tunery.problems.operations import dims_as_features, operation
 from tunery.problems.problem import Problem
 
+# FLOPs that a GPU does in the time it takes to move one byte, roughly.
+_FLOPS_PER_BYTE = 50
+
 
 def flops(problem: Problem) -> int | None:
     """The floating-point operations of all nodes. None if the operation of one is not known."""
@@ -20,6 +23,15 @@ def moved_bytes(problem: Problem) -> int:
     """The memory traffic if each input is read once, and each output written once."""
     tensors = problem.inputs + problem.outputs
     return sum(bytes_of(tensor.size, tensor.dtype) for tensor in tensors if tensor.value is None)
+
+
+def cost(flop_count: float, nbytes: float) -> float:
+    """An estimate of the time of one call, in no unit."""
+    return flop_count + _FLOPS_PER_BYTE * nbytes
+
+
+def cost_of(problem: Problem) -> float:
+    return cost(flops(problem) or 0, moved_bytes(problem))
 
 
 def features(problem: Problem) -> dict[str, float]:

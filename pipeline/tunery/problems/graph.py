@@ -212,6 +212,11 @@ class Tensor:
         return len(LAYOUTS[layout]) == len(self.dims) and self.has_strides(packed_strides(self.dims, layout))
 
     @cached_property
+    def layouts(self) -> tuple[str, ...]:
+        """All that it `fits`."""
+        return tuple(layout for layout in LAYOUTS if self.fits(layout))
+
+    @cached_property
     def meaning(self) -> str:
         """What a problem's id sees of the tensor. A field at its default adds nothing."""
         meaning = self._plain_meaning()

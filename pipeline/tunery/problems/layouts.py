@@ -14,7 +14,7 @@ def default_layout(spatial_rank: int) -> str:
 
 def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     """A layout for each tensor, the same one if any fits them all. Empty if a tensor is packed in none."""
-    fitting = [_fitting_layouts(tensor) for tensor in tensors]
+    fitting = [tensor.layouts for tensor in tensors]
     if not all(fitting):
         return ()
     common = [layout for layout in fitting[0] if all(layout in layouts for layouts in fitting)]
@@ -30,10 +30,6 @@ def layouts_depend_on_version(tensors: Sequence[Tensor]) -> bool:
     """Whether one layout fits all only if size-1 axes are ignored, as MIOpen does from ROCm 7."""
     layouts = set(named_layouts(tensors))
     return len(layouts) == 1 and not _strides_fall(tensors, layouts.pop())
-
-
-def _fitting_layouts(tensor: Tensor) -> list[str]:
-    return [layout for layout in LAYOUTS if tensor.fits(layout)]
 
 
 def _strides_fall(tensors: Sequence[Tensor], layout: str) -> bool:

@@ -38,6 +38,8 @@ class ProviderInfo:
     has_tf32_keys: bool = True
     consumers: tuple[str, ...] | None = None
     runners_up: int = Provider.runners_up
+    makes_data: bool = False
+    """Its device can make the test data of some problems."""
 
     @property
     def build_facts(self) -> dict[str, str]:

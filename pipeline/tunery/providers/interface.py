@@ -61,6 +61,8 @@ class Provider(ABC):
     """It cannot list parameter sets, so `search` is called in place of `all_params`."""
     compiles: ClassVar[bool] = False
     """`compile` is called ahead of time, in other processes. It must launch nothing."""
+    compiles_on_device: ClassVar[bool] = False
+    """`compile` opens the device. A driver lets in one process at a time, so few of them start together."""
 
     consumers: ClassVar[Sequence[str] | None] = None
     """The names of the consumers that its results are published for. None stands for `DEFAULT_CONSUMERS`."""

@@ -2,8 +2,9 @@
 
 from tunery.runtime.arrays import Array, host_array, largest_error, numpy_type, strided
 from tunery.runtime.device import WRONG_PROBE, Conditions, Device, Probe
+from tunery.runtime.generating import Generator, Pattern, Solution
 from tunery.runtime.host import HostRuntime
-from tunery.runtime.interface import POISON, Compare, Launch, Original, Runtime
+from tunery.runtime.interface import POISON, Compare, Launch, OneLaunch, Original, Runtime
 
 __all__ = [
     "POISON",
@@ -12,11 +13,15 @@ __all__ = [
     "Compare",
     "Conditions",
     "Device",
+    "Generator",
     "HostRuntime",
     "Launch",
+    "OneLaunch",
     "Original",
+    "Pattern",
     "Probe",
     "Runtime",
+    "Solution",
     "host_array",
     "largest_error",
     "numpy_type",

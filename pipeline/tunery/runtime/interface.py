@@ -1,5 +1,6 @@
 """The interface through which measurement uses a device."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 from tunery.problems.graph import Tensor
 from tunery.runtime.arrays import Array, largest_error, numpy_type
 from tunery.runtime.device import Conditions, Device, Probe
+from tunery.runtime.generating import Generator
 
 Launch = Callable[[], object]
 
@@ -33,6 +35,14 @@ class Original(NamedTuple):
     """Whether the buffer holds it, bit for bit."""
 
 
+class OneLaunch(NamedTuple):
+    """The time of a launch that was neither warmed up nor repeated."""
+
+    time_ms: float
+    host_ms: float
+    """How much of that the host may have spent in the call. One-off costs, such as loading code, lie there."""
+
+
 class Runtime(ABC):
     """A device's memory and clock. Each provider has one, and it lives in the child process."""
 
@@ -47,6 +57,8 @@ class Runtime(ABC):
     """How long the thorough check goes on launching one kernel, to see whether it is always right."""
     max_repeating_s: float = 1.0
     """The same for a kernel that is too slow to be launched often in that time."""
+    generator: Generator | None = None
+    """What makes test data on the device. Without one, the host makes it."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int:
@@ -68,6 +80,14 @@ class Runtime(ABC):
     @abstractmethod
     def time_ms(self, launch: Launch, repeats: int) -> float:
         """The time of one launch, as the mean of `repeats` in a row."""
+
+    def time_once(self, launch: Launch) -> OneLaunch:
+        """Launch exactly once, and wait for the end."""
+        began = time.perf_counter()
+        launch()
+        queued = time.perf_counter()
+        self.synchronize()
+        return OneLaunch(time_ms=1e3 * (time.perf_counter() - began), host_ms=1e3 * (queued - began))
 
     @abstractmethod
     def flush_cache(self) -> None:

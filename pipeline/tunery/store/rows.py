@@ -87,6 +87,7 @@ def _outcome_columns(outcome: Timed | Failed) -> ResultRow:
             failed_check=outcome.failed_check,
             rejected_ms=outcome.rejected_ms,
             skip_reason=outcome.skip_reason,
+            workspace_bytes=outcome.workspace_bytes,
         )
     return ResultRow(
         status=Status.OK.value,

@@ -1,6 +1,7 @@
 """A run's use of its devices: the jobs in their order, their results into the store, and the gate's re-timing."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
@@ -21,7 +22,9 @@ from tunery.store.runs import Run
 from tunery.store.schema import table_of
 from tunery.store.store import Store
 from tunery.tuning.following import with_databases
+from tunery.tuning.history import History
 from tunery.tuning.installed_files import fetch_installed_files
+from tunery.tuning.past_races import StoredRaces
 from tunery.tuning.planning import with_known_wrong
 from tunery.tuning.recorder import Recorder
 from tunery.tuning.shared_keys import sharer_jobs
@@ -62,13 +65,15 @@ class Dispatcher:
         summary: TuneSummary,
         work_for: Callable[[ProviderInfo], Work],
         started: float,
+        stop: threading.Event | None = None,
     ) -> None:
         """`work_for` gives a target's entry of `summary.work`, which it plans first if the target is new.
 
-        `started` is when the budget began, on the monotonic clock.
+        `started` is when the budget began, on the monotonic clock. By `stop`, another thread can interrupt the run.
         """
         self._run = run
         self._store = store
+        self._stop = stop or threading.Event()
         self._options = options
         self._summary = summary
         self._work_for = work_for
@@ -112,6 +117,8 @@ class Dispatcher:
         with closing(recorder):
             for batch in self._scheduler.outcomes():
                 recorder.add(batch)
+                if self._stop.is_set():
+                    raise KeyboardInterrupt
                 for outcome in batch:
                     self._count(outcome)
                 if batch:
@@ -132,7 +139,15 @@ class Dispatcher:
             return []
         files = fetch_installed_files(worker, info, self._store)
         self._store.append(**rows.provider_tables(self._run, info, files))
-        return self._runnable_now(self._work_for(info).jobs, info)
+        jobs = self._work_for(info).jobs
+        self._scheduler.advisers[info.target] = self._history_for(info, jobs)
+        return self._runnable_now(jobs, info)
+
+    def _history_for(self, info: ProviderInfo, jobs: Iterable[Job]) -> History:
+        with_timeouts = not self._options.retry_failed
+        problem_ids = {like.problem_id for job in jobs for like in job.like_problems}
+        stored = StoredRaces(self._store, info, problem_ids, with_timeouts=with_timeouts)
+        return History(stored, with_timeouts=with_timeouts)
 
     def _count(self, outcome: Outcome) -> None:
         summary = self._summary
@@ -140,6 +155,8 @@ class Dispatcher:
             if outcome.tally.complete:
                 summary.measured += 1
             summary.statuses.update(outcome.tally.statuses)
+            summary.hopeless += sum(failed.skip_reason is not None for failed in outcome.result.failed)
+            summary.devices.add(f"{outcome.worker.label} ({outcome.info.device.name})")
             if outcome.result.noise:
                 summary.noise.append(outcome.result.noise)
             for phase, seconds in outcome.result.seconds.items():

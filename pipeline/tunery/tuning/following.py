@@ -12,12 +12,12 @@ from tunery.providers import ProviderInfo
 from tunery.publishing.builds import choose_builds
 from tunery.publishing.selection import selected
 from tunery.store.rows import job_perf_key
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 
 
 def _preview(follower: ProviderInfo, store: Store, options: PublishOptions) -> Preview | None:
     """Of the first consumer of the followed provider that has one."""
-    with store.connect() as db:
+    with reading(store.path) as db:
         builds = {(build.device, build.provider): build for build in choose_builds(db, options.builds)}
         followed = builds.get((follower.device.name, follower.follows or ""))
         if followed is None:

@@ -9,22 +9,23 @@ from tunery.inputs.workload import Entry, Identity
 from tunery.measure.jobs import Job
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.conv import TF32
-from tunery.problems.costs import flops, moved_bytes
-from tunery.problems.problem import Problem
+from tunery.problems.costs import cost_of
 from tunery.providers import ProviderInfo
 from tunery.store.runs import CLOCK_LEAD
-from tunery.store.store import Store
+from tunery.store.store import Store, reading
 from tunery.store.wrong_candidates import wrong_candidates
 from tunery.support import clock
 
 # A problem's latest complete races. All full races replace each other, and a narrowed race is replaced only by one that
 # is narrowed in the same way. A run's times may be ahead of its wall clock, and an age is by the wall clock.
-# A race does not count if it was disturbed, or if its winner has been found wrong since.
+# A race does not count if it was disturbed, or if its winner has been found wrong since. For an exhaustive run it
+# does not count if it skipped anything as hopeless.
 _LATEST_RACES = f"""
     WITH races AS (
         SELECT run_id, problem_id, find_key, finished_at, scope,
             bool_or(status NOT IN ('ok', 'skipped')) AS has_failures,
             bool_or(noise NOT NULL) AS is_noisy,
+            bool_or(skip_reason NOT NULL) AS has_hopeless,
             any_value((engine, solver, params)) FILTER (place = 1 AND status = 'ok') AS winner
         FROM stored_results
         WHERE (device, provider, build, method) = ($device, $provider, $build, $method) AND complete
@@ -35,14 +36,12 @@ _LATEST_RACES = f"""
     SELECT problem_id, find_key, scope, has_failures, epoch($now - finished_at) + coalesce(lead_s, 0) AS age_s
     FROM races LEFT JOIN leads USING (run_id)
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key, if(is_narrowed(scope), scope, ''))
-        AND ($keep_noisy OR NOT is_noisy)
+        AND ($keep_noisy OR NOT is_noisy) AND NOT ($exhaustive AND has_hopeless)
         AND NOT EXISTS (
             FROM wrong_candidates w WHERE (w.device, w.provider, w.build) = ($device, $provider, $build)
                 AND w.problem_id = races.problem_id AND (w.engine, w.solver, w.params) = winner
         )
 """
-# FLOPs that a GPU does in the time it takes to move one byte, roughly.
-_FLOPS_PER_BYTE = 50
 
 
 class _Scope(NamedTuple):
@@ -80,6 +79,7 @@ def finished_problems(
     retry_failed: bool = False,
     max_age_s: float | None = None,
     keep_noisy: bool = False,
+    exhaustive: bool = False,
 ) -> set[Identity]:
     """The problems that need no race, because the store has one of this build that did all that is asked."""
     parameters = {
@@ -89,8 +89,9 @@ def finished_problems(
         "method": info.method,
         "now": clock.now(),
         "keep_noisy": keep_noisy,
+        "exhaustive": exhaustive,
     }
-    with store.connect() as db:
+    with reading(store.path) as db:
         races = db.execute(_LATEST_RACES, parameters).fetchall()
     wanted = _Scope.of(scope)
     finished = set()
@@ -110,11 +111,6 @@ def _filed_key(entry: Entry, info: ProviderInfo) -> str | None:
     return entry.find_key.replace(TF32, "")
 
 
-def _cost(problem: Problem) -> int:
-    """An estimate of the time of one call, in no unit."""
-    return (flops(problem) or 0) + _FLOPS_PER_BYTE * moved_bytes(problem)
-
-
 def jobs_for(entries: Iterable[Entry], info: ProviderInfo, finished: set[Identity], by_calls: bool = True) -> list[Job]:
     """The longest first, so that no long job starts last. `by_calls` spends a budget where the workload's time goes."""
     for name in info.consumers or ():
@@ -124,7 +120,7 @@ def jobs_for(entries: Iterable[Entry], info: ProviderInfo, finished: set[Identit
         find_key = _filed_key(entry, info)
         if (entry.problem.id, find_key) in finished:
             continue
-        cost = _cost(entry.problem)
+        cost = cost_of(entry.problem)
         job = Job(info.provider, entry.problem, find_key, weight=entry.calls * cost)
         prioritised.append((job.weight if by_calls else cost, job))
     prioritised.sort(key=lambda pair: pair[0], reverse=True)
@@ -133,6 +129,6 @@ def jobs_for(entries: Iterable[Entry], info: ProviderInfo, finished: set[Identit
 
 def with_known_wrong(jobs: Iterable[Job], info: ProviderInfo, store: Store) -> list[Job]:
     """Each job with those of its problem's candidates that earlier races found wrong."""
-    with store.connect() as db:
+    with reading(store.path) as db:
         wrong = wrong_candidates(db, info.device.name, info.provider, info.build, but_basic=True)
     return [replace(job, known_wrong=tuple(wrong.get(job.problem.id, ()))) for job in jobs]

@@ -1,14 +1,15 @@
 """The main job as plain functions: plan, measure and store, publish."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from tunery.cluster.ray_session import ray_session
-from tunery.cluster.workers import LocalPool, Pool, Wanted, Worker
-from tunery.errors import InputError, Refused, Unavailable, log
+from tunery.cluster.workers import Wanted
+from tunery.errors import InputError, Refused, log
 from tunery.inputs.reading import Input, read_workloads
 from tunery.inputs.workload import Workload
 from tunery.measure.jobs import Job
@@ -20,12 +21,12 @@ from tunery.store.healing import heal
 from tunery.store.runs import recorded_run
 from tunery.store.store import Store
 from tunery.store.workloads import store_workloads
+from tunery.support.signals import exit_on_sigterm
+from tunery.tuning.devices import Devices
 from tunery.tuning.dispatch import Dispatcher
 from tunery.tuning.hints import with_hints
 from tunery.tuning.planning import finished_problems, jobs_for, with_known_wrong
 from tunery.tuning.summary import TuneSummary, Work
-
-_POLL_S = 0.05
 
 Progress = Callable[[int, int], None]
 """Called with the number of problems done, and the number in all."""
@@ -63,65 +64,108 @@ class Tuning:
         self.workloads = self._read_workloads(inputs)
         self.summary = TuneSummary(Workload.union("all", self.workloads))
         self._cleanup = ExitStack()
-        """Stops the workers and Ray at the end of `run`."""
-        self._pool: Pool | None = None
+        """Stops the workers and Ray at the end."""
+        self._devices: Devices | None = None
         """Set by `plan`."""
-        self._ready: list[Worker] = []
-        """The workers that have arrived from the pool during `plan`."""
         self._dispatcher: Dispatcher | None = None
         """Set by `measure`."""
+        self._has_head_start = False
+        self._thread = ThreadPoolExecutor(1)
+        self._measuring: Future[None] | None = None
+        """Set if the races run on that thread, while this one starts Ray or Prefect."""
+        self._stop = threading.Event()
 
     def _read_workloads(self, inputs: Sequence[Input]) -> list[Workload]:
         options = self.options
         return read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
 
+    @contextmanager
+    def head_start(self) -> Iterator[None]:
+        """Plan, start Ray and put the GPUs to work, all before `run`, which must be called within the block.
+
+        It is for a caller that has something slow to start first. The stages `plan` and `measure` then only wait.
+        """
+        with self._running():
+            self._plan()
+            self._begin_measuring(in_background=True)
+            self._has_head_start = True
+            yield
+
     def run(self, wrap: Callable[[Stage], Callable[[], object]] = _unwrapped) -> TuneSummary:
         """Run the stages in order. Each is passed to `wrap`, and what that returns is called in its place."""
-        self.summary.stage_seconds["start"] = time.monotonic() - self._started
-        with self._cleanup:
+        with ExitStack() as stack:
+            if not self._has_head_start:
+                stack.enter_context(self._running())
+            elif self._devices is not None and self._devices.uses_ray:
+                stack.enter_context(exit_on_sigterm())  # the caller may have replaced the handler since Ray started
             wrap(self.plan)()
             if not self.options.dry_run:
                 wrap(self.measure)()
                 wrap(self.publish)()
         return self.summary
 
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """At its end the races stop first, and then the workers."""
+        self.summary.stage_seconds["start"] = time.monotonic() - self._started
+        with self._cleanup, self._thread:
+            try:
+                yield
+            finally:
+                self._stop.set()
+
     def plan(self) -> None:
         """Find the devices, and for each what the store lacks."""
+        if not self._has_head_start:
+            self._plan()
+
+    def _plan(self) -> None:
         with self._timed_stage("plan"):
             if not self.options.dry_run and Path(self.options.store, CATALOG).exists():
                 heal(Store(self.options.store))  # so that the plan includes what damage has cost
-            if self.options.address in (None, "local"):
-                self._pool = self._open_local_pool()
-            else:
-                self._pool = self._open_ray_pool()
-            self._ready = self._wait_for_workers(self._pool)
-            for worker in self._ready:
+            self._devices = Devices(self._wanted, self.options, self._cleanup)
+            for worker in self._devices.ready:
                 for info in worker.profiles.values():
                     self._work_for(info)
             self._require_a_named_solver()
 
     def measure(self) -> None:
         """Run the jobs, and store each result as it arrives."""
-        assert self._pool is not None, "`plan` comes first"
+        if not self._has_head_start:
+            self._begin_measuring(in_background=False)
+        if self._measuring is None:
+            self._run_jobs()
+        else:
+            self._measuring.result()
+
+    def _begin_measuring(self, *, in_background: bool) -> None:
+        """Start Ray if it is needed. GPUs need not wait for that, nor for the caller if `in_background`."""
+        devices = self._devices
+        assert devices is not None, "`plan` comes first"
+        with self._timed_stage("start"):
+            devices.prepare_to_measure(has_work=self.summary.remaining > 0)
+        if devices.are_gpus and (in_background or devices.has_other_gpus):
+            self._measuring = self._thread.submit(self._run_jobs)
+        devices.start_other_gpus()
+
+    def _run_jobs(self) -> None:
+        assert self._devices is not None
         options = self.options
         store = Store(options.store, create=True)
         with self._timed_stage("measure"), recorded_run(store, self.kind, self._input_names, asdict(options)) as run:
             self.summary.run_id = run.id
             store_workloads(store, run, self.workloads)
-            if isinstance(self._pool, LocalPool) and self._needs_ray(self._pool):
-                self._pool.close()
-                self._pool = self._open_ray_pool(self._pool.gpu_count)
-                self._ready = []
             self._dispatcher = Dispatcher(
-                self._pool,
+                self._devices.pool,
                 store,
                 run,
                 options=options,
                 summary=self.summary,
                 work_for=self._work_for,
                 started=self._started,
+                stop=self._stop,
             )
-            self._dispatcher.run(self._ready, self._progress)
+            self._dispatcher.run(self._devices.ready, self._progress)
 
     def publish(self) -> None:
         """Write a release from all that the store holds. The devices are still there for the gate."""
@@ -137,46 +181,8 @@ class Tuning:
     def _timed_stage(self, name: str) -> Iterator[None]:
         start = time.monotonic()
         yield
-        self.summary.stage_seconds[name] = time.monotonic() - start
-
-    def _open_local_pool(self) -> LocalPool:
-        """A run on one machine is planned without Ray, which is slow to start and may turn out not to be needed."""
-        pool = LocalPool(self._wanted, self.options.measure)
-        self._cleanup.enter_context(closing(pool))
-        if self._wanted.automatic and pool.gpu_count == 0:
-            log.info("No GPU found, so the cpu provider is used (`tunery doctor` says why)")
-        return pool
-
-    def _needs_ray(self, pool: LocalPool) -> bool:
-        if not self.options.use_ray:
-            return False
-        # The plan has seen only the first GPU. A second may be of another model, and have work although this has none.
-        return self.summary.remaining > 0 or pool.gpu_count > 1
-
-    def _open_ray_pool(self, gpus: int = 0) -> Pool:
-        """Join the cluster at the options' address, or start one here that has `gpus` GPUs."""
-        self._cleanup.enter_context(ray_session(self.options.address, gpus))
-        from tunery.cluster.ray_pool import RayPool  # only now: Ray reads its settings on import
-
-        pool = RayPool(self._wanted, self.options.measure, self.options.node_timeout_s)
-        return self._cleanup.enter_context(closing(pool))
-
-    def _wait_for_workers(self, pool: Pool) -> list[Worker]:
-        """A run can begin with its first worker. A dry run waits for all that are starting, to show all the work."""
-        ready = pool.arrivals()
-        if pool.is_empty:
-            log.warning("The cluster has no device for these providers; waiting %.0f s for one", self.options.patience)
-        give_up_at = time.monotonic() + self.options.patience
-        while True:
-            awaits_start = pool.expecting and (self.options.dry_run or not ready)
-            awaits_node = pool.is_empty and time.monotonic() < give_up_at
-            if not (awaits_start or awaits_node):
-                break
-            time.sleep(_POLL_S)
-            ready += pool.arrivals()
-        if not ready:
-            raise Unavailable(f"the cluster at {self.options.address} has no usable worker")
-        return ready
+        seconds = self.summary.stage_seconds
+        seconds[name] = seconds.get(name, 0.0) + time.monotonic() - start
 
     def _work_for(self, info: ProviderInfo) -> Work:
         """The work of a target. The first call for one plans it, and adds it to the summary."""
@@ -199,7 +205,13 @@ class Tuning:
         if store is not None and not options.remeasure:
             scope = options.measure.scope_for(searches=info.searches)
             finished = finished_problems(
-                store, info, scope, options.retry_failed, options.max_age_s, options.keep_noisy
+                store,
+                info,
+                scope,
+                options.retry_failed,
+                options.max_age_s,
+                options.keep_noisy,
+                options.measure.exhaustive,
             )
         jobs = jobs_for(self.summary.workload, info, finished, by_calls=options.budget_s is not None)
         if store is not None and jobs:

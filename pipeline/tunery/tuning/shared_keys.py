@@ -13,7 +13,7 @@ from tunery.inputs.workload import Entry, Identity
 from tunery.measure.jobs import SEARCH_PARAMS, Job
 from tunery.providers import Candidate, ProviderInfo, Status
 from tunery.store.problem_texts import problem_from_row
-from tunery.store.store import Store, records
+from tunery.store.store import Store, reading, records
 
 _SHARERS = """
     SELECT DISTINCT ON (problem_id, find_key) problem_id, find_key, perf_key, graph FROM stored_problems
@@ -57,7 +57,7 @@ def _groups(store: Store, keys: list[str], info: ProviderInfo, scope: str) -> li
         "keys": keys,
         "scope": scope,
     }
-    with store.connect() as db:
+    with reading(store.path) as db:
         problem_rows = records(db, _SHARERS, [keys])
         result_rows = db.execute(_LATEST_CANDIDATES, parameters).fetchall()
     raced: dict[Identity, dict[Candidate, bool]] = defaultdict(dict)

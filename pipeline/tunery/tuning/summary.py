@@ -8,6 +8,8 @@ from tunery.inputs.workload import Workload
 from tunery.measure.jobs import Job
 from tunery.providers.info import ProviderInfo
 
+_BUSY_PHASES = ("data", "search", "checking", "timing")
+
 
 @dataclass
 class Work:
@@ -46,6 +48,18 @@ class TuneSummary:
     """For each race that was disturbed, what disturbed it. The next run repeats those races."""
     is_narrowed: bool = False
     """The settings left out candidates, so its races replace no full ones."""
+    hopeless: int = 0
+    """How many candidates this run skipped as hopeless."""
+    devices: set[str] = field(default_factory=set)
+    """The labels of the devices that ran this run's races."""
+
+    @property
+    def busy_share(self) -> float | None:
+        """The share of the stage `measure` that the devices spent on kernels and their checks, and not waiting."""
+        if not self.devices or "measure" not in self.stage_seconds:
+            return None
+        busy_s = sum(self.device_seconds.get(phase, 0.0) for phase in _BUSY_PHASES)
+        return min(1.0, busy_s / len(self.devices) / self.stage_seconds["measure"])
 
     @property
     def remaining(self) -> int:

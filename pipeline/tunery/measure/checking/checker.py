@@ -15,6 +15,7 @@ from tunery.measure.checking.limits import Limits
 from tunery.measure.checking.signed_errors import MIN_ELEMENTS, SignedErrors, sample_windows
 from tunery.measure.checking.sums import sums_of
 from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.hopeless import Cutoff, FirstLaunch
 from tunery.measure.problem_data import InputSet
 from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS
 from tunery.problems.graph import Tensor
@@ -61,6 +62,8 @@ class Check:
     is_doubtful: bool = False
     """Its error is too large unless it sums in 16 bits, which `Checker.check_sums` decides."""
     is_thorough: bool = False
+    is_cut_off: bool = False
+    """Its first launch was hopeless, so nothing was checked."""
 
 
 class _Fault(NamedTuple):
@@ -98,6 +101,17 @@ class Checker:
         """One launch on the random inputs. Outputs and workspace are poisoned first, so that what it leaves shows."""
         self._buffers.put(self._random)
         self._buffers.run(self._candidate)
+        return self._judge_launch()
+
+    def launch_first(self, cutoff: Cutoff) -> tuple[FirstLaunch, Check]:
+        """The quick check's launch, with its time. The output of a hopeless one is not looked at."""
+        self._buffers.put(self._random)
+        launch = cutoff.judge(self._buffers.run_timed(self._candidate))
+        if launch.least_ms > cutoff.limit_ms:
+            return launch, Check(self._kernel.workspace_bytes, self._kernel.math, is_cut_off=True)
+        return launch, self._judge_launch()
+
+    def _judge_launch(self) -> Check:
         check = Check(self._kernel.workspace_bytes, self._kernel.math)
         if not self._random.outputs.scales:
             return check
@@ -164,10 +178,9 @@ class Checker:
         """Of what the output holds after a launch on the random inputs."""
         data = self._random.outputs
         windows = sample_windows(output.span)
-        expected = data.expected(output)
         return SignedErrors(
             values=np.concatenate([self._buffers.read(output, window) for window in windows]),
-            expected=np.concatenate([expected[window] for window in windows]),
+            expected=np.concatenate([data.expected_part(output, window) for window in windows]),
             scale=data.scales[output.uid],
             dtype=output.dtype,
         )

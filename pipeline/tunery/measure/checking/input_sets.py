@@ -1,4 +1,4 @@
-"""The further inputs of the thorough check. They are made on spare cores, and kept as files."""
+"""The further inputs of the thorough check, as the host makes them on spare cores and keeps them in files."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tunery.measure.checking.limits import exact_terms, least_precise
+from tunery.measure.checking.scalings import FP16_ROOM, can_be_set, scalings
 from tunery.measure.checking.sums import Sums, sums_of
 from tunery.measure.problem_data import (
     InputSet,
@@ -30,14 +31,6 @@ from tunery.runtime import Array, numpy_type, strided
 
 INTEGERS = "integers"
 
-# Scaled outputs stay below this in FP16, which leaves room for larger values on the way, as in Winograd.
-_FP16_ROOM = 2.0**13
-# By these powers of two are values scaled. FP16 has no room downwards.
-_FP16_EXPONENT = 8
-_FP16_MARGIN = 4
-_MAX_FP16_EXPONENT = 12
-_MIN_FP16_EXPONENT = 2
-_WIDE_EXPONENT = 20
 # An element that must be nearly exact is measured against its own size plus this, and not against the others'.
 _TINY_SCALE = 2.0**-12
 # A wrong factor does not show on an element near zero, and the first and last are the likeliest to be wrong. So a small
@@ -49,13 +42,22 @@ _SMALL_FLOPS = 10**7
 _MAX_FUSED_DEVIATIONS = 32
 
 
+def integer_draws(problem: Problem) -> int:
+    """How often the integers may be drawn, until the output `has_telling_ends`."""
+    return _MAX_DRAWS if (flops(problem) or 0) < _SMALL_FLOPS else 1
+
+
+def has_telling_ends(first: float, last: float) -> bool:
+    return min(abs(first), abs(last)) >= _TELLING_SIZE
+
+
 def _largest(array: Array) -> float:
     return max(float(np.nanmax(array)), -float(np.nanmin(array)))
 
 
 def _fits(tensor: Tensor, expected: Array) -> bool:
     """Whether a right kernel could write these values."""
-    limit = 4 * _FP16_ROOM if tensor.dtype == "fp16" else 2.0**100
+    limit = 4 * FP16_ROOM if tensor.dtype == "fp16" else 2.0**100
     return max(float(expected.max()), -float(expected.min())) < limit  # which NaN is not
 
 
@@ -114,12 +116,6 @@ class _SetWriter:
     def fresh_sets(self) -> Iterator[InputSet]:
         yield from self._written("fresh", *self._solved({}))
 
-    def _can_be_set(self, node: Node, role: str) -> bool:
-        """Whether the role's tensor is an input of the problem that has a buffer, and serves no other role."""
-        uid = node.inputs[role]
-        has_buffer = self._problem.tensors[uid] in buffered_inputs(self._problem)
-        return has_buffer and list(node.inputs.values()).count(uid) == 1
-
     def hard_sets(self) -> Iterator[InputSet]:
         for node in self._problem.nodes:
             for hard in operation_of(node).hard_inputs(node, self._problem.operands(node), self._generator()):
@@ -127,7 +123,7 @@ class _SetWriter:
 
     def _hard_set(self, node: Node, hard: HardInputs) -> Iterator[InputSet]:
         roles = [role for role in hard.values if role in node.inputs]
-        if not all(self._can_be_set(node, role) for role in roles):
+        if not all(can_be_set(self._problem, node, role) for role in roles):
             return
         operands = self._problem.operands(node)
         given = {node.inputs[role]: _storage_of(operands[role], hard.values[role]) for role in roles}
@@ -148,54 +144,24 @@ class _SetWriter:
         sums = sums_of(self._problem)
         if sums is None:
             return
-        is_small = (flops(self._problem) or 0) < _SMALL_FLOPS
-        for _ in range(_MAX_DRAWS if is_small else 1):
+        for _ in range(integer_draws(self._problem)):
             storages, outputs = self._solved(self._integer_inputs(sums))
             result = outputs[self._problem.outputs[0].uid]
-            if min(abs(result.flat[0]), abs(result.flat[-1])) >= _TELLING_SIZE:
+            if has_telling_ends(result.flat[0], result.flat[-1]):
                 break
         if sums.is_linear or _largest(result) < _MAX_FUSED_DEVIATIONS * math.sqrt(sums.terms):
             yield from self._written(INTEGERS, storages, outputs)
 
     def scaled_sets(self) -> Iterator[InputSet]:
-        """Large and then small by one scaling, and small and then large by the next. So one input changes at a time."""
-        if len(self._problem.nodes) > 1:
-            return
-        (node,) = self._problem.nodes
-        for number, powers in enumerate(operation_of(node).scalings(node)):
-            if all(self._can_be_set(node, role) for role in powers if role in node.inputs):
-                for exponent in sorted(self._exponents(node, powers), reverse=number % 2 == 0):
-                    yield self._scaled_set(node, powers, exponent)
-
-    def _exponents(self, node: Node, powers: Mapping[str, float]) -> list[int]:
-        if all(tensor.dtype != "fp16" for tensor in self._problem.tensors.values()):
-            return [_WIDE_EXPONENT, -_WIDE_EXPONENT]
-        operands = self._problem.operands(node)
-        outputs = [operands[role] for role in node.outputs if role in powers and operands[role].dtype == "fp16"]
-        sizes = [_largest(self._first.expected(tensor)) for tensor in outputs if not tensor.virtual]
-        largest = max(sizes, default=0) or _FP16_ROOM / 2**_FP16_EXPONENT
-        fitting = math.floor(math.log2(_FP16_ROOM / largest))
-        # Outputs that are far below 1 are scaled further, so that they too get large.
-        exponent = max(min(fitting, _FP16_EXPONENT), min(fitting - _FP16_MARGIN, _MAX_FP16_EXPONENT))
-        return [exponent] if exponent >= _MIN_FP16_EXPONENT else []
-
-    def _scaled_set(self, node: Node, powers: Mapping[str, float], exponent: int) -> InputSet:
-        factors = {role: 2.0 ** round(exponent * power) for role, power in powers.items()}
-        storages = {}
-        for role in node.inputs.keys() & factors.keys():
-            tensor = self._problem.tensors[node.inputs[role]]
-            values = self._first.storage(tensor).view(numpy_type(tensor.dtype))
-            storages[tensor.uid] = (values.astype(np.float32) * np.float32(factors[role])).astype(values.dtype)
-        scaled = ProblemData(self._new_folder(), scales={})
-        write_inputs(scaled.folder, storages)
-        unscaled = whole_set("", self._problem, self._first)
-        return InputSet(
-            name="large" if exponent > 0 else "small",
-            inputs={**unscaled.inputs, **dict.fromkeys(storages, scaled)},
-            outputs=self._first,
-            factors={uid: factors[role] for role, uid in node.outputs.items() if role in factors},
-            is_scaled=True,
-        )
+        for scaling in scalings(self._problem, largest_of=lambda output: _largest(self._first.expected(output))):
+            storages = {}
+            for uid, factor in scaling.inputs.items():
+                tensor = self._problem.tensors[uid]
+                values = self._first.storage(tensor).view(numpy_type(tensor.dtype))
+                storages[uid] = (values.astype(np.float32) * np.float32(factor)).astype(values.dtype)
+            scaled = ProblemData(self._new_folder(), scales={})
+            write_inputs(scaled.folder, storages)
+            yield scaling.applied_to(self._problem, self._first, scaled)
 
 
 def write_input_sets(problem: Problem, first: ProblemData, custom_reference: Reference | None = None) -> list[InputSet]:

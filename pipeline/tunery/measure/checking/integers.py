@@ -10,6 +10,7 @@ Most kernels are exact on them. One that is not has one of three reasons:
 import math
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -20,7 +21,7 @@ from tunery.measure.device_buffers import DeviceBuffers
 from tunery.measure.problem_data import InputSet
 from tunery.problems.graph import Tensor
 from tunery.providers import Candidate
-from tunery.runtime import Array, numpy_type
+from tunery.runtime import Array
 
 # What FP32 arithmetic may leave, as a share of the output's root mean square. It must stay well below one term.
 _FP32_NOISE = 2.0**-14
@@ -67,7 +68,6 @@ class IntegerCheck:
         self._sums = sums
         self._limits = limits
         self._output = buffers.problem.outputs[0]
-        self._expected = integers.outputs.expected(self._output)
         self._noise = min(_MAX_NOISE, _FP32_NOISE * integers.outputs.scales[self._output.uid])
         self._last_place = max(_FP32_NOISE, 2 * rounding_unit(self._output.dtype))
         """A large sum may be off by this share, which is the rounding of the output itself."""
@@ -91,6 +91,11 @@ class IntegerCheck:
             limit = min(0.5, max(_WORST_OVER_NOISE * resolution, _WORST_OVER_MEDIAN * fraction))
             return IntegerResult(self._fault_in_parts(window, limit) if self._fault(values, expected, limit) else "")
         return IntegerResult(self._fault(values, expected, _FUSED_LIMIT))
+
+    @cached_property
+    def _expected(self) -> Array:
+        """It is fetched only for a kernel that is not exact."""
+        return self._integers.outputs.expected_part(self._output, slice(0, self._output.span))
 
     def _excess(self, values: Array, expected: Array) -> Array:
         """Each error beyond the output's own rounding. It is 0 in a gap, and infinite for a NaN."""
@@ -141,7 +146,8 @@ class IntegerCheck:
     def _sum_of_parts(self, window: slice, part_count: int) -> Array | None:
         """The sum of the kernel's outputs for each part of the first factor. None if that would take too long."""
         factor = self._sums.factors[0]
-        whole = self._integers.inputs[factor.uid].storage(factor).view(numpy_type(factor.dtype))
+        self._buffers.put(self._integers)
+        whole = self._buffers.stored(factor)
         part = np.zeros_like(whole, subok=False)
         total = np.zeros(window.stop - window.start)
         started = time.monotonic()

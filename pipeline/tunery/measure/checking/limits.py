@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tunery.measure.checking.sums import sums_of
 from tunery.measure.problem_data import single_precision_tolerance, tolerance
@@ -25,6 +26,8 @@ _MIN_ROUNDED_GAIN = 2.0**-8
 _OFFSET_UNITS = 3
 # A random sum is practically never this many of its deviations from zero.
 _DEVIATIONS = 8
+# Every candidate of a problem needs them, and working them out takes longer than a short kernel does.
+_RECENT_LIMITS = 8
 
 
 def significant_bits(dtype: str) -> int:
@@ -62,6 +65,7 @@ class Limits:
     single_precision: float
 
     @classmethod
+    @lru_cache(_RECENT_LIMITS)
     def of(cls, problem: Problem, math_type: str) -> "Limits":
         dtype = least_precise(problem, math_type)
         unit = rounding_unit(dtype)

@@ -1,0 +1,219 @@
+"""Which of a job's entrants get into its race: those that run, are right, and are not hopeless."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from tunery.measure.candidate_runner import CandidateRunner, Entrant
+from tunery.measure.failures import Failures
+from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, Outlook, Precedent
+from tunery.measure.jobs import SLOW, SLOW_BEFORE, Job, Timed
+from tunery.measure.race import Screen
+from tunery.options.measuring import MeasureSettings
+from tunery.providers import Candidate, CandidateError, Status
+
+# With more entrants than this, only those near the best of the screen run in the heats.
+_SCREEN_ABOVE = 32
+# A solver speaks for its other candidates only if it is this many times beyond hopeless.
+_SURELY_HOPELESS = 5
+
+
+def may_skip(job: Job, settings: MeasureSettings) -> bool:
+    """Solvers that the user has named are all timed, and so are the candidates of a final."""
+    return not (settings.exhaustive or settings.solvers or job.is_final)
+
+
+class Admission:
+    """Launches entrants, takes their first samples, and sets the hopeless aside.
+
+    An entrant is hopeless only beside the best so far, and the best may yet fail its thorough check. So nothing that
+    is set aside is given up until `record_skips`.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        settings: MeasureSettings,
+        *,
+        runner: CandidateRunner,
+        failures: Failures,
+        default: Candidate | None,
+        entrant_count: int,
+    ) -> None:
+        self._runner = runner
+        self._failures = failures
+        self._default = default
+        self._known_wrong = job.known_wrong
+        self._first_heats = settings.rules.first_heats
+        self._skips = may_skip(job, settings)
+        self._outlook = job.outlook if self._skips else Outlook()
+        is_large = entrant_count > _SCREEN_ABOVE
+        self._takes_samples = job.is_timed and (is_large or self._skips)
+        self._screen_loss = settings.rules.screen_loss if is_large else CLEAR_LOSS - 1
+        self.screen = Screen(partial(runner.sample, rough=True), self._screen_loss)
+
+        self._best_ms = math.inf
+        self._entered: list[Entrant] = []
+        """They have passed the quick check, and have their first samples."""
+        self._launched_once: list[Entrant] = []
+        """They were hopeless at their first launch."""
+        self._unlaunched: dict[Entrant, Precedent] = {}
+        """They were hopeless on like problems."""
+        self._solvers_best_ms: dict[str, float] = {}
+        """The best sample of each solver."""
+
+    def skips_unseen(self, entrant: Entrant) -> bool:
+        """Set the entrant aside if like problems say so. Returns whether they do."""
+        precedent = self._outlook.reason_to_skip(entrant.candidate)
+        if precedent is None or entrant.candidate == self._default:
+            return False
+        entrant.cancel_compiling()
+        self._unlaunched[entrant] = precedent
+        return True
+
+    def launch(self, entrant: Entrant) -> bool:
+        """Give an entrant its first launch, which is checked unless it is hopeless. Returns False if it fails."""
+        cutoff = NO_CUTOFF
+        if self._skips and entrant.candidate != self._default:
+            cutoff = Cutoff(self._limit_ms, was_slow_before=self._outlook.was_slow(entrant.candidate))
+        return self._admit(entrant, cutoff)
+
+    def enter(self, launched: Iterable[Entrant]) -> None:
+        """Sample those that are not hopeless. The likely winners go first, since the others are judged beside them."""
+        for entrant in sorted(launched, key=lambda entrant: entrant.first_launch.time_ms):
+            if entrant.candidate != self._default and self._is_hopeless_at_first(entrant):
+                self._launched_once.append(entrant)
+            else:
+                self._enter(entrant)
+
+    def rough_ms(self, entrant: Entrant) -> float | None:
+        """The time of an entrant that has been launched. None if it has failed."""
+        if entrant.candidate in self._failures:
+            return None
+        return self.screen.best_ms(entrant) or entrant.first_launch.time_ms
+
+    @property
+    def has_entrants(self) -> bool:
+        return bool(self._entered)
+
+    def settle(self) -> list[Entrant]:
+        """The entrants of the race. After a failure it is called again, and may then bring in others."""
+        while self._bring_in_others():
+            pass
+        fallback = self._fallback()
+        wanted = []
+        for entrant in self._entered:
+            is_hopeless = (self.screen.best_ms(entrant) or 0) > self._limit_ms
+            if not is_hopeless or entrant is fallback or entrant.candidate == self._default:
+                wanted.append(entrant)
+        return wanted
+
+    def record_skips(self, ranking: Sequence[Timed]) -> None:
+        """Give a row to each entrant that has neither failed nor been ranked."""
+        ranked = {timed.candidate for timed in ranking}
+        for entrant in [*self._entered, *self._launched_once]:
+            time_ms = self.rough_ms(entrant)
+            if time_ms is not None and entrant.candidate not in ranked:
+                message = f"hopeless: it took {time_ms / self._best_ms:.0f} times as long as the best"
+                self._failures.add_hopeless(entrant.candidate, SLOW, message, time_ms, entrant.check.workspace_bytes)
+        for entrant, precedent in self._unlaunched.items():
+            self._failures.add_hopeless(entrant.candidate, SLOW_BEFORE, precedent.message)
+
+    @property
+    def _limit_ms(self) -> float:
+        return HOPELESS * self._best_ms if self._skips else math.inf
+
+    def _is_hopeless_at_first(self, entrant: Entrant) -> bool:
+        """A slow call may be loading code. But not if others of its solver have proved about as slow in every call."""
+        first = entrant.first_launch
+        if first.least_ms > self._limit_ms:
+            return True
+        solvers_ms = self._solvers_best_ms.get(entrant.candidate.solver, 0.0)
+        return solvers_ms > _SURELY_HOPELESS * self._limit_ms and first.time_ms > solvers_ms / 2
+
+    def _admit(self, entrant: Entrant, cutoff: Cutoff) -> bool:
+        if not self._runner.admit(entrant, cutoff, even_if_late=entrant.candidate == self._default):
+            return False
+        if entrant.candidate in self._known_wrong:
+            self._failures.add(entrant.candidate, CandidateError(Status.SKIPPED, "an earlier race found it wrong"))
+            return False
+        return True
+
+    def _enter(self, entrant: Entrant) -> None:
+        if entrant.check.is_cut_off and not self._admit(entrant, NO_CUTOFF):
+            return
+        if self._takes_samples:
+            if not self._sample(entrant):
+                return
+            solver = entrant.candidate.solver
+            time_ms = min(self.screen.samples_ms[entrant])
+            self._best_ms = min(self._best_ms, time_ms)
+            self._solvers_best_ms[solver] = min(self._solvers_best_ms.get(solver, math.inf), time_ms)
+        self._entered.append(entrant)
+
+    def _sample(self, entrant: Entrant) -> bool:
+        """The further its first launch was behind, the fewer samples it takes. Returns False if it fails."""
+        first = entrant.first_launch
+        if self._skips and first.steady_ms == first.time_ms and first.least_ms > CLEAR_LOSS * self._best_ms:
+            self.screen.record(entrant, first.time_ms)
+            return True
+        for _ in range(max(1, self._first_heats)):
+            if not self.screen.add(entrant):
+                return False
+            sample_ms = min(self.screen.samples_ms[entrant])
+            # A first launch is cold, so it must be twice as far behind as would keep the entrant out of the heats.
+            is_behind = sample_ms > (1 + self._screen_loss) * self._best_ms
+            was_behind = not first.may_be_as_fast_as((1 + 2 * self._screen_loss) * self._best_ms)
+            is_hopeless = min(first.time_ms, sample_ms) > self._limit_ms
+            if self._skips and (is_hopeless or (is_behind and was_behind)):
+                break
+        return True
+
+    def _bring_in_others(self) -> bool:
+        """Try some that were set aside, if there is a reason to. Returns whether there was."""
+        self._entered = [entrant for entrant in self._entered if entrant.candidate not in self._failures]
+        self._best_ms = min(filter(None, map(self.screen.best_ms, self._entered)), default=math.inf)
+
+        hopeful = [entrant for entrant in self._launched_once if not self._is_hopeless_at_first(entrant)]
+        if hopeful:
+            self._launched_once = [entrant for entrant in self._launched_once if entrant not in hopeful]
+            self.enter(hopeful)
+            return True
+
+        leaders = self._leading_solvers()
+        unlike = [entrant for entrant, past in self._unlaunched.items() if not past.holds(self._best_ms, leaders)]
+        if unlike:
+            self._launch_after_all(unlike)
+            return True
+
+        fallback = self._fallback()
+        if fallback in self._unlaunched:
+            self._launch_after_all([fallback])
+            return True
+        if fallback in self._launched_once:
+            self._launched_once.remove(fallback)
+            self._enter(fallback)
+            return True
+        return False
+
+    def _leading_solvers(self) -> set[str]:
+        limit_ms = CLEAR_LOSS * self._best_ms
+        near = [entrant for entrant in self._entered if (self.screen.best_ms(entrant) or 0) <= limit_ms]
+        return {entrant.candidate.solver for entrant in near}
+
+    def _launch_after_all(self, entrants: Sequence[Entrant]) -> None:
+        for entrant in entrants:
+            del self._unlaunched[entrant]
+            self._runner.start_compiling(entrant)
+        self.enter([entrant for entrant in entrants if self.launch(entrant)])
+
+    def _fallback(self) -> Entrant | None:
+        """The fastest that needs no workspace, as far as is known. A library takes it when memory is short."""
+        times_ms = {}
+        for entrant in [*self._entered, *self._launched_once]:
+            if entrant.check.workspace_bytes == 0:
+                times_ms[entrant] = self.rough_ms(entrant) or 0.0
+        for entrant, precedent in self._unlaunched.items():
+            if not precedent.needs_workspace:
+                times_ms[entrant] = precedent.expected_ms
+        return min(times_ms, key=times_ms.__getitem__, default=None)
