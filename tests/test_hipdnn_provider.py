@@ -115,6 +115,7 @@ def test_a_win_that_needs_a_knob_is_reported_and_the_rule_names_the_best_without
         ("MIOPEN_ENGINE", "global.benchmarking,1", 2.0),
         ("MIOPEN_ENGINE", "", 6.0),
     ]
+    assert query("SELECT params FROM results WHERE time_ms = 2") == [("global.benchmarking,1",)], "it tuned no other"
     (report,) = manifest()["folders"]
     assert rules() == [PLUGIN]
     assert "libcustom.so" in report["facts"]["plugins"]

@@ -82,8 +82,8 @@ class HipdnnProvider(Provider):
                 return installation.bundle_environment(library, self.setup.scratch)
         if candidate is not None and candidate.params:
             # With its benchmarking knob an engine writes to MIOpen's user databases, which would change the other
-            # candidates' times. So candidates with knobs get a process, and databases, of their own.
-            return {_WITH_KNOBS: "1"}
+            # candidates' times. So those with that knob get a process, and databases, apart from all others.
+            return {_WITH_KNOBS: "benchmarking" if "benchmarking" in candidate.params else "other"}
         return {}
 
     def load_library(self) -> Any:
