@@ -16,8 +16,9 @@ run: $(VENV)/.installed
 	$(BIN)/tunery tune $(INPUT)
 
 # The tests start hundreds of Python processes, each of which would compile the source if it may not write bytecode.
+# The longest tests mostly wait, so three workers suit two cores.
 test: $(VENV)/.installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

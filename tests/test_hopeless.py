@@ -96,10 +96,10 @@ def test_on_a_cpu_it_is_launched_a_handful_of_times_too(monkeypatch):
 
 
 def test_the_store_remembers_for_the_same_build_and_a_family_is_tried_again_now_and_then():
-    tune(*like_problems(1), **NAIVE)
-    assert tune(*like_problems(2, first=1), **NAIVE)["Naive"] == 0
-    assert 1 <= tune(*like_problems(14, first=3), **NAIVE)["Naive"] <= 2
-    assert tune(*like_problems(1, first=17), **NAIVE, build="2")["Naive"] == 1
+    tune(*like_problems(1, first=16), **NAIVE)
+    assert tune(*like_problems(2, first=14), **NAIVE)["Naive"] == 0
+    assert tune(*like_problems(14), **NAIVE)["Naive"] == 1
+    assert tune(*like_problems(1), **NAIVE, build="2")["Naive"] == 1
 
 
 def test_an_unlike_problem_is_no_precedent():

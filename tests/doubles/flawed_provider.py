@@ -14,7 +14,7 @@ from scripted_provider import ScriptedRuntime
 
 from tunery.measure.problem_data import summed_terms
 from tunery.providers import Kernel, Provider, Solver
-from tunery.runtime import host_array
+from tunery.runtime import Runtime, host_array
 
 RIGHT = ("Plain", "SplitSums", "RoundedSums", "Truncates", "Winograd2", "Winograd4", "RoundedWinograd", "Fft", "Tf32")
 # Each with the checks that may find it.
@@ -164,7 +164,9 @@ class FlawedProvider(Provider):
 
     @cached_property
     def runtime(self):
-        return ScriptedRuntime()
+        runtime = ScriptedRuntime()
+        runtime.usual_repeating_s = Runtime.usual_repeating_s  # which the scripted one cuts short
+        return runtime
 
     def build(self):
         return {"version": "1"}
