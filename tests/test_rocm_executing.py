@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tunery
-from helpers import TUNERY, manifest, query
+from helpers import ROOT, TUNERY, manifest, query
 from null_device import MI210
 from tunery.formats.miopen.keys import find_key
 
@@ -151,3 +151,31 @@ plan = tunery.open_release("tunery-releases").select("{commands[0]} -F 1")
 print(float(plan.run(x=np.ones((2, 8, 10, 12)), w=np.ones((8, 8, 3, 3)))[1, 3, 4, 5]))
 """
     assert float(device.run(TUNERY[0], "-c", script).stdout) == 8 * 3 * 3
+
+
+DEVICE_REFERENCES = """
+import sys
+sys.path[:0] = sys.argv[1:]
+from test_device_data import PROBLEMS, assert_as_on_the_host
+from tunery_kernels.gpu.generating import GpuGenerator
+from tunery_kernels.gpu.own_kernels import OwnKernels
+from tunery_kernels.gpu.runtime import GpuRuntime
+from tunery_kernels.gpu.vendors import open_driver
+
+runtime = GpuRuntime(open_driver("amd"))
+runtime.generator = GpuGenerator(OwnKernels(runtime.driver))
+for problem in PROBLEMS.values():
+    assert_as_on_the_host(runtime, problem)
+print(len(PROBLEMS))
+"""
+
+
+def test_the_devices_references_equal_the_hosts_through_hip(device):
+    done = device.run(TUNERY[0], "-c", DEVICE_REFERENCES, ROOT / "tests", ROOT / "tests/doubles")
+    assert int(done.stdout) > 40
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100", "gfx1201"])
+def test_the_reference_kernels_compile_for_other_amd_targets(device, arch):
+    script = f"from tunery_kernels.gpu.own_kernels import generating_code; print(generating_code('{arch}')[:4])"
+    assert "ELF" in device.run(TUNERY[0], "-c", script, ROCM_NULL_EXECUTE="0", TUNERY_CACHE="cache").stdout
