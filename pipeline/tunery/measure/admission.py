@@ -11,6 +11,7 @@ from tunery.measure.jobs import SLOW, SLOW_BEFORE, Job, Timed
 from tunery.measure.race import Screen
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate, CandidateError, Status
+from tunery.providers.info import ProviderInfo
 
 # With more entrants than this, only those near the best of the screen run in the heats.
 _SCREEN_ABOVE = 32
@@ -18,9 +19,9 @@ _SCREEN_ABOVE = 32
 _SURELY_HOPELESS = 5
 
 
-def may_skip(job: Job, settings: MeasureSettings) -> bool:
-    """Solvers that the user has named are all timed, and so are the candidates of a final."""
-    return not (settings.exhaustive or settings.solvers or job.is_final)
+def may_skip(job: Job, info: ProviderInfo, settings: MeasureSettings) -> bool:
+    """Solvers that the user has named are all timed, as are a final's candidates. Synthetic times judge nothing."""
+    return not (settings.exhaustive or settings.solvers or job.is_final or info.device.synthetic)
 
 
 class Admission:
@@ -33,6 +34,7 @@ class Admission:
     def __init__(
         self,
         job: Job,
+        info: ProviderInfo,
         settings: MeasureSettings,
         *,
         runner: CandidateRunner,
@@ -45,7 +47,7 @@ class Admission:
         self._default = default
         self._known_wrong = job.known_wrong
         self._first_heats = settings.rules.first_heats
-        self._skips = may_skip(job, settings)
+        self._skips = may_skip(job, info, settings)
         self._outlook = job.outlook if self._skips else Outlook()
         is_large = entrant_count > _SCREEN_ABOVE
         self._takes_samples = job.is_timed and (is_large or self._skips)

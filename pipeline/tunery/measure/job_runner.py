@@ -178,7 +178,7 @@ class JobRunner:
         if self._is_guided(self._entrants):
             # Only the start of a guided search is known. One entrant for each compiler gets them all started.
             sure_to_run = self._entrants[: self._children.compiler_count]
-        skips = may_skip(self._job, self._settings)
+        skips = may_skip(self._job, self._info, self._settings)
         for entrant in sure_to_run:
             if not entrant.needs_compiling:
                 continue
@@ -227,6 +227,7 @@ class JobRunner:
     def _begin_admission(self, entrants: Sequence[Entrant]) -> Admission:
         self._admission = Admission(
             self._job,
+            self._info,
             self._settings,
             runner=self._candidate_runner,
             failures=self._failures,
