@@ -6,6 +6,7 @@ The problems are those of the find-db, and some of them at another batch size. E
 candidates. Planning finds what the store lacks, and each job's nearest problems. Recalling reads those problems' races.
 """
 
+import gc
 import random
 import sys
 import tempfile
@@ -83,6 +84,7 @@ def every_pair_seconds(new, stored):
 
 def main(path):
     entries = distinct_entries(path)
+    gc.freeze()  # a real run does not hold the store's problems, so its garbage collector would not walk through them
     new, others = entries[:NEW], entries[NEW:]
     for size in STORE_SIZES:
         stored = others[:size]

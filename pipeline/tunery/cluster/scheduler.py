@@ -149,12 +149,22 @@ class Scheduler:
             if isinstance(outcome, Finished) and outcome.info.target in self.advisers:
                 self.advisers[outcome.info.target].learn(outcome.job, outcome.result)
 
-    def _advised_jobs(self, tasks: Iterable[Task]) -> list[Job]:
-        jobs = []
-        for ticket, job in tasks:
-            adviser = self.advisers.get(ticket.info.target)
-            jobs.append(job if adviser is None else adviser.advised(job))
+    def _advised_jobs(self, tasks: Sequence[Task]) -> list[Job]:
+        """The job that is to run gets the latest advice. An upcoming one keeps what it was first sent with."""
+        (next_ticket, next_job), *upcoming = tasks
+        next_ticket.advised_job = None
+        jobs = [self._advised(next_ticket, next_job)]
+        for ticket, job in upcoming:
+            if job is ticket.job:
+                ticket.advised_job = ticket.advised_job or self._advised(ticket, job)
+                jobs.append(ticket.advised_job)
+            else:  # a part has the advice of its whole job
+                jobs.append(job)
         return jobs
+
+    def _advised(self, ticket: Ticket, job: Job) -> Job:
+        adviser = self.advisers.get(ticket.info.target)
+        return job if adviser is None else adviser.advised(job)
 
     def _is_worth_waiting(self) -> bool:
         """Whether a worker may still come, or come back, and have something to do."""

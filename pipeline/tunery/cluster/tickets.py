@@ -34,6 +34,8 @@ class Ticket:
     finished_at: datetime | None = None
     tally: Tally | None = None
     """Set with `finished_at`."""
+    advised_job: Job | None = None
+    """The whole job as it is sent ahead, while it is upcoming."""
     split: Split | None = None
     """Set from when a part is given away until the ticket finishes."""
 

@@ -83,11 +83,10 @@ class JobRunner:
         self._is_running = False
         self._giving = threading.Lock()
 
-    def look_ahead(self, job: Job) -> None:
-        """Start on spare cores what needs no device. `job` is this runner's job, with what has been learnt since."""
-        if self._admission is not None:
+    def look_ahead(self) -> None:
+        """Start on spare cores what needs no device."""
+        if self._entrants is not None:
             return
-        self._job = job
         with suppress(CandidateError):  # `run` meets it again, and records it
             self._data.first()
             if self._settings.verify:

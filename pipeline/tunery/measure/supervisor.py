@@ -159,7 +159,7 @@ class Supervisor:
         # Where the CPU is the device, work on spare cores would disturb the timings.
         on_gpu = [expected for expected in expected_jobs if self._profiles[expected.provider].device.vendor != "cpu"]
         for expected in on_gpu:
-            self._runner_for(expected).look_ahead(expected)
+            self._runner_for(expected).look_ahead()
         others = [self._runner_for(expected) for expected in on_gpu if expected is not job]
         runner = self._runner_for(job)
         try:

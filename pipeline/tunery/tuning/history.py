@@ -12,7 +12,7 @@ import numpy as np
 from tunery.measure.hopeless import HOPELESS, Family, Outlook, Precedent
 from tunery.measure.jobs import Job, RaceResult
 from tunery.problems.costs import cost_of
-from tunery.providers import LOOK_AHEAD, Candidate
+from tunery.providers import Candidate
 from tunery.runtime import Array
 from tunery.tuning.hints import HINTS, LIKE_PROBLEMS
 from tunery.tuning.likeness import Kind, place
@@ -20,8 +20,8 @@ from tunery.tuning.past_races import PastRace, StoredRaces, findings_of
 
 # Of this run's races of one kind, so that the driver's memory is bounded. Jobs come by size, so like ones are recent.
 _MAX_RECENT = 128
-# A job is advised each time that it is named as upcoming, and many devices have upcoming jobs.
-_CACHED = 64 * (1 + LOOK_AHEAD)
+# Stored races that are kept ready, since jobs that follow each other share many.
+_CACHED = 512
 # A family may gain on the best as a problem's sizes change. It is taken to gain by their ratio to this power at most.
 _GAIN_EXPONENT = 1 / 3
 # A timeout may be an accident, so it takes this many to skip a family. They then count as this slowdown.
