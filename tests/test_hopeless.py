@@ -95,6 +95,33 @@ def test_on_a_cpu_it_is_launched_a_handful_of_times_too(monkeypatch):
     assert tune(*like_problems(12), **NAIVE)["Naive"] <= 3
 
 
+@pytest.mark.parametrize("held_up_ms", [20, 600])
+def test_samples_that_other_processes_held_up_do_not_cost_the_win(monkeypatch, held_up_ms):
+    monkeypatch.delenv("SCRIPTED_GPUS")
+    tune(conv(), held_up={"Fast": [held_up_ms, 3]})
+    assert query("SELECT solver, time_ms, noise FROM best") == [("Fast", 2, None)]
+
+
+def test_a_candidate_that_is_held_up_throughout_makes_the_race_noisy_and_no_precedent(monkeypatch):
+    monkeypatch.delenv("SCRIPTED_GPUS")
+    tune(*like_problems(1), held_up={"Fast": [600, 1000]})
+    assert query("SELECT solver, noise FROM best") == [("Slow", "Fast was kept waiting for a core")]
+    tune(*like_problems(2))
+    assert query("SELECT solver, count(*) FROM best GROUP BY ALL") == [("Fast", 2)]
+
+
+def test_a_loser_that_was_held_up_only_at_first_leaves_the_race_quiet(monkeypatch):
+    monkeypatch.delenv("SCRIPTED_GPUS")
+    tune(conv(), solvers="Slow,Naive", times={"Naive": 14}, held_up={"Naive": [600, 3]})
+    assert query("SELECT time_ms, noise FROM results WHERE solver = 'Naive'") == [(14, None)]
+
+
+def test_a_candidate_that_is_hopeless_even_without_being_held_up_is_skipped(monkeypatch):
+    monkeypatch.delenv("SCRIPTED_GPUS")
+    tune(conv(), **NAIVE, held_up={"Naive": [600, 1000]})
+    assert rows_of("Naive") == [("skipped", "slow", 1)]
+
+
 def test_the_store_remembers_for_the_same_build_and_a_family_is_tried_again_now_and_then():
     tune(*like_problems(1, first=16), **NAIVE)
     assert tune(*like_problems(2, first=14), **NAIVE)["Naive"] == 0

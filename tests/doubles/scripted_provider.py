@@ -14,6 +14,7 @@ Its options:
 - `workspaces`: JSON that gives a solver's workspace in bytes.
 - `loading_ms`: JSON that gives how much longer a solver's first launch takes.
 - `host_ms`: JSON that gives how much of a solver's time the host spends in every call.
+- `held_up`: JSON that gives by how many milliseconds others hold up a solver, and for how many of its first launches.
 - `compile_s`: JSON that gives how long a solver takes to compile, by "solver k", for the problem with k outputs.
 - `load_s`: how long each parameter set of the solver Bowl takes to load.
 - `applies_from_k`: JSON that gives the fewest output channels that a solver can do.
@@ -88,7 +89,9 @@ class ScriptedRuntime(HostRuntime):
 
     def time_ms(self, launch, repeats):
         slowdown = 3 if health() == "slow" else 1
-        return slowdown * launch()
+        time_ms = slowdown * launch()
+        self.held_up_ms = getattr(launch, "held_up_ms", 0)
+        return time_ms + self.held_up_ms
 
     def probe(self):
         time_ms = 3.0 if health() == "slow" else 1.0
@@ -199,6 +202,7 @@ class ScriptedProvider(Provider):
         scatter = float(self.setup.options.get("scatter", 0))
         loading_ms = self._table("loading_ms").get(name, 0)
         workspace_bytes = (WORKSPACE_BYTES | self._table("workspaces")).get(name, 0)
+        held_up_ms, held_up_launches = self._table("held_up").get(name, (0, 0))
         chance = random.Random(name)
         if name == "Long":
             self._note("load", problem, candidate.params)
@@ -221,6 +225,7 @@ class ScriptedProvider(Provider):
                     with Path(path).open("a") as file:
                         print(f"{name} {candidate.params}".strip(), file=file)
                 write()
+                launch.held_up_ms = held_up_ms if launches <= held_up_launches else 0
                 self._misbehave(name, launches, host_array(address, output), address + output.nbytes, workspace)
                 return time_ms * chance.lognormvariate(0, scatter) + (loading_ms if launches == 1 else 0)
 

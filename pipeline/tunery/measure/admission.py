@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
+from tunery.measure.device_buffers import Sample
 from tunery.measure.failures import Failures
 from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, Outlook, Precedent
 from tunery.measure.jobs import SLOW, SLOW_BEFORE, Job, Timed
@@ -105,10 +106,18 @@ class Admission:
         fallback = self._fallback()
         wanted = []
         for entrant in self._entered:
-            is_hopeless = (self.screen.best_ms(entrant) or 0) > self._limit_ms
+            is_hopeless = self._takes_samples and entrant.least_ms > self._limit_ms
             if not is_hopeless or entrant is fallback or entrant.candidate == self._default:
                 wanted.append(entrant)
         return wanted
+
+    def contenders(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """Those that are near the best, or might be if they had not been held up."""
+        near = set(self.screen.contenders(entrants))
+        limit_ms = (1 + self._screen_loss) * self._best_ms
+        return [
+            entrant for entrant in entrants if entrant in near or entrant.was_held_up or entrant.least_ms <= limit_ms
+        ]
 
     def record_skips(self, ranking: Sequence[Timed]) -> None:
         """Give a row to each entrant that has neither failed nor been ranked."""
@@ -148,9 +157,8 @@ class Admission:
             if not self._sample(entrant):
                 return
             solver = entrant.candidate.solver
-            time_ms = min(self.screen.samples_ms[entrant])
-            self._best_ms = min(self._best_ms, time_ms)
-            self._solvers_best_ms[solver] = min(self._solvers_best_ms.get(solver, math.inf), time_ms)
+            self._best_ms = min(self._best_ms, *self.screen.samples_ms[entrant])
+            self._solvers_best_ms[solver] = min(self._solvers_best_ms.get(solver, math.inf), entrant.least_ms)
         self._entered.append(entrant)
 
     def _sample(self, entrant: Entrant) -> bool:
@@ -158,15 +166,15 @@ class Admission:
         first = entrant.first_launch
         if self._skips and first.steady_ms == first.time_ms and first.least_ms > CLEAR_LOSS * self._best_ms:
             self.screen.record(entrant, first.time_ms)
+            entrant.best_sample = Sample(first.time_ms, held_up_ms=0.0)
             return True
         for _ in range(max(1, self._first_heats)):
             if not self.screen.add(entrant):
                 return False
-            sample_ms = min(self.screen.samples_ms[entrant])
             # A first launch is cold, so it must be twice as far behind as would keep the entrant out of the heats.
-            is_behind = sample_ms > (1 + self._screen_loss) * self._best_ms
+            is_behind = entrant.least_ms > (1 + self._screen_loss) * self._best_ms
             was_behind = not first.may_be_as_fast_as((1 + 2 * self._screen_loss) * self._best_ms)
-            is_hopeless = min(first.time_ms, sample_ms) > self._limit_ms
+            is_hopeless = min(first.time_ms, entrant.least_ms) > self._limit_ms
             if self._skips and (is_hopeless or (is_behind and was_behind)):
                 break
         return True

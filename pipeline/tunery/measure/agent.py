@@ -17,7 +17,7 @@ from pathlib import Path
 from tunery.errors import MachineFault, TuneryError
 from tunery.measure.checking.checker import Check, Checker
 from tunery.measure.checking.input_sets import write_input_sets
-from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.device_buffers import DeviceBuffers, Sample
 from tunery.measure.generated_data import GeneratedSets, can_generate
 from tunery.measure.hopeless import Cutoff, FirstLaunch
 from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
@@ -167,8 +167,9 @@ class Agent:
     def check_thoroughly(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
         return Checker(self._buffers, candidate).check_thoroughly(self._further_sets(sets))
 
-    def sample(self, candidate: Candidate, rough: bool) -> float:
-        return self._buffers.sample(candidate, rough)
+    def sample(self, candidate: Candidate, rough: bool) -> Sample:
+        time_ms = self._buffers.sample(candidate, rough)
+        return Sample(time_ms, self._provider.runtime.held_up_ms)
 
     def close(self) -> None:
         """Free the open problem, if there is one."""

@@ -13,6 +13,7 @@ from tunery.measure.background_data import BackgroundData
 from tunery.measure.checking.checker import Check
 from tunery.measure.child import START_S, Child, Killed, Reply, Variables, retry_if_killed
 from tunery.measure.children import REFERENCE_S, Children
+from tunery.measure.device_buffers import Sample
 from tunery.measure.failures import Failures
 from tunery.measure.hopeless import NO_CUTOFF, Cutoff, FirstLaunch
 from tunery.measure.job_clock import JobClock
@@ -49,9 +50,20 @@ class Entrant:
     check: Check = field(default_factory=lambda: Check(workspace_bytes=0, math=""))
     """The latest."""
     first_launch: FirstLaunch = field(default_factory=FirstLaunch)
+    best_sample: Sample = field(default_factory=lambda: Sample(math.inf, held_up_ms=0.0))
     retried: bool = False
     """It has had its second chance, after a failure that may not have been its fault."""
     is_checked_thoroughly: bool = False
+
+    @property
+    def least_ms(self) -> float:
+        """Its best sample so far, without the time for which that may have been held up."""
+        return self.best_sample.time_ms - self.best_sample.held_up_ms
+
+    @property
+    def was_held_up(self) -> bool:
+        """Whether even its best sample says more about the machine's load than about itself."""
+        return self.least_ms < self.best_sample.time_ms / 2
 
     @property
     def is_compiled(self) -> bool:
@@ -165,13 +177,13 @@ class CandidateRunner:
             return
         try:
             with self._clock.phase("timing"):
-                samples_ms = [
+                samples = [
                     self._clock.ask(child, Agent.sample, entrant.candidate, False) for _ in range(_REJECTED_SAMPLES)
                 ]
         except CandidateError:
             child.kill()
             return
-        self._failures.note_time(entrant.candidate, median(samples_ms))
+        self._failures.note_time(entrant.candidate, median(sample.time_ms for sample in samples))
 
     def sample(self, entrant: Entrant, *, rough: bool = False) -> float | None:
         """One time in milliseconds, or None if the candidate fails. `rough` is as for `DeviceBuffers.sample`."""
@@ -250,7 +262,9 @@ class CandidateRunner:
             self._prepare(child, entrant)
         if entrant.check.fault:
             return None
-        return self._clock.ask(child, Agent.sample, entrant.candidate, rough)
+        sample = self._clock.ask(child, Agent.sample, entrant.candidate, rough)
+        entrant.best_sample = min(entrant.best_sample, sample)
+        return sample.time_ms
 
     def close(self) -> None:
         """Free the problem's buffers. The children stay for the next job. A later step opens the problem again."""

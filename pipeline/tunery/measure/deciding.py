@@ -8,7 +8,7 @@ from tunery.measure.candidate_runner import CandidateRunner, Entrant
 from tunery.measure.failures import Failures
 from tunery.measure.job_clock import JobClock
 from tunery.measure.jobs import Job, Timed
-from tunery.measure.noise import why_noisy
+from tunery.measure.noise import why_held_up, why_noisy
 from tunery.measure.race import Standing, race
 from tunery.measure.shortlist import shortlist
 from tunery.options.measuring import MeasureSettings, RaceRules
@@ -58,7 +58,7 @@ class Decision:
             if self._clock.is_out_of_time:
                 rules = replace(rules, stage_ms=0)  # only the fewest rounds
             favourites = [entrant for entrant in entrants if entrant.candidate == self._default]
-            contenders = list(dict.fromkeys(favourites + self._screen.contenders(entrants)))
+            contenders = list(dict.fromkeys(favourites + self._admission.contenders(entrants)))
             standings = self._race_undisturbed(contenders, favourites, rules)
             screened_out = [entrant for entrant in entrants if entrant not in contenders]
             finalists_are_right = self._check_shortlist(standings, screened_out)
@@ -66,7 +66,7 @@ class Decision:
             earlier_entrants = set(entrants)
             entrants = self._admission.settle()
             # If the best has failed, some that it kept out are now near enough to contend.
-            all_contenders_raced = set(self._screen.contenders(entrants)) <= set(contenders)
+            all_contenders_raced = set(self._admission.contenders(entrants)) <= set(contenders)
             if standings and finalists_are_right and all_contenders_raced and earlier_entrants.issuperset(entrants):
                 return self._ranking(standings, screened_out)
         return []
@@ -83,6 +83,7 @@ class Decision:
             self.noise = None
             if standings and not self._info.device.synthetic:
                 self.noise = why_noisy(self._ranking(standings, []), before, self.conditions, self._info.method)
+                self.noise = self.noise or why_held_up(standings)
             if self.noise is None or self._clock.is_out_of_time:
                 break
         return standings

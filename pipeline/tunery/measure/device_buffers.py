@@ -45,6 +45,14 @@ class _Region(NamedTuple):
         return self.address - _GUARD_BYTES, self.address + self.nbytes
 
 
+class Sample(NamedTuple):
+    """The time of one launch."""
+
+    time_ms: float
+    held_up_ms: float
+    """How much of that may have gone to other processes."""
+
+
 class DeviceBuffers:
     """A problem's inputs, outputs and workspace on the device, which all its candidates use in turn."""
 

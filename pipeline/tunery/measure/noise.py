@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tunery.measure.candidate_runner import Entrant
+from tunery.measure.hopeless import CLEAR_LOSS
 from tunery.measure.jobs import Timed
+from tunery.measure.race import Standing
 from tunery.runtime import Conditions, HostRuntime
 
 _MAX_CONTENTION = 0.25
@@ -47,4 +50,17 @@ def why_noisy(ranking: Sequence[Timed], before: Conditions, after: Conditions, m
     limit = _MAX_HOST_SCATTER if method.startswith(HostRuntime.timing) else _MAX_SCATTER
     if scatter > limit:
         return f"its samples scatter by {scatter:.0%}"
+    return None
+
+
+def why_held_up(standings: Sequence[Standing[Entrant]]) -> str | None:
+    """Names an entrant whose clear loss is mostly due to waiting for a core.
+
+    A kernel with several threads suffers far more from that than others do, and soon leaves the race. So the race as a
+    whole can look quiet.
+    """
+    winner_ms = standings[0].time_ms
+    for standing in standings:
+        if standing.entrant.was_held_up and min(standing.samples_ms) > CLEAR_LOSS * winner_ms:
+            return f"{standing.entrant.candidate.solver} was kept waiting for a core"
     return None

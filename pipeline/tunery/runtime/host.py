@@ -129,6 +129,7 @@ class HostRuntime(Runtime):
         waiting_ns = max(0, after.waiting_ns - before.waiting_ns)
         running_ns = max(elapsed_ns - waiting_ns, after.running_ns - before.running_ns, 1)
         self._waiting_shares.append(waiting_ns / (waiting_ns + running_ns))
+        self.held_up_ms = min(waiting_ns, elapsed_ns) / 1e6 / repeats
         return elapsed_ns / 1e6 / repeats
 
     def conditions(self) -> Conditions:

@@ -57,6 +57,8 @@ class Runtime(ABC):
     """How long the thorough check goes on launching one kernel, to see whether it is always right."""
     max_repeating_s: float = 1.0
     """The same for a kernel that is too slow to be launched often in that time."""
+    held_up_ms: float = 0.0
+    """How much of the last result of `time_ms` may have gone to other processes, if the device can tell."""
     generator: Generator | None = None
     """What makes test data on the device. Without one, the host makes it."""
 
