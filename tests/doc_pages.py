@@ -20,6 +20,8 @@ _VARYING = {
     r"^\d+ (?=Cpu)": r"\d+ ",  # a candidate's rank
     r"Cpu\S+(?: [\d,]+)?(?=(?: at)? \d+\.)": r"Cpu\S+(?: [\d,]+)?",  # a winner, which is followed by its time
     r"by_blocks[ ,]BLOCK_M=\d+;BLOCK_N=\d+": r"by_blocks[ ,]BLOCK_M=\d+;BLOCK_N=\d+",
+    r"busy for \d+%": r"busy for \d+%",
+    r"(?<= )\d+(?= \d\.\d+e-)": r"[\d.]+",  # a spread that is a whole number, which is followed by an error
     r"\d+ override rules": r"\d+ override rules",
     r"\d+\.\d+(?:e[-+]\d+)?": r"[\d.]+(?:e[-+]\d+)?",  # a time, a gain or an error
 }

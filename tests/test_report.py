@@ -177,15 +177,15 @@ def test_choosing_and_marks(open_report):
 
 def test_which_solvers_matter_in_a_database_of_amds(open_report, shared):
     """The expected figures were counted from the file's text, with neither Tunery nor DuckDB."""
-    tunery.import_files(shared / "miopen/gfx90a68.HIP.fdb.txt.bz2")
+    tunery.import_files(shared / "miopen/gfx942130.HIP.fdb.txt.bz2")
     page = open_report()
-    assert tiles(page) == ["Unknown", "193,590", "56", "1,179"]
-    assert top_bar(page, "wins") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "27,633")
-    assert top_bar(page, "worth") == ("GemmBwdRest", "+306.4%")
+    assert tiles(page) == ["Unknown", "9,600", "18", "0"]
+    assert top_bar(page, "wins") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "2,593")
+    assert top_bar(page, "worth") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "+258.5%")
     assert page.locator("*").count() < 10_000
-    page.fill("#search", "MultipassWrW<3-6>")
+    page.fill("#search", "WinogradRxSf3x2")
     page.click("#problems >> text=Next")
-    assert page.inner_text("#problems .pager span") == "16-30 of 368"
+    assert page.inner_text("#problems .pager span") == "16-30 of 267"
 
 
 def test_shapes_read_as_everywhere_else(shared):
