@@ -49,7 +49,8 @@ def tuned(tmp_path_factory):
     paths = os.pathsep.join([str(folder / "site"), os.environ["PYTHONPATH"]])
     tuned = Tuned(folder, os.environ | {"PYTHONPATH": paths})
     tuned.cli("capture", "--", *APPLICATION)
-    tuned.cli("tune", "tunery-capture.jsonl", "--provider", "blocky", "--no-ray", "--no-prefect")
+    # The smallest blocks are about as slow as a candidate may be without being skipped.
+    tuned.cli("tune", "tunery-capture.jsonl", "--provider", "blocky", "--no-ray", "--no-prefect", "--exhaustive")
     return tuned
 
 

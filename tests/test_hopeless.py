@@ -3,12 +3,17 @@
 import json
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from commands import cli_here
-from helpers import conv, outcome, query, scripted
+from helpers import conv, outcome, query, record, scripted
+from tunery.measure.hopeless import Family
+from tunery.measure.jobs import RaceResult
 from tunery.measure.shortlist import shortlist
+from tunery.store.store import Store
+from tunery.tuning.past_races import StoredRaces, findings_of
 
 NAIVE = {"solvers": "Slow,Naive,Fast", "times": {"Naive": 600}}
 
@@ -127,6 +132,17 @@ def test_the_store_remembers_for_the_same_build_and_a_family_is_tried_again_now_
     assert tune(*like_problems(2, first=14), **NAIVE)["Naive"] == 0
     assert tune(*like_problems(14), **NAIVE)["Naive"] == 1
     assert tune(*like_problems(1), **NAIVE, build="2")["Naive"] == 1
+
+
+def test_one_disturbed_sample_of_a_loser_is_no_precedent():
+    problem = conv()
+    record({problem: {"A": [1.0], "B": [300.0, 4.0]}})
+    info = SimpleNamespace(target=query("SELECT DISTINCT device, provider, build, method FROM results")[0])
+    stored = StoredRaces(Store(), info, [problem.id], with_timeouts=False).get(problem.id)
+    assert stored.fastest[Family("B")].slowdown == 4
+
+    result = RaceResult((outcome("A", [1.0]), outcome("B", [300.0, 4.0])))
+    assert [finding.slowdown for finding in findings_of(result, with_timeouts=False)] == [1, 4]
 
 
 def test_an_unlike_problem_is_no_precedent():

@@ -14,8 +14,8 @@ from tunery.store.store import Store, reading
 
 _STORED = f"""
     WITH launched AS MATERIALIZED (
-        SELECT problem_id, find_key, place, status, solver, params,
-            if(status = 'timeout', 'inf'::DOUBLE, coalesce(time_ms, rejected_ms)) AS time_ms,
+        SELECT problem_id, find_key, place, status, solver, params, time_ms,
+            if(status = 'timeout', 'inf'::DOUBLE, coalesce(list_min(samples_ms), time_ms, rejected_ms)) AS least_ms,
             workspace_bytes IS DISTINCT FROM 0 AS needs_workspace
         FROM latest
         WHERE (device, provider, build, method) = ($device, $provider, $build, $method) AND complete AND noise IS NULL
@@ -25,7 +25,7 @@ _STORED = f"""
         SELECT DISTINCT ON (problem_id) problem_id, find_key, solver AS winner, time_ms AS best_ms FROM launched
         WHERE place = 1 AND status = 'ok' ORDER BY problem_id, find_key
     ), findings AS (
-        SELECT l.problem_id, list(struct_pack(slowdown := time_ms / best_ms, needs_workspace, solver, params))
+        SELECT l.problem_id, list(struct_pack(slowdown := least_ms / best_ms, needs_workspace, solver, params))
             AS findings
         FROM launched l JOIN winners w ON l.problem_id = w.problem_id AND l.find_key IS NOT DISTINCT FROM w.find_key
         GROUP BY ALL
@@ -40,7 +40,10 @@ class Finding(NamedTuple):
     """How a candidate did that was launched."""
 
     slowdown: float
-    """Its time over the winner's. Infinite if it ran out of time."""
+    """Its best sample over the winner's time. Infinite if it ran out of time.
+
+    A loser has few samples, so one that was disturbed would move their median.
+    """
     needs_workspace: bool
     solver: str
     params: str
@@ -66,9 +69,8 @@ def findings_of(result: RaceResult, *, with_timeouts: bool) -> Iterator[Finding]
     """Of a race that has a winner."""
     best_ms = result.timed[0].time_ms
     for timed in result.timed:
-        yield Finding(
-            timed.time_ms / best_ms, timed.workspace_bytes != 0, timed.candidate.solver, timed.candidate.params
-        )
+        names = timed.candidate.solver, timed.candidate.params
+        yield Finding(min(timed.samples_ms) / best_ms, timed.workspace_bytes != 0, *names)
     for failed in result.failed:
         names = failed.candidate.solver, failed.candidate.params
         if failed.skip_reason == SLOW and failed.rejected_ms is not None:
