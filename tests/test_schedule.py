@@ -152,10 +152,20 @@ def listening_hosts(mark):
     return {listener.laddr.ip for listener in listeners if listener.pid in our_pids}
 
 
+def post(api, path, body):
+    """The server answers 503 while its database is locked, and expects to be asked again."""
+
+    def answer():
+        response = api.post(path, json=body)
+        return None if response.status_code == httpx.codes.SERVICE_UNAVAILABLE else response
+
+    return wait_for(answer).raise_for_status().json()
+
+
 def flow_runs(api, state):
     """The runs in a state, the earliest first."""
     time.sleep(0.5)  # tests ask again and again, and each answer costs the server CPU time
-    runs = api.post("/flow_runs/filter", json={"flow_runs": {"state": {"name": {"any_": [state]}}}}).json()
+    runs = post(api, "/flow_runs/filter", {"flow_runs": {"state": {"name": {"any_": [state]}}}})
     return sorted(runs, key=lambda run: run["start_time"] or "")
 
 
@@ -187,7 +197,7 @@ def test_scheduled_runs_never_overlap_can_be_cancelled_resume_and_leave_a_summar
 
         # A second run is skipped while the first goes on.
         first = flow_runs(api, "Running")[0]
-        second = api.post(f"/deployments/{first['deployment_id']}/create_flow_run", json={}).json()
+        second = post(api, f"/deployments/{first['deployment_id']}/create_flow_run", {})
         wait_for(lambda: second["id"] in [run["id"] for run in flow_runs(api, "Skipped")], 200)
 
         # The next run is to find three problems. The first of them is in the store by now, as the heaviest goes first.
@@ -195,13 +205,13 @@ def test_scheduled_runs_never_overlap_can_be_cancelled_resume_and_leave_a_summar
         write_problems("all.txt", 202)
         lines = Path("all.txt").read_text().splitlines(keepends=True)
         Path("p.txt").write_text("".join(lines[-3:]))
-        api.post(f"/flow_runs/{first['id']}/set_state", json={"state": {"type": "CANCELLING"}}).raise_for_status()
+        post(api, f"/flow_runs/{first['id']}/set_state", {"state": {"type": "CANCELLING"}})
         wait_for(lambda: flow_runs(api, "Cancelled"), 200)
         assert query("SELECT status FROM runs ORDER BY started_at")[0] == ("interrupted",)
 
         done = wait_for(lambda: flow_runs(api, "Completed"), 300)[0]
         assert done["auto_scheduled"]
-        (artifact,) = api.post("/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [done["id"]]}}}).json()
+        (artifact,) = post(api, "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [done["id"]]}}})
         assert "measured 2 problems" in artifact["data"]
         assert "| scripted | scripted | 2 | 1 | 2.00x |" in artifact["data"]
     finally:
