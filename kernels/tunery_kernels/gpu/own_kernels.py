@@ -1,6 +1,7 @@
 """Launching the kernels that measurement itself needs: those of measure.cu and generate.cu."""
 
 import struct
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -39,6 +40,11 @@ class OwnKernels:
         self.driver = driver
         self._modules: dict[Callable[[str], bytes], Any] = {}
         self._functions: dict[str, Any] = {}
+
+    def start_compiling(self) -> None:
+        """Put them into the cache on other threads, while this one loads a library. Their first use waits for that."""
+        for code_for in (measuring_code, generating_code):
+            threading.Thread(target=code_for, args=[self.driver.device.arch]).start()
 
     def function(self, name: str) -> Any:
         if name not in self._functions:

@@ -65,7 +65,9 @@ class GpuRuntime(Runtime):
         self._stop_event = driver.new_event()
         self._own_kernels = OwnKernels(driver)
         # A stand-in for a device may run no kernels, or run them far slower than the host makes the data.
-        self.generator = None if self.device.synthetic else GpuGenerator(self._own_kernels)
+        if not self.device.synthetic:
+            self.generator = GpuGenerator(self._own_kernels)
+            self._own_kernels.start_compiling()
         self._queueing_s: dict[int, float] = {}
         """By a launch's id, the host's time to queue it, as last seen. It is only a guess, so ids may be reused."""
         self._graphs_by_length: dict[int, KernelGraph] = {}
