@@ -4,8 +4,8 @@
     python benchmarks/cudnn_models.py "resnet50:dtype=fp16,layout=nhwc resnet50 --timeout 15s --no-prefect"
     python benchmarks/cudnn_models.py --exhaustive kept wan2_1.default.txt
 
-Each argument is one run: its inputs, and then any flags. With --exhaustive, the winners are timed afresh beside those of
-a run without skipping. Such a run is slow, so its release is kept in the named folder, and is used again from there.
+Each argument is one run: its inputs, and then any flags. With --exhaustive, the winners are timed afresh beside those
+of a run without skipping. Such a run is slow, so its release is kept in the named folder, and is used again from there.
 """
 
 import argparse

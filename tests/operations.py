@@ -71,12 +71,29 @@ def matmuls(dtype):
     }
 
 
+def gemms(dtype):
+    """All that BLAS adds to a matmul. `dtype` is the output's."""
+    sizes = {"m": 24, "n": 10, "k": 520, "dtype": dtype}
+    problems = {
+        "gemm gaps": tunery.gemm(**sizes, trans="NT", lda=25, ldb=13, ldd=31, alpha=-0.125, beta=1),
+        "gemm heads": tunery.gemm(**sizes, trans="TT", batch=3, ldd=72, stride_d=24, stride_a=0, beta=0.5, ldc=24),
+        "gemm mixed": tunery.gemm(**sizes, a_type="bf16", b_type="bf16", bias_type="fp32", activation="relu"),
+        "gemm gelu": tunery.gemm(**sizes, trans="TN", bias_type=dtype, activation="gelu"),
+        "gemm swish": tunery.gemm(**sizes | {"n": 1}, ldb=999, beta=1, activation="swish"),
+    }
+    for a_type, b_type, scale in (("fp8", "bf8", "scalar"), ("fp8_e5m2_fnuz", "fp8_e4m3_fnuz", "row")):
+        scales = {"scale_a": scale, "scale_b": scale, "bias_type": dtype}
+        problems[f"gemm {a_type}"] = tunery.gemm(**sizes, **scales, trans="TN", a_type=a_type, b_type=b_type)
+    return problems
+
+
 def operations(dtype):
     """Problems by name."""
     grouped = {"q": (2, 4, 5, 16), "k": (2, 2, 300, 16), "v": (2, 1, 300, 8), "attn_mask": (1, 4, 5, 300)}
     stats = {"o": (2, 4, 5, 8), "stats": ((2, 4, 5, 1), "fp32")}
     return {
         **matmuls(dtype),
+        **gemms(dtype),
         **batch_norms(dtype),
         **{f"pointwise {mode}": pointwise(mode, dtype) for mode in ENUMS["PointwiseMode"][1:]},
         **{

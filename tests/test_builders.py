@@ -142,4 +142,4 @@ def test_only_a_problem_can_be_fused():
 def test_a_description_leaves_out_what_is_usual():
     assert describe(conv(pad=0)) == "fp32 NCHW n2 4>4 8x8 f3x3"
     assert describe(conv(stride=(2, 1), dilation=2, groups=2)) == "fp32 NCHW n2 4>4 8x8 f3x3 p1 s2x1 d2 g2"
-    assert describe(tunery.matmul(m=2, n=5, k=3, dtype="fp16")) == "fp16 1x3x5, 1x2x3"
+    assert describe(tunery.matmul(m=2, n=5, k=3, dtype="fp16")) == "fp16 NN m5 n2 k3"

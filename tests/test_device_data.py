@@ -10,14 +10,15 @@ from emulated_gpu import EmulatedKernelsProvider
 
 import tunery
 from helpers import conv, query
-from operations import matmuls, operations
+from operations import gemms, matmuls, operations
 from shapes import SHAPES, shaped
 from tunery.measure.agent import Agent
 from tunery.measure.checking.checker import Checker
 from tunery.measure.child import Child
 from tunery.measure.device_buffers import DeviceBuffers
 from tunery.measure.generated_data import GeneratedSets, can_generate
-from tunery.measure.problem_data import reference_outputs
+from tunery.measure.problem_data import buffered_inputs, reference_outputs
+from tunery.problems.dtypes import EIGHT_BIT_FLOATS
 from tunery.problems.problem import Problem
 from tunery.providers import CandidateError, Setup, Status
 from tunery.runtime import Pattern, numpy_type, strided
@@ -48,6 +49,8 @@ PROBLEMS = {
     **{f"gaps {direction}": with_gaps(shaped("grouped", direction)) for direction in DIRECTIONS},
     "several tiles": conv(n=3, c=6, k=140, groups=2),
     **matmuls("bf16"),
+    **gemms("fp16"),
+    "conv bias relu": operations("bf16")["conv bias relu"],
 }
 
 
@@ -69,13 +72,15 @@ def values_of(runtime, tensor, pattern):
 
 
 def assert_as_on_the_host(runtime, problem):
-    patterns = {tensor.uid: Pattern(seed=1000 * tensor.uid, low=-1, high=1) for tensor in problem.inputs}
-    storages = {tensor.uid: values_of(runtime, tensor, patterns[tensor.uid]) for tensor in problem.inputs}
+    patterns = {tensor.uid: Pattern(seed=1000 * tensor.uid, low=-1, high=1) for tensor in buffered_inputs(problem)}
+    storages = {uid: values_of(runtime, problem.tensors[uid], pattern) for uid, pattern in patterns.items()}
     (output,) = problem.outputs
     expected = reference_outputs(problem, storages)[output.uid]
     with closing(runtime.generator.solve(problem, patterns)) as solution:
         storage = solution.read(slice(0, output.span))
-        np.testing.assert_allclose(strided(storage, output), expected, rtol=1e-7, atol=1e-12)
+        # Each step rounds to single precision.
+        rounding = 1e-7 * (len(problem.nodes) - 1) * np.abs(expected).max()
+        np.testing.assert_allclose(strided(storage, output), expected, rtol=1e-7, atol=1e-12 + rounding)
         assert np.isnan(storage).sum() == output.span - output.size
         assert solution.root_mean_square == pytest.approx(np.sqrt(np.mean(expected**2)))
         assert solution.largest == pytest.approx(np.abs(expected).max())
@@ -94,7 +99,7 @@ def test_a_large_reference_is_taken_in_several_launches(provider, monkeypatch):
     assert_as_on_the_host(provider.runtime, conv(n=3, image=(side, side)))
 
 
-@pytest.mark.parametrize("name", ["attention", "layernorm", "conv bias relu", "reduction add"])
+@pytest.mark.parametrize("name", ["attention", "layernorm", "matmul bias gelu", "reduction add"])
 def test_other_problems_are_left_to_the_host(provider, name):
     assert not can_generate(operations("fp16")[name], provider.runtime)
 
@@ -111,6 +116,16 @@ def test_patterns_are_even_independent_and_scale_exactly(provider, dtype):
     assert (scaled == 256 * values).all()
     assert set(signs) == {-1, 1}
     assert abs(signs.mean()) < 0.03
+
+
+@pytest.mark.parametrize("dtype", EIGHT_BIT_FLOATS)
+def test_fp8_patterns_are_the_nearest_values_of_their_type(provider, dtype):
+    tensor = conv(n=8, k=16, image=(16, 16)).outputs[0]
+    pattern = Pattern(seed=7, low=-0.1, high=2, density=0.75)
+    exact = values_of(provider.runtime, tensor, pattern)
+    rounded = values_of(provider.runtime, replace(tensor, dtype=dtype), pattern)
+    assert (rounded == exact.astype(rounded.dtype)).mean() > 0.999  # ties may go the other way
+    assert (exact == 0).mean() == pytest.approx(0.25, abs=0.01)
 
 
 def flip_a_bit_of_the_input(runtime, problem, addresses):

@@ -68,7 +68,7 @@ def test_even_in_bf16_an_ignored_or_shifted_input_is_rejected(name):
     problem = PROBLEMS["bf16"][name]
     storages = draw_inputs(problem)
     for uid, storage in storages.items():
-        shifted = storages | {uid: np.roll(storage, 9)}
+        shifted = storages | {uid: np.roll(storage, 9) if storage.size > 1 else np.ones_like(storage)}
         assert differs(problem, reference_outputs(problem, shifted)), problem.tensors[uid].name
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tunery.options.tuning import TuneKeywords, TuneOptions
     from tunery.problems.builders import attention, fused, layer_norm, matmul
     from tunery.problems.conv import convolution
+    from tunery.problems.gemm.problems import gemm
     from tunery.problems.graph import Graph, Node, Tensor
     from tunery.problems.problem import Problem
     from tunery.providers import Solver
@@ -120,6 +121,7 @@ __all__ = [
     "doctor",
     "explain",
     "fused",
+    "gemm",
     "import_files",
     "layer_norm",
     "matmul",

@@ -12,9 +12,13 @@ from math import prod
 from typing import NamedTuple
 
 from tunery.problems.conv import DGRAD, FPROP, ROLES, TRUE_CONVOLUTION, Conv
+from tunery.problems.epilogue import steps_of
 from tunery.problems.graph import Node, Tensor
 from tunery.problems.problem import Problem
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
+
+# As generate.cu numbers them.
+GENERATED_TYPES = {**TYPE_NUMBERS, "fp8": 3, "bf8": 4, "fp8_e4m3_fnuz": 5, "fp8_e5m2_fnuz": 6}
 
 _AXES = 4
 _WINDOWS = 3
@@ -59,7 +63,7 @@ class Contraction(NamedTuple):
 
     @property
     def fits_the_kernel(self) -> bool:
-        if any(tensor.dtype not in TYPE_NUMBERS for tensor in (self.a, self.b, self.out)):
+        if not {self.a.dtype, self.b.dtype} <= GENERATED_TYPES.keys() or self.out.dtype not in TYPE_NUMBERS:
             return False
         if any(len(axes) > _AXES or count_of(axes) > _MAX_INDEX for axes in self.groups):
             return False
@@ -68,7 +72,8 @@ class Contraction(NamedTuple):
 
     def packed(self, a: int, b: int, out: int, first_tile: int) -> bytes:
         """`struct Contraction` of generate.cu, for tensors at these addresses."""
-        packed = struct.pack("3Pq2i", a, b, out, first_tile, TYPE_NUMBERS[self.a.dtype], TYPE_NUMBERS[self.b.dtype])
+        types = GENERATED_TYPES[self.a.dtype], GENERATED_TYPES[self.b.dtype]
+        packed = struct.pack("3Pq2i", a, b, out, first_tile, *types)
         for axes in self.groups:
             for axis in [*axes, *[Axis()] * (_AXES - len(axes))]:
                 packed += struct.pack("3qIi", axis.a, axis.b, axis.out, axis.size, axis.reach)
@@ -168,10 +173,10 @@ def _matmul(operands: Mapping[str, Tensor]) -> Contraction:
 
 
 def contraction_of(problem: Problem) -> Contraction | None:
-    """None unless the problem is one convolution or matmul that the kernel can compute."""
+    """The sums of a convolution or matmul, laid out as the output of the steps after it. None if the kernel cannot."""
     node = problem.nodes[0]
-    if len(problem.nodes) > 1 or node.op not in (*ROLES, "matmul"):
+    if node.op not in (*ROLES, "matmul") or steps_of(problem) is None or len(problem.outputs) != 1:
         return None
-    operands = problem.operands(node)
+    operands = problem.operands(node) | dict.fromkeys(node.outputs, problem.outputs[0])
     contraction = _matmul(operands) if node.op == "matmul" else _convolution(node, operands)
     return contraction if contraction.fits_the_kernel else None

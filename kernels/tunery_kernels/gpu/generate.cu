@@ -1,8 +1,39 @@
 // Test data on the device: pseudo-random inputs, and their expected outputs in double precision.
-// No solver uses any of this. Types are numbered as DTYPE is.
+// No solver uses any of this. Types are numbered as in `GENERATED_TYPES` of contractions.py.
+
+// An FP8 type. Test data is finite and small, so no NaN or overflow is handled.
+template <int MANTISSA, int BIAS>
+struct fp8 { unsigned char bits; };
+typedef fp8<3, 7> e4m3;
+typedef fp8<2, 15> e5m2;
+typedef fp8<3, 8> e4m3_fnuz;
+typedef fp8<2, 16> e5m2_fnuz;
+
+__device__ inline float two_to_the(int exponent) { return __uint_as_float((unsigned)(exponent + 127) << 23); }
+
+template <int MANTISSA, int BIAS>
+__device__ inline float widen(fp8<MANTISSA, BIAS> value) {
+    const int exponent = (value.bits & 0x7F) >> MANTISSA, fraction = value.bits & ((1 << MANTISSA) - 1);
+    const int steps = exponent ? (1 << MANTISSA) + fraction : fraction;
+    const float size = steps * two_to_the((exponent ? exponent : 1) - BIAS - MANTISSA);
+    return value.bits & 0x80 ? -size : size;
+}
+
+template <int MANTISSA, int BIAS>
+__device__ inline void narrow(float value, fp8<MANTISSA, BIAS>& out) {
+    const int own_exponent = (int)(__float_as_uint(value) >> 23 & 0xFF) - 127;
+    const int exponent = own_exponent > 1 - BIAS ? own_exponent : 1 - BIAS;
+    const int steps = (int)(fabsf(value) * two_to_the(MANTISSA - exponent) + 0.5f);
+    const int bits = ((exponent + BIAS - 1) << MANTISSA) + steps;
+    out.bits = value < 0 && bits ? 0x80 | bits : bits;  // in the FNUZ forms, a negative zero is NaN
+}
 
 __device__ inline float element(const void* values, long long index, int dtype) {
     if (dtype == 0) return ((const float*)values)[index];
+    if (dtype == 3) return widen(((const e4m3*)values)[index]);
+    if (dtype == 4) return widen(((const e5m2*)values)[index]);
+    if (dtype == 5) return widen(((const e4m3_fnuz*)values)[index]);
+    if (dtype == 6) return widen(((const e5m2_fnuz*)values)[index]);
     return dtype == 1 ? widen(((const fp16*)values)[index]) : widen(((const bf16*)values)[index]);
 }
 
@@ -11,10 +42,9 @@ struct Pattern {
     unsigned* result;  // null to write the pattern; else whether the values differ, and the count of finished blocks
     long long count;
     unsigned long long seed;
-    float low, high, factor;
+    float low, high, factor, density;
     int only_bounds;
     int dtype;
-    int unused;
 };
 
 // 24 random bits, by the mixing steps of SplitMix64.
@@ -26,8 +56,8 @@ __device__ inline unsigned random_bits(unsigned long long seed, long long index)
 }
 
 __device__ inline unsigned bits_of(float value) { return __float_as_uint(value); }
-__device__ inline unsigned bits_of(fp16 value) { return value.bits; }
-__device__ inline unsigned bits_of(bf16 value) { return value.bits; }
+template <typename Element>
+__device__ inline unsigned bits_of(Element value) { return value.bits; }
 
 template <typename Element>
 __device__ inline void apply_pattern(const Pattern& p) {
@@ -36,8 +66,9 @@ __device__ inline void apply_pattern(const Pattern& p) {
     for (long long i = blockIdx.x * 256 + threadIdx.x; i < p.count; i += gridDim.x * 256) {
         const float share = random_bits(p.seed, i) * (1.0f / (1 << 24));
         const float drawn = p.only_bounds ? (share < 0.5f ? p.low : p.high) : fmaf(share, p.high - p.low, p.low);
+        const bool is_zero = p.density < 1 && random_bits(~p.seed, i) * (1.0f / (1 << 24)) >= p.density;
         Element value;
-        narrow(drawn, value);
+        narrow(is_zero ? 0.0f : drawn, value);
         narrow(widen(value) * p.factor, value);
         if (p.result) differs |= bits_of(values[i]) != bits_of(value);
         else values[i] = value;
@@ -49,7 +80,11 @@ __device__ inline void apply_pattern(const Pattern& p) {
 extern "C" __global__ void __launch_bounds__(256) pattern(Pattern p) {
     if (p.dtype == 0) apply_pattern<float>(p);
     else if (p.dtype == 1) apply_pattern<fp16>(p);
-    else apply_pattern<bf16>(p);
+    else if (p.dtype == 2) apply_pattern<bf16>(p);
+    else if (p.dtype == 3) apply_pattern<e4m3>(p);
+    else if (p.dtype == 4) apply_pattern<e5m2>(p);
+    else if (p.dtype == 5) apply_pattern<e4m3_fnuz>(p);
+    else apply_pattern<e5m2_fnuz>(p);
 }
 
 // out[batch, row, column] = the sum over depth of a[batch, row, depth] * b[batch, depth, column].
@@ -162,6 +197,36 @@ extern "C" __global__ void __launch_bounds__(256) contract(Contraction p) {
             const Place &row = rows[low + 16 * i], &column = columns[high + 16 * j];
             if (row.exists && column.exists) p.out[batch.out + row.out + column.out] = sums[i][j];
         }
+}
+
+// One elementwise step on the sums, in place. Modes are numbered as in steps.py.
+struct Step {
+    float* out;
+    const void* operand;  // null if the constant stands alone
+    long long count;
+    long long sizes[6], out_strides[6], operand_strides[6];
+    double constant;
+    int mode, operand_dtype;
+};
+
+extern "C" __global__ void __launch_bounds__(256) elementwise(Step p) {
+    for (long long i = blockIdx.x * 256 + threadIdx.x; i < p.count; i += gridDim.x * 256) {
+        long long rest = i, out = 0, operand = 0;
+        for (int axis = 5; axis >= 0; axis--) {
+            if (p.sizes[axis] == 1) continue;
+            const long long digit = rest % p.sizes[axis];
+            rest /= p.sizes[axis];
+            out += digit * p.out_strides[axis];
+            operand += digit * p.operand_strides[axis];
+        }
+        const double x = p.out[out];
+        const double y = p.operand ? p.constant * element(p.operand, operand, p.operand_dtype) : p.constant;
+        if (p.mode == 0) p.out[out] = x * y;
+        else if (p.mode == 1) p.out[out] = x + y;
+        else if (p.mode == 2) p.out[out] = x < 0 ? 0 : x;
+        else if (p.mode == 3) p.out[out] = x / (1 + exp(-x));
+        else p.out[out] = x / (1 + exp(-1.5957691216057308 * (x + 0.044715 * x * x * x)));  // twice the root of 2 / pi
+    }
 }
 
 struct Totals {

@@ -7,13 +7,14 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from tunery.problems.epilogue import steps_of
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers import CandidateError, Status
 from tunery.runtime import POISON, Array, Generator, Pattern, Solution
-from tunery_kernels.gpu.compiling import TYPE_NUMBERS
-from tunery_kernels.gpu.contractions import Contraction, contraction_of, count_of
+from tunery_kernels.gpu.contractions import GENERATED_TYPES, Contraction, contraction_of, count_of
 from tunery_kernels.gpu.own_kernels import OwnKernels
+from tunery_kernels.gpu.steps import fits_the_kernel, packed_step
 from tunery_kernels.rounding import ceil_div
 
 _FLOAT_BYTES = 4
@@ -71,20 +72,25 @@ class GpuSolution(Solution):
 
 
 class GpuGenerator(Generator):
-    """Has references for convolutions and matmuls in FP32, FP16 and BF16."""
+    """Has references for convolutions and matmuls, with the usual steps after them."""
 
     def __init__(self, kernels: OwnKernels) -> None:
         self._kernels = kernels
         self._driver = kernels.driver
 
     def can_solve(self, problem: Problem) -> bool:
-        return contraction_of(problem) is not None
+        contraction = contraction_of(problem)
+        return contraction is not None and all(
+            fits_the_kernel(step, contraction.out) for step in steps_of(problem) or ()
+        )
 
     @staticmethod
     def _packed(address: int, result: int, tensor: Tensor, pattern: Pattern) -> bytes:
         """`struct Pattern` of generate.cu."""
-        numbers = pattern.low, pattern.high, pattern.factor, pattern.only_bounds, TYPE_NUMBERS[tensor.dtype], 0
-        return struct.pack("2PqQ3f3i", address, result, tensor.span, pattern.seed, *numbers)
+        numbers = pattern.low, pattern.high, pattern.factor, pattern.density, pattern.only_bounds
+        return struct.pack(
+            "2PqQ4f2i", address, result, tensor.span, pattern.seed, *numbers, GENERATED_TYPES[tensor.dtype]
+        )
 
     def write(self, address: int, tensor: Tensor, pattern: Pattern) -> None:
         packed = self._packed(address, 0, tensor, pattern)
@@ -98,16 +104,17 @@ class GpuGenerator(Generator):
         contraction = contraction_of(problem)
         assert contraction is not None, "`can_solve` comes first"
         with ExitStack() as inputs, ExitStack() as on_failure:
-            addresses = []
-            for tensor in (contraction.a, contraction.b):
-                address = self._driver.allocate(tensor.nbytes)
-                inputs.callback(self._driver.free, address)
-                self.write(address, tensor, patterns[tensor.uid])
-                addresses.append(address)
+            addresses = {}
+            for uid, pattern in patterns.items():
+                addresses[uid] = self._driver.allocate(problem.tensors[uid].nbytes)
+                inputs.callback(self._driver.free, addresses[uid])
+                self.write(addresses[uid], problem.tensors[uid], pattern)
             solution = GpuSolution(self._kernels, contraction.out)
             on_failure.callback(solution.close)
-            a, b = addresses
-            self._contract(contraction, a, b, solution.address)
+            self._contract(contraction, addresses[contraction.a.uid], addresses[contraction.b.uid], solution.address)
+            for step in steps_of(problem) or ():
+                packed = packed_step(step, contraction.out, solution.address, addresses)
+                self._kernels.launch("elementwise", self._kernels.blocks_for(contraction.out.size), packed)
             solution.add_up()
             on_failure.pop_all()
         return solution

@@ -13,7 +13,7 @@ from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
 from tunery_kernels.gpu.driver import Driver
 from tunery_kernels.rounding import ceil_div
 
-_GENERATING_KERNELS = ("pattern", "contract", "totals")
+_GENERATING_KERNELS = ("pattern", "contract", "elementwise", "totals")
 _THREADS = 256
 _BLOCKS_PER_COMPUTE_UNIT = 8
 # A kernel's answer, and how many of its blocks finished.

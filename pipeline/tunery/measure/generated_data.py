@@ -5,9 +5,16 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from tunery.measure.checking.input_sets import INTEGERS, has_telling_ends, integer_draws
+from tunery.measure.checking.input_sets import (
+    INTEGERS,
+    are_usable_integers,
+    changes_every_input,
+    has_telling_ends,
+    integer_density,
+    integer_draws,
+)
 from tunery.measure.checking.scalings import scalings
-from tunery.measure.checking.sums import sums_of
+from tunery.measure.checking.sums import Sums, sums_of
 from tunery.measure.problem_data import InputSet, buffered_inputs, generator_for, input_ranges, whole_set
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
@@ -19,7 +26,7 @@ _SEEDS = 1 << 63
 def can_generate(problem: Problem, runtime: Runtime) -> bool:
     """Whether the device can make all data that the checks of a checkable problem need."""
     sums = sums_of(problem)
-    if sums is None or not sums.is_linear or len(sums.factors) != len(problem.inputs):
+    if sums is None or len(sums.integer_sizes) != len(buffered_inputs(problem)):
         return False
     return runtime.generator is not None and runtime.generator.can_solve(problem)
 
@@ -70,7 +77,10 @@ class GeneratedSets:
             return
         try:
             self.first = self._solved(patterns)
-            self.further = [*self._scaled_sets(), self._integer_set()]
+            self.further = list(self._scaled_sets())
+            if not changes_every_input(problem, self.further, self.first):
+                self.further.append(whole_set("fresh", problem, self._solved(self._random_patterns())))
+            self.further += self._integer_sets()
         except BaseException:
             self.close()
             raise
@@ -99,16 +109,26 @@ class GeneratedSets:
             patterns = {uid: first.patterns[uid]._replace(factor=factor) for uid, factor in scaling.inputs.items()}
             yield scaling.applied_to(self._problem, first, GeneratedData(self._generator, patterns))
 
-    def _integer_set(self) -> InputSet:
+    def _signs(self, sums: Sums) -> dict[int, Pattern]:
+        signs = {
+            uid: Pattern(self._new_seed(), -size, size, only_bounds=True) for uid, size in sums.integer_sizes.items()
+        }
+        thinned = sums.factors[0].uid
+        signs[thinned] = signs[thinned]._replace(density=integer_density(self._problem, sums))
+        return signs
+
+    def _integer_sets(self) -> Iterator[InputSet]:
         (output,) = self._problem.outputs
+        sums = sums_of(self._problem)
+        assert sums is not None, "`can_generate` comes first"
         ends = slice(0, 1), slice(output.span - 1, output.span)
         for _ in range(integer_draws(self._problem)):
-            signs = {uid: Pattern(self._new_seed(), -1.0, 1.0, only_bounds=True) for uid in self.first.patterns}
-            data = self._solved(signs)
+            data = self._solved(self._signs(sums))
             first, last = (float(data.expected_part(output, end)[0]) for end in ends)
             if has_telling_ends(first, last):
                 break
-        return whole_set(INTEGERS, self._problem, data)
+        if data.solution is not None and are_usable_integers(sums, data.solution.largest):
+            yield whole_set(INTEGERS, self._problem, data)
 
     def close(self) -> None:
         self._solutions.close()

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 import psutil
 
-from tunery.problems.dtypes import DTYPES
+from tunery.problems.dtypes import DTYPES, EIGHT_BIT_FLOATS, TF32_MATH
 from tunery.problems.graph import Node, Tensor
 from tunery.problems.operations import Arrays, Operation, Range, operation
 from tunery.problems.problem import Problem, why_unmeasurable
@@ -116,6 +116,18 @@ def _rounding_tolerance(dtype: str) -> float | None:
     return DTYPES[dtype].tolerance if dtype in DTYPES else None
 
 
+def rounding_types(problem: Problem) -> list[str]:
+    """The types that limit the precision of a right result.
+
+    The FP8 factors of a matmul are exact. But matrix units sum their products with about as few bits as TF32 has.
+    """
+    factors = {uid for node in problem.nodes if node.op == "matmul" for uid in node.inputs.values()}
+    factors &= {tensor.uid for tensor in problem.inputs}
+    buffered = [tensor for tensor in problem.tensors.values() if tensor.value is None]
+    rounded = [tensor.dtype for tensor in buffered if not (tensor.dtype in EIGHT_BIT_FLOATS and tensor.uid in factors)]
+    return rounded if len(rounded) == len(buffered) else [*rounded, TF32_MATH]
+
+
 def why_uncheckable(problem: Problem) -> str | None:
     """Why Tunery cannot tell a right result of this problem from a wrong one. None if it can."""
     if reason := why_unmeasurable(problem):
@@ -126,9 +138,9 @@ def why_uncheckable(problem: Problem) -> str | None:
             return f"there is no reference for {node.op}"
         if unmodelled := known.why_uncheckable(node, problem.operands(node)):
             return f"there is no reference for {unmodelled}"
-    for tensor in problem.tensors.values():
-        if tensor.value is None and _rounding_tolerance(tensor.dtype) is None:
-            return f"there is no reference for {tensor.dtype} tensors"
+    for dtype in rounding_types(problem):
+        if _rounding_tolerance(dtype) is None:
+            return f"there is no reference for {dtype} tensors"
     return None
 
 
@@ -148,8 +160,7 @@ def tolerance(problem: Problem, math_type: str = "") -> float:
     It follows the length of the problem's sums, and the least precise among the types of its tensors and the type in
     which the kernel computes, `math_type`. It is never below that of FP32, in which expected outputs are kept.
     """
-    dtypes = {tensor.dtype for tensor in problem.tensors.values() if tensor.value is None}
-    rounding = max(_rounding_tolerance(dtype) or 0.0 for dtype in dtypes | {math_type, "fp32"})
+    rounding = max(_rounding_tolerance(dtype) or 0.0 for dtype in (*rounding_types(problem), math_type, "fp32"))
     return rounding + _SUM_TOLERANCE * math.sqrt(summed_terms(problem))
 
 

@@ -5,10 +5,13 @@ from math import prod
 import numpy as np
 
 from tunery.ops.base import Array, Arrays, Operands, Operation, Range, broadcasts_to, product_range, require
-from tunery.ops.signature import Signature
+from tunery.ops.signature import AttributeType, Signature
+from tunery.problems.gemm.call import ATTRIBUTE_PREFIX, Gemm
 from tunery.problems.graph import Dims, Node
 
-_SIGNATURE = Signature(inputs=("a", "b"), outputs=("c",))
+# These say how a library was called, and change no arithmetic.
+_CALL_ATTRIBUTES = {ATTRIBUTE_PREFIX + name: AttributeType("anything", lambda value: True) for name in Gemm._fields}
+_SIGNATURE = Signature(inputs=("a", "b"), outputs=("c",), attributes=_CALL_ATTRIBUTES)
 
 
 def _fit(a: Dims, b: Dims, c: Dims) -> bool:

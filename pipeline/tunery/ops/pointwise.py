@@ -28,6 +28,8 @@ _JUMPS: dict[str, tuple[str, ...]] = {
 _CURVE_REACH = 3.0
 # A clip beyond this stands for none, and test data need not reach it.
 _FARTHEST_CLIP = 1000
+# A factor for many elements keeps away from 0, which would hide them, and from 1, where leaving it out would not show.
+_SCALE_RANGE = 1.25, 2.0
 
 
 def _mode(node: Node) -> str:
@@ -89,6 +91,8 @@ class Pointwise(Operation):
         if _feeds_a_curve(_mode(node), role):
             reach = _curve_reach(Settings.of(node))
             return -reach, reach
+        if _mode(node) == "mul" and operands[role].size < operands["out_0"].size:
+            return _SCALE_RANGE
         return -1.0, 1.0
 
     def reference(self, node: Node, operands: Operands, inputs: Arrays) -> Arrays:

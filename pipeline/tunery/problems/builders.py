@@ -6,8 +6,9 @@ from dataclasses import replace
 from tunery.errors import InputError
 from tunery.problems.arguments import as_flag, as_size, as_str, one_of
 from tunery.problems.dtypes import as_dtype
+from tunery.problems.epilogue import Step, with_steps
 from tunery.problems.graph import Attribute, Graph, Node, Tensor, packed_strides, packed_tensor
-from tunery.problems.pointwise import INPUT_ROLES, POINTWISE, UNARY_MODES
+from tunery.problems.pointwise import INPUT_ROLES, UNARY_MODES
 from tunery.problems.problem import Problem
 
 # PyTorch's default.
@@ -104,27 +105,15 @@ def fused(problem: Problem, *steps: str) -> Problem:
         raise InputError(f"fused takes a Problem and then its steps, got {type(problem).__name__} first")
     if not problem.outputs:
         raise InputError(f"{problem.op} has no known output on which steps could be fused")
-    tensors = dict(problem.tensors)
-    nodes = list(problem.nodes)
     output = max(problem.outputs, key=lambda tensor: tensor.size)
+    return with_steps(problem, output, [_step(_as_step(step), problem, output) for step in steps])
 
-    def add_tensor(template: Tensor) -> Tensor:
-        uid = max(tensors) + 1
-        tensors[uid] = replace(template, uid=uid)
-        return tensors[uid]
 
-    result = output
-    for step in map(_as_step, steps):
-        tensors[result.uid] = replace(result, name=f"before_{step}", dtype="fp32", virtual=True)
-        inputs = {"in_0": result.uid}
-        if step == "bias":
-            inputs["in_1"] = add_tensor(_bias(problem, output)).uid
-        elif step in _STEPS_WITH_TENSOR:
-            inputs["in_1"] = add_tensor(replace(output, name=step)).uid
-        result = add_tensor(output)
-        mode = _STEPS_WITH_TENSOR.get(step, step)
-        nodes.append(Node(POINTWISE, inputs, outputs={"out_0": result.uid}, attributes={"operation": mode}))
-    return Problem.of(Graph(tuple(tensors.values()), tuple(nodes)))
+def _step(name: str, problem: Problem, output: Tensor) -> Step:
+    if name not in _STEPS_WITH_TENSOR:
+        return Step(name)
+    operand = _bias(problem, output) if name == "bias" else replace(output, name=name)
+    return Step(_STEPS_WITH_TENSOR[name], (operand,), name)
 
 
 def _as_step(value: object) -> str:

@@ -2,6 +2,8 @@
 
 from tunery.errors import Unavailable
 from tunery.problems.conv import Conv
+from tunery.problems.gemm.call import Gemm, gemm_call
+from tunery.problems.gemm.problems import gemm_of
 from tunery.problems.graph import Dims
 from tunery.problems.operations import CUSTOM, Operation, is_built_in, operation
 from tunery.problems.problem import Problem
@@ -14,6 +16,9 @@ def describe(problem: Problem) -> str:
     conv = Conv.of(problem)
     if conv is not None:
         return _describe_convolution(conv)
+    call = gemm_of(problem)
+    if call is not None:
+        return _describe_gemm(call)
 
     tensors = problem.inputs or list(problem.tensors.values())
     largest = sorted(tensors, key=lambda tensor: tensor.size, reverse=True)[:_SHOWN_TENSORS]
@@ -56,6 +61,24 @@ def _describe_convolution(conv: Conv) -> str:
     if conv.groups > 1:
         words.append(f"g{conv.groups}")
     return " ".join(words) + conv.variant
+
+
+def _describe_gemm(call: Gemm) -> str:
+    """Such as `bf16 TN m4096 n16 k1024 bias relu`, in the terms of BLAS. What is usual is left out."""
+    types = "/".join(dict.fromkeys([call.a_type, call.b_type]))
+    if call.d_type != types:
+        types += f">{call.d_type}"
+    words = [types, call.trans, f"m{call.m}", f"n{call.n}", f"k{call.k}"]
+    if call.batch > 1:
+        words.append(f"b{call.batch}")
+    shown = ("trans", "m", "n", "k", "batch", "a_type", "b_type", "d_type")
+    usual = gemm_call(**{name: getattr(call, name) for name in shown})
+    for name, value in call._asdict().items():
+        if name == "bias_type" and value == call.d_type:
+            words.append("bias")
+        elif value != getattr(usual, name):
+            words.append(value if name == "activation" else f"{name}={value}")
+    return " ".join(words)
 
 
 def _by(dims: Dims) -> str:

@@ -14,6 +14,8 @@ UNSET = "unset"
 TF32_MATH = "tf32"
 # A kernel may round its partial sums to one of these.
 SIXTEEN_BIT_FLOATS = ("fp16", "bf16")
+# They can be checked as the factors of a matmul, whose values are exact whatever their type.
+EIGHT_BIT_FLOATS = ("fp8", "bf8", "fp8_e4m3_fnuz", "fp8_e5m2_fnuz")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class DataType:
 # tolerance is room for algorithms that round in between, such as Winograd and split sums. A batch element that is
 # dropped among 1,024 still errs by three times BF16's tolerance.
 #
-# FP8 has no tolerance: the same room would come to half of the value or more, which wrong results would pass.
+# An FP8 output has no tolerance: the same room would come to half of the value or more, which wrong results would pass.
 # FP64 has none because expected outputs are kept in single precision, and integers because no reference rounds or
 # saturates.
 _TABLE = (

@@ -15,7 +15,7 @@ _COMPARE_ELEMENTS = 1 << 18
 def strided(storage: Array, tensor: Tensor) -> Array:
     """The tensor's elements, with its dims, in flat storage of any element type."""
     byte_strides = [stride * storage.itemsize for stride in tensor.strides]
-    return np.lib.stride_tricks.as_strided(storage, tensor.dims, byte_strides)
+    return np.ndarray(tensor.dims, storage.dtype, buffer=storage.view(np.uint8), strides=byte_strides)
 
 
 def host_bytes(address: int, nbytes: int) -> Array:

@@ -19,6 +19,8 @@ class Pattern(NamedTuple):
     """Each value is `low` or `high`, and none lies between."""
     factor: float = 1.0
     """What each value is multiplied by, after it has been rounded to the tensor's type."""
+    density: float = 1.0
+    """The share of the values that are drawn. The others are zero."""
 
 
 class Solution(ABC):
@@ -45,7 +47,7 @@ class Generator(ABC):
 
     @abstractmethod
     def can_solve(self, problem: Problem) -> bool:
-        """Whether it has a reference for the problem, which is one node with one output. It does not use the device."""
+        """Whether it has a reference for the problem, which has one output. It does not use the device."""
 
     @abstractmethod
     def write(self, address: int, tensor: Tensor, pattern: Pattern) -> None:

@@ -10,6 +10,7 @@ from tunery.measure.checking.limits import exact_terms, least_precise
 from tunery.measure.checking.scalings import FP16_ROOM, can_be_set, scalings
 from tunery.measure.checking.sums import Sums, sums_of
 from tunery.measure.problem_data import (
+    Data,
     InputSet,
     ProblemData,
     Reference,
@@ -47,6 +48,20 @@ def integer_draws(problem: Problem) -> int:
     return _MAX_DRAWS if (flops(problem) or 0) < _SMALL_FLOPS else 1
 
 
+def integer_density(problem: Problem, sums: Sums) -> float:
+    """The share of the first factor that is not zero. A sum that cannot be taken in parts must be exact as a whole."""
+    return 1.0 if sums.is_linear else min(1.0, exact_terms(least_precise(problem)) / sums.terms)
+
+
+def are_usable_integers(sums: Sums, largest_output: float) -> bool:
+    return sums.is_linear or largest_output < _MAX_FUSED_DEVIATIONS * math.sqrt(sums.terms) * sums.term_size
+
+
+def changes_every_input(problem: Problem, sets: Sequence[InputSet], first: Data) -> bool:
+    changed = {uid for input_set in sets for uid, data in input_set.inputs.items() if data is not first}
+    return len(changed) == len(buffered_inputs(problem))
+
+
 def has_telling_ends(first: float, last: float) -> bool:
     return min(abs(first), abs(last)) >= _TELLING_SIZE
 
@@ -67,9 +82,9 @@ def _storage_of(tensor: Tensor, values: Array | float) -> Array:
     return storage
 
 
-def _signs(tensor: Tensor, random: np.random.Generator, density: float) -> Array:
-    """Flat storage of 1 and -1, with zeros between them if `density` is below 1."""
-    choices = np.array([-1, 1], dtype=numpy_type(tensor.dtype))
+def _signs(tensor: Tensor, random: np.random.Generator, density: float = 1.0, size: float = 1.0) -> Array:
+    """Flat storage of `size` with either sign, and with zeros between if `density` is below 1."""
+    choices = np.array([-size, size], dtype=numpy_type(tensor.dtype))
     storage = choices[random.integers(2, size=tensor.span, dtype=np.uint8)]
     if density < 1:
         storage[random.random(tensor.span, dtype=np.float32) >= density] = 0
@@ -133,11 +148,10 @@ class _SetWriter:
 
     def _integer_inputs(self, sums: Sums) -> dict[int, Array]:
         random = self._generator()
-        # A sum that cannot be taken in parts must be exact as a whole, so most of a long one's terms are zero.
-        density = 1.0 if sums.is_linear else exact_terms(least_precise(self._problem)) / sums.terms
-        thinned, *others = sums.factors
-        storages = {tensor.uid: _signs(tensor, random, density=1) for tensor in others}
-        storages[thinned.uid] = _signs(thinned, random, density)
+        thinned = sums.factors[0]
+        others = {uid: size for uid, size in sums.integer_sizes.items() if uid != thinned.uid}
+        storages = {uid: _signs(self._problem.tensors[uid], random, size=size) for uid, size in others.items()}
+        storages[thinned.uid] = _signs(thinned, random, integer_density(self._problem, sums))
         return storages
 
     def integer_sets(self) -> Iterator[InputSet]:
@@ -149,7 +163,7 @@ class _SetWriter:
             result = outputs[self._problem.outputs[0].uid]
             if has_telling_ends(result.flat[0], result.flat[-1]):
                 break
-        if sums.is_linear or _largest(result) < _MAX_FUSED_DEVIATIONS * math.sqrt(sums.terms):
+        if are_usable_integers(sums, _largest(result)):
             yield from self._written(INTEGERS, storages, outputs)
 
     def scaled_sets(self) -> Iterator[InputSet]:
@@ -168,7 +182,6 @@ def write_input_sets(problem: Problem, first: ProblemData, custom_reference: Ref
     """The sets that follow the first, random one. Between them they change every input."""
     writer = _SetWriter(problem, first, custom_reference)
     sets = [*writer.scaled_sets(), *writer.hard_sets()]
-    changed = {uid for input_set in sets for uid, data in input_set.inputs.items() if data is not first}
-    if len(changed) < len(buffered_inputs(problem)):
+    if not changes_every_input(problem, sets, first):
         sets += writer.fresh_sets()
     return [*sets, *writer.integer_sets()]

@@ -68,19 +68,21 @@ class IntegerCheck:
         self._sums = sums
         self._limits = limits
         self._output = buffers.problem.outputs[0]
-        self._noise = min(_MAX_NOISE, _FP32_NOISE * integers.outputs.scales[self._output.uid])
+        self._noise = min(_MAX_NOISE, _FP32_NOISE * integers.outputs.scales[self._output.uid] / sums.term_size)
+        """It is in terms, as are all values and errors here."""
         self._last_place = max(_FP32_NOISE, 2 * rounding_unit(self._output.dtype))
         """A large sum may be off by this share, which is the rounding of the output itself."""
 
     def run(self) -> IntegerResult:
         self._buffers.put(self._integers)
         self._buffers.run(self._candidate)
-        error = self._buffers.error(self._output, self._integers, scale=self._noise / self._last_place)
+        scale = self._sums.term_size * self._noise / self._last_place
+        error = self._buffers.error(self._output, self._integers, scale=scale)
         if error <= self._last_place:
             return IntegerResult()
 
         window = self._window_of_worst()
-        values = self._buffers.read(self._output, window)
+        values = self._read(window)
         expected = self._expected[window]
         fraction = self._median_fraction(values, expected)
         resolution = self._noise + self._last_place / 2
@@ -95,7 +97,10 @@ class IntegerCheck:
     @cached_property
     def _expected(self) -> Array:
         """It is fetched only for a kernel that is not exact."""
-        return self._integers.outputs.expected_part(self._output, slice(0, self._output.span))
+        return self._integers.outputs.expected_part(self._output, slice(0, self._output.span)) / self._sums.term_size
+
+    def _read(self, window: slice) -> Array:
+        return self._buffers.read(self._output, window) / self._sums.term_size
 
     def _excess(self, values: Array, expected: Array) -> Array:
         """Each error beyond the output's own rounding. It is 0 in a gap, and infinite for a NaN."""
@@ -106,7 +111,7 @@ class IntegerCheck:
         return np.asarray(excess)
 
     def _window_of_worst(self) -> slice:
-        values = self._buffers.read(self._output, slice(0, self._output.span))
+        values = self._read(slice(0, self._output.span))
         worst = int(self._excess(values, self._expected).argmax())
         start = max(0, min(worst - _WINDOW_ELEMENTS // 2, self._output.span - _WINDOW_ELEMENTS))
         return slice(start, min(start + _WINDOW_ELEMENTS, self._output.span))
@@ -156,7 +161,7 @@ class IntegerCheck:
             self._buffers.overwrite(factor, part)
             part[number::part_count] = 0
             self._buffers.run(self._candidate)
-            total += self._buffers.read(self._output, window)
+            total += self._read(window)
             # The pace is judged once the first part's one-off costs no longer count.
             spent_s = time.monotonic() - started
             if spent_s > _MAX_PARTS_S / 20 and spent_s * part_count / (number + 1) > _MAX_PARTS_S:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tunery.measure.checking.sums import sums_of
-from tunery.measure.problem_data import single_precision_tolerance, tolerance
+from tunery.measure.problem_data import rounding_types, single_precision_tolerance, tolerance
 from tunery.problems.dtypes import DTYPES, SIXTEEN_BIT_FLOATS
 from tunery.problems.problem import Problem
 
@@ -42,8 +42,7 @@ def rounding_unit(dtype: str) -> float:
 
 def least_precise(problem: Problem, math_type: str = "") -> str:
     """Among the types of the problem's buffers, and the one that a kernel says it computes in."""
-    dtypes = [tensor.dtype for tensor in problem.tensors.values() if tensor.value is None]
-    return min([*dtypes, math_type or "fp32"], key=significant_bits)
+    return min([*rounding_types(problem), math_type or "fp32"], key=significant_bits)
 
 
 def exact_terms(dtype: str) -> int:

@@ -1,10 +1,16 @@
 """Finding the long sums of products in a problem."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from tunery.measure.problem_data import operation_of
+from tunery.problems.epilogue import Step, steps_of
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
+
+# A scale of 1 could be left out unnoticed.
+_INTEGER_SCALE = 2.0
 
 
 class Sums(NamedTuple):
@@ -15,6 +21,23 @@ class Sums(NamedTuple):
     terms: int
     is_linear: bool
     """The output follows the first factor, so it is the sum of the outputs for the parts of that factor."""
+    steps: Sequence[Step] = ()
+    """Those after the sums, such as a bias."""
+
+    @property
+    def integer_sizes(self) -> dict[int, float]:
+        """By uid, what each input is in the check on integers, apart from its sign."""
+        sizes = {factor.uid: 1.0 for factor in self.factors}
+        for step in self.steps:
+            size = _INTEGER_SCALE if step.mode == "mul" else 1.0
+            sizes.update({operand.uid: size for operand in step.operands if operand.has_buffer})
+        return sizes
+
+    @property
+    def term_size(self) -> float:
+        """What one term then adds to the output."""
+        scales = [step.operands[0] for step in self.steps if step.mode == "mul"]
+        return abs(prod(scale.value or _INTEGER_SCALE for scale in scales))
 
 
 def sums_of(problem: Problem) -> Sums | None:
@@ -29,5 +52,5 @@ def sums_of(problem: Problem) -> Sums | None:
         if factors and are_inputs and are_distinct:
             follows_factor = dict.fromkeys([roles[0], *node.outputs], 1) in known.scalings(node)
             is_linear = follows_factor and len(problem.nodes) == 1
-            return Sums(factors, known.reduction_length(node, operands), is_linear)
+            return Sums(factors, known.reduction_length(node, operands), is_linear, steps_of(problem) or ())
     return None
