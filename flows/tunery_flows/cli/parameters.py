@@ -45,7 +45,7 @@ class LibraryFlags:
     ] = None
     from_python: Annotated[
         str | None,
-        Option("Use the MIOpen that this Python's PyTorch bundles.", Text("PYTHON"), flag="--from-python"),
+        Option("Use the libraries that this Python's PyTorch bundles.", Text("PYTHON"), flag="--from-python"),
     ] = None
     plugin_dirs: Annotated[
         Sequence[Path],

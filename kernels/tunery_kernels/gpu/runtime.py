@@ -60,6 +60,7 @@ class GpuRuntime(Runtime):
         self.driver = driver
         self.device = driver.device
         self.device_count = driver.device_count
+        self.cache_bytes = driver.cache_bytes
         self._modules: dict[bytes, Any] = {}
         self._start_event = driver.new_event()
         self._stop_event = driver.new_event()
@@ -122,6 +123,9 @@ class GpuRuntime(Runtime):
 
     def fill(self, address: int, nbytes: int, byte: int) -> None:
         self.driver.fill(address, nbytes, byte)
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        self.driver.copy(to, source, nbytes)
 
     def synchronize(self) -> None:
         self.driver.synchronize()

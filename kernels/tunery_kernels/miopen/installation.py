@@ -1,119 +1,17 @@
-"""Finding the MIOpen that an application uses, with its HIP runtime and its plug-in."""
+"""Finding the MIOpen that an application uses, and its plug-in."""
 
-import importlib
 import os
-import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from tunery.errors import Unavailable
-from tunery_kernels.gpu.vendors import BUNDLED_HIP
+from tunery_kernels.libraries import bundle_environment, find_library, library_by_options, loaded_path, rocm_library
 
-# Run by the application's Python. Nothing is imported, so it takes no time and needs no GPU.
-_FIND_IN_PYTHON = """
-import pathlib, sys
-for folder in filter(None, sys.path):
-    for pattern in ("torch/lib/libMIOpen.so*", "_rocm_sdk_*/lib/libMIOpen.so*"):
-        for path in sorted(pathlib.Path(folder).glob(pattern)):
-            print(path)
-"""
-# hip-python opens these by their names without a version, which a bundle may not have.
-_RUNTIME_LIBRARIES = ("libamdhip64.so", "libhiprtc.so")
-
-
-def _wheel_folder() -> Path | None:
-    """Where MIOpen is, if ROCm's wheels are installed beside Tunery."""
-    try:
-        return Path(importlib.import_module("rocm_sdk").find_libraries("miopen")[0]).parent
-    except Exception:  # rocm_sdk has several ways to say that a wheel is missing
-        return None
-
-
-def rocm_library(name: str) -> str:
-    """What to load for a library of ROCm.
-
-    It is looked for where hip-python looks for HIP: in ROCm's wheels, and then in ROCm's folder. If it is in neither,
-    the bare name is returned, for the dynamic loader to find.
-    """
-    wheel_folder = None if BUNDLED_HIP in os.environ else _wheel_folder()
-    if wheel_folder is not None:
-        in_wheel = _find_library([wheel_folder], name)
-        if in_wheel is not None:
-            return str(in_wheel)
-    rocm_folder = os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm"
-    path = Path(rocm_folder, "lib", name)
-    return str(path) if path.exists() else name
-
-
-def _find_library(folders: Iterable[Path], name: str) -> Path | None:
-    """The file of that name, with or without a version behind it, in the first folder that has one."""
-    for folder in folders:
-        matches = sorted(folder.glob(f"{name}*"))
-        if matches:
-            return matches[0]
-    return None
-
-
-def _library_of_python(python: str) -> Path:
-    """The MIOpen that is bundled with the packages of another Python."""
-    try:
-        done = subprocess.run([python, "-c", _FIND_IN_PYTHON], capture_output=True, text=True, check=True)
-    except OSError as error:
-        raise Unavailable(f"{python} cannot be run: {error}") from None
-    except subprocess.CalledProcessError as error:
-        raise Unavailable(f"{python} cannot be run: {error.stderr or error}") from None
-    if not done.stdout:
-        raise Unavailable(f"the packages of {python} bundle no MIOpen; leave --from-python out to use ROCm's")
-    return Path(done.stdout.splitlines()[0]).absolute()
+__all__ = ["bundle_environment", "chosen_library", "ck_plugin", "loaded_path", "rocm_library"]
 
 
 def chosen_library(options: Mapping[str, str]) -> Path | None:
     """The library that the option `from_python` or `miopen_lib` names, or None if neither is given."""
-    if python := options.get("from_python"):
-        return _library_of_python(python)
-    given = options.get("miopen_lib")
-    if not given:
-        return None
-    if not Path(given).is_file():
-        raise Unavailable(f"{given}: no such library")
-    return Path(given).absolute()
-
-
-def bundle_environment(library: Path, scratch: Path) -> dict[str, str]:
-    """The variables that make a new process load the HIP runtime that is bundled with the library.
-
-    Two HIP runtimes in one process would clash. So hip-python is led to the bundled one, by a folder of links that
-    is made in `scratch` and passed off as ROCm's.
-    """
-    # ROCm's wheels keep HIP in a package beside MIOpen's.
-    site_packages = library.parent.parent.parent
-    folders = [library.parent, *site_packages.glob("_rocm_sdk_core/lib")]
-    search_path = [str(folder) for folder in folders]
-    if inherited := os.environ.get("LD_LIBRARY_PATH"):
-        search_path.append(inherited)
-    environment = {"LD_LIBRARY_PATH": ":".join(search_path)}
-
-    links = scratch / "rocm" / "lib"
-    links.mkdir(parents=True, exist_ok=True)
-    for name in _RUNTIME_LIBRARIES:
-        bundled: list[Path] = []
-        for folder in folders:
-            bundled += folder.glob(f"{name}*")
-        if bundled and not (links / name).exists():
-            (links / name).symlink_to(min(bundled))
-    if any(links.iterdir()):
-        environment["ROCM_PATH"] = str(links.parent)
-        environment[BUNDLED_HIP] = "1"
-    return environment
-
-
-def loaded_path(name: str) -> Path | None:
-    """The file of a library that this process has loaded. It is called `name`, with or without a version behind it."""
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        path = Path(line.split(maxsplit=5)[-1])
-        if path.name == name or path.name.startswith(f"{name}."):
-            return path
-    return None
+    return library_by_options(options, "MIOpen", "libMIOpen.so")
 
 
 def ck_plugin(library: Path, arch: str) -> Path | None:
@@ -125,4 +23,4 @@ def ck_plugin(library: Path, arch: str) -> Path | None:
     folders = [library.parent]
     if given := os.environ.get("MIOPEN_CK_LIB_PATH"):
         folders.insert(0, Path(given).absolute())
-    return _find_library(folders, name)
+    return find_library(folders, name)

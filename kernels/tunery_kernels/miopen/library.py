@@ -1,16 +1,15 @@
 """MIOpen's public C API."""
 
 import ctypes
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_int, c_size_t, c_void_p
-from pathlib import Path
 from typing import Any
 
 from tunery.errors import Unavailable
 from tunery.problems.graph import Dims, packed_strides
 from tunery.providers import CandidateError, Status
+from tunery_kernels.libraries import file_of
 from tunery_kernels.miopen.log import Log, captured_log
 
 __all__ = ["DATA_TYPES", "Library", "Log", "captured_log", "integers"]
@@ -22,19 +21,6 @@ _LAYOUTS = {"NCHW": 0, "NHWC": 1, "NCDHW": 7, "NDHWC": 8}
 # miopenStatus_t
 _SUCCESS = 0
 _ALLOCATION_FAILED = 4
-
-
-class _SymbolOrigin(ctypes.Structure):
-    """`Dl_info`, which `dladdr` fills in."""
-
-    _fields_ = (("file", ctypes.c_char_p), ("base", c_void_p), ("symbol", ctypes.c_char_p), ("address", c_void_p))
-
-
-def _file_of(function: Any) -> Path:
-    """The shared library that a C function was loaded from."""
-    origin = _SymbolOrigin()
-    ctypes.CDLL(None).dladdr(function, byref(origin))
-    return Path(os.fsdecode(origin.file)).resolve()
 
 
 def integers(values: Sequence[int]) -> Any:
@@ -55,7 +41,7 @@ class Library:
         except OSError as error:
             raise Unavailable(f"MIOpen cannot be loaded: {error}") from None
         # The file is found through a function, and not by its name: the names of MIOpen's plug-ins begin alike.
-        self.path = _file_of(self._library.miopenGetVersion)
+        self.path = file_of(self._library.miopenGetVersion)
         self._library.miopenGetErrorString.restype = ctypes.c_char_p
         numbers = [c_size_t() for _ in range(3)]
         self.call("GetVersion", *map(byref, numbers))

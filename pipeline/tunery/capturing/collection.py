@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from tunery.capturing.guarded import GuardedCollector
+from tunery.capturing.python_hook import hook_variables
 from tunery.capturing.redirected_logs import RedirectedLogs
-from tunery.consumers import Captured, StreamFilter
-from tunery.consumers.registry import consumer_named, installed_consumers
+from tunery.consumers import Application, Captured, StreamFilter
+from tunery.consumers.registry import consumer_named, installed_consumers, notation
 from tunery.errors import log
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.plugins import passed_over_if_broken
@@ -47,10 +48,25 @@ def _counted_ids(by_consumer: Mapping[str, Sequence[Captured]], consumers: Seque
     return counted
 
 
+def _without_known_outlines(entries: Sequence[Captured]) -> list[Captured]:
+    """See `Captured.outline_in`."""
+    whole = [entry.problem for entry in entries if entry.problem and not entry.outline_in]
+    names = {entry.outline_in for entry in entries if entry.outline_in}
+    known_keys = {name: set(map(notation(name).write, whole)) - {None} for name in names}
+
+    def is_known(entry: Captured) -> bool:
+        if entry.outline_in is None or entry.problem is None:
+            return False
+        return notation(entry.outline_in).write(entry.problem) in known_keys[entry.outline_in]
+
+    return [entry for entry in entries if not is_known(entry)]
+
+
 class Collection:
     """Gathers the calls that one application makes to every library that has a collector."""
 
     def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
         self._collectors: dict[str, GuardedCollector] = {}
         for name, consumer in installed_consumers().items():
             folder = scratch / "collectors" / name
@@ -64,7 +80,8 @@ class Collection:
 
     def variables(self) -> dict[str, str]:
         """Those that make the libraries tell of their calls."""
-        variables: dict[str, str] = {}
+        codes = [collector.python_code() for collector in self._collectors.values()]
+        variables = hook_variables(self._scratch / "python", [code for code in codes if code])
         for collector in self._collectors.values():
             variables.update(collector.variables())
         return variables
@@ -96,7 +113,11 @@ class Collection:
                 is_counted = entry.problem is not None and entry.problem.id in counted
                 calls = 0 if is_counted else entry.calls
                 entries.append(with_library(replace(entry, calls=calls, consumer=name)))
-        return sorted(entries, key=lambda entry: (-entry.calls, entry.line))
+        return sorted(_without_known_outlines(entries), key=lambda entry: (-entry.calls, entry.line))
+
+    def applications(self) -> list[Application]:
+        found = [Application(name, collector.application_facts()) for name, collector in self._collectors.items()]
+        return [application for application in found if application.facts]
 
     def warn_of_silenced(self) -> None:
         for name, collector in self._collectors.items():

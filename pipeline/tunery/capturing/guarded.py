@@ -52,6 +52,12 @@ class GuardedCollector:
     def variables(self) -> Mapping[str, str]:
         return self._guard.call(self._collector.variables, otherwise={})
 
+    def python_code(self) -> str | None:
+        return self._guard.call(self._collector.python_code, otherwise=None)
+
+    def application_facts(self) -> Mapping[str, str]:
+        return self._guard.call(self._collector.application_facts, otherwise={})
+
     def entries(self, diagnostics: Diagnostics | None) -> Sequence[Captured]:
         return self._guard.call(partial(self._collector.entries, diagnostics), otherwise=())
 

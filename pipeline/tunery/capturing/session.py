@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tunery import consumers
 from tunery.capturing.application import Application
 from tunery.capturing.collection import Collection, with_library
 from tunery.consumers import Captured, Lookup
 from tunery.errors import InputError, log
-from tunery.inputs.captures import is_capture
+from tunery.inputs.captures import application_line, is_capture
 from tunery.inputs.workload import Workload
 from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_CAPTURE
@@ -40,12 +41,16 @@ class Capture:
     """The file is written only if there are entries."""
     entries: Sequence[Captured]
     """The most called first."""
+    applications: Sequence[consumers.Application] = ()
+    """What consumers have learnt of the application itself."""
 
     @property
     def workload(self) -> Workload:
         """The problems that Tunery can tune, with their calls."""
         calls = [(entry.problem, entry.calls) for entry in self.entries if entry.problem]
-        return Workload(self.path.stem, calls)
+        workload = Workload(self.path.stem, calls)
+        workload.applications += self.applications
+        return workload
 
 
 def _may_be_replaced(path: Path) -> bool:
@@ -62,9 +67,9 @@ def _prepare_out(out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _save(out: Path, entries: Sequence[Captured]) -> None:
+def _save(out: Path, entries: Sequence[Captured], applications: Sequence[consumers.Application] = ()) -> None:
     if entries:
-        write_lines(out, (entry.line for entry in entries))
+        write_lines(out, [*(entry.line for entry in entries), *map(application_line, applications)])
 
 
 def _follow(application: Application, collection: Collection, out: Path) -> int:
@@ -148,11 +153,12 @@ def capture(
         application.start([os.fspath(word) for word in command], variables)
         status = _follow(application, collection, out)
         entries = collection.entries(Diagnostics())
-        _save(out, entries)  # at once, in case looking them up fails
+        applications = collection.applications()
+        _save(out, entries, applications)  # at once, in case looking them up fails
         if environment:
             entries = _with_lookups(entries, environment)
-            _save(out, entries)
+            _save(out, entries, applications)
         collection.warn_of_silenced()
         if application.outlived:
             log.warning("The application left processes running; their calls from now on are not counted")
-    return Capture(status, out, entries)
+    return Capture(status, out, entries, applications)

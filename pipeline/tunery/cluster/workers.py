@@ -30,10 +30,10 @@ class Wanted:
     """Nobody named them, so the CPU is used only where there is no GPU."""
 
     @classmethod
-    def of(cls, names: Sequence[str]) -> "Wanted":
-        """The named providers, all in one tier. Without names, the installed ones that run unasked."""
+    def of(cls, names: Sequence[str], problems: Sequence[Problem] = ()) -> "Wanted":
+        """The named providers, all in one tier. Without names, those that run unasked and are for some problem."""
         if not names:
-            return cls._automatic()
+            return cls._automatic(problems)
         gpu: list[str] = []
         cpu: list[str] = []
         for name in dict.fromkeys(names):
@@ -44,7 +44,7 @@ class Wanted:
         return cls(gpu=[gpu] if gpu else [], cpu=[cpu] if cpu else [], automatic=False)
 
     @classmethod
-    def _automatic(cls) -> "Wanted":
+    def _automatic(cls, problems: Sequence[Problem]) -> "Wanted":
         """A tier for each value of `Provider.automatic`, the lowest first."""
         gpu: dict[int, list[str]] = defaultdict(list)
         cpu: dict[int, list[str]] = defaultdict(list)
@@ -53,7 +53,7 @@ class Wanted:
                 provider = provider_class(name)
             except Unavailable:  # a broken plug-in matters only to those who name it
                 continue
-            if provider.automatic is not None:
+            if provider.automatic is not None and (not problems or any(map(provider.is_for, problems))):
                 tiers = gpu if provider.needs_gpu else cpu
                 tiers[provider.automatic].append(name)
         return cls(gpu=[gpu[rank] for rank in sorted(gpu)], cpu=[cpu[rank] for rank in sorted(cpu)], automatic=True)

@@ -8,13 +8,14 @@ from tunery.consumers.draft import Draft, Imported, ImportedParameters, Preview,
 from tunery.consumers.interface import Consumer
 from tunery.consumers.line_watcher import LineWatcher
 from tunery.consumers.notation import Notation
-from tunery.consumers.reader import FileWinner, Reader
+from tunery.consumers.reader import Application, FileWinner, Reader
 from tunery.consumers.release_files import Loading, Pick, PublishedFolder, PublishedPlan, ReleaseFiles
 from tunery.consumers.result_sets import ImportedFile, ImportedTime, ParameterRecord, Ranking, ResultSet
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, write_lines
 
 __all__ = [
+    "Application",
     "Captured",
     "Collector",
     "Consumer",

@@ -38,6 +38,8 @@ class Captured:
     """The consumer's title."""
     record: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The fields of its line in the capture, for a consumer with a `capture_field`. Others leave it empty."""
+    outline_in: str | None = None
+    """For a call of which only a key is known: that key's notation. It is dropped if another call has that key."""
 
     @property
     def line(self) -> str:
@@ -85,6 +87,14 @@ class Collector(ABC):
         It is called every few seconds, and once more when the application has ended. Only that last call has
         `diagnostics`, so that each fault is reported once.
         """
+
+    def python_code(self) -> str | None:
+        """Source that runs as each of the application's Python processes starts. Tunery may not be installed there."""
+        return None
+
+    def application_facts(self) -> Mapping[str, str]:
+        """As `Application.facts`, once the application has ended. They are kept in the capture."""
+        return {}
 
     def new_filter(self, *, is_file: bool) -> StreamFilter | None:
         """For a library that logs to stdout or stderr. Each filter is fed from a thread of its own.

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tunery.consumers.reader import Application
 from tunery.options.publishing import PublishOptions
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Status
@@ -80,6 +81,12 @@ class Imported:
     """The oldest first."""
     file_names: Sequence[str]
     """Of all files that were imported for the device, the latest first."""
+    files: Callable[[], Sequence[Source]] = tuple
+    """Gives the copies of those that a `ResultSet` has kept, the oldest first. Raises Refused if one is damaged."""
+
+
+def _no_sharers(notation: str) -> Mapping[str, Collection[str]]:
+    return {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +107,10 @@ class Draft:
     installed_files: Mapping[str, Source]
     """Copies of `Provider.installed_files`, by name. Asking for a damaged one raises Refused."""
     options: PublishOptions
+    applications: Sequence[Application] = ()
+    """What the inputs of the store's runs have said, the latest first."""
+    sharers: Callable[[str], Mapping[str, Collection[str]]] = _no_sharers
+    """Takes a notation's name. Gives, by key, the ids of all problems of the store's workloads that have it."""
 
 
 @dataclass(frozen=True)

@@ -37,3 +37,6 @@ class Notation:
     conv_details_sql: str | None = None
     """For keys of convolutions that may be too many to read one by one: a DuckDB expression over the column
     `find_key` that gives a struct of `is_3d`, `layouts` and `variant`. The report describes shapes with it."""
+    is_shared: bool = False
+    """For a key under which the library takes one candidate for all problems. Tuning then gives the best for all of
+    them the thorough check on each, so that it can be published."""

@@ -1,7 +1,7 @@
 """Recognising and reading one kind of file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple
 
 from tunery.problems.problem import Problem
@@ -17,6 +17,13 @@ class FileWinner(NamedTuple):
     params: str | None = None
     time_ms: float | None = None
     """None if the file has no times."""
+
+
+class Application(NamedTuple):
+    """What one consumer needs to know of an application in order to write files for it, such as its versions."""
+
+    consumer: str
+    facts: Mapping[str, str]
 
 
 class Reader(ABC):
@@ -43,6 +50,10 @@ class Reader(ABC):
 
         Report a bad line with `diagnostics.damaged` and go on. Raise InputError only if nothing can be read.
         """
+
+    def applications(self, file: Source) -> Iterable[Application]:
+        """What the file says of the application behind it. It is stored, and returns in `Draft.applications`."""
+        return ()
 
     def winners(self, file: Source, diagnostics: Diagnostics) -> Iterable[FileWinner] | None:
         """What the file selects, for `tunery diff` of two such files. None if this kind selects nothing."""

@@ -25,7 +25,7 @@ class Pick(NamedTuple):
 
     def __str__(self) -> str:
         if self.solver is None:
-            return str(self.engine)
+            return str(self.params or self.engine)
         return f"{self.solver}({self.params or ''})"
 
 

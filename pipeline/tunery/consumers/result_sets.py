@@ -86,3 +86,5 @@ class ResultSet:
     rankings: Iterable[Ranking] | None = None
     """Read once, and only if the files are not those that were imported last. So make it a generator."""
     parameters: Iterable[ParameterRecord] | None = None
+    keeps_files: bool = False
+    """The store keeps a copy of `files`, which returns in `Imported.files`."""

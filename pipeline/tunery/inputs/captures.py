@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from tunery.consumers import Reader
+from tunery.consumers import Application, Reader
 from tunery.consumers.registry import installed_consumers
 from tunery.errors import InputError
 from tunery.problems.problem import Problem
@@ -13,6 +14,7 @@ from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source
 
 _OBJECT_WITH_CALLS = rb'(?:^|\r|\xef\xbb\xbf)[ \t]*\{(?=[^\r\n]*"calls" *:)'
+_APPLICATION = "application"
 _MAX_CALLS = 10**15  # so that sums stay within the store's 64 bits
 
 
@@ -35,9 +37,25 @@ def _checked_calls(calls: object) -> int:
     raise InputError(f"calls must be a whole number from 0 to 10^15, got {json.dumps(calls)[:40]}")
 
 
+def application_line(application: Application) -> str:
+    return json.dumps({"calls": 0, "consumer": application.consumer, _APPLICATION: dict(application.facts)})
+
+
+def _application(record: dict[str, object]) -> Application:
+    facts = record[_APPLICATION]
+    if not isinstance(facts, dict) or not all(
+        isinstance(text, str) and text.isprintable() for pair in facts.items() for text in pair
+    ):
+        raise InputError(f'"{_APPLICATION}" must be an object of printable texts')
+    return Application(str(record.get("consumer")), facts)
+
+
 def _problems(record: dict[str, object], where: str, diagnostics: Diagnostics) -> Sequence[Problem]:
     if "problem" in record:
         return [problem_from_json(record["problem"])]
+    if _APPLICATION in record:
+        _application(record)
+        return []
     if "consumer" in record:
         diagnostics.other_operations[f"a call of {str(record['consumer'])[:60]}"] += 1
         return []
@@ -79,3 +97,9 @@ class CaptureReader(Reader):
                 yield from _read_line(line, where, diagnostics)
             except (ValueError, RecursionError) as error:
                 diagnostics.damaged(where, error)
+
+    def applications(self, file: Source) -> Iterator[Application]:
+        for _, line in file.lines(Diagnostics(is_silent=True)):
+            if f'"{_APPLICATION}"' in line:
+                with suppress(ValueError, LookupError, TypeError, RecursionError):  # `problems` has reported it
+                    yield _application(json.loads(line))

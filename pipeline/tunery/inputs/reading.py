@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tunery.consumers import Application
 from tunery.consumers.registry import notations
 from tunery.errors import InputError, some_of
 from tunery.inputs.datasets import dataset_names, read_dataset
@@ -29,7 +30,10 @@ def _expected() -> str:
     return f"Expected {alternatives(known.reader for known in known_readers())}"
 
 
-def _file_calls(path: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+def _file_calls(
+    path: StrPath, diagnostics: Diagnostics, applications: list[Application]
+) -> Iterator[tuple[Problem, int]]:
+    """What the file says of its application is added to `applications`."""
     with source(path) as file:
         readers = readers_of(file)
         if not readers and file.head().strip():
@@ -37,16 +41,19 @@ def _file_calls(path: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Probl
         for reader in readers:
             with blamed_on(name_of(reader)):
                 yield from reader.problems(file, diagnostics)
+                applications += reader.applications(file)
 
 
-def _folder_calls(folder: StrPath, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+def _folder_calls(
+    folder: StrPath, diagnostics: Diagnostics, applications: list[Application]
+) -> Iterator[tuple[Problem, int]]:
     """One file does not spoil a folder."""
     unrecognised = []
     without_problems = []
     for path in files_in(folder):
         has_problems = False
         try:
-            for calls in _file_calls(path, diagnostics):
+            for calls in _file_calls(path, diagnostics, applications):
                 has_problems = True
                 yield calls
         except _Unrecognised:
@@ -70,19 +77,22 @@ def _no_such_input(given: str, dataset: str) -> InputError:
     return InputError(f"{given}: no such file, folder or data set; {hint}")
 
 
-def _open(given: Input, batch: int | None, diagnostics: Diagnostics) -> tuple[str, Calls]:
+def _open(
+    given: Input, batch: int | None, diagnostics: Diagnostics, applications: list[Application]
+) -> tuple[str, Calls]:
     """The input's default workload name, and its calls."""
     if isinstance(given, Problem):
         return "problems", [(given, 1)]
     if isinstance(given, Workload):
+        applications += given.applications
         return given.name, [(entry.problem, entry.calls) for entry in given]
     if given == "-":
-        return "stdin", _file_calls(given, diagnostics)
+        return "stdin", _file_calls(given, diagnostics, applications)
     path = as_path(given, "a file, a folder, a data set, a Problem or a Workload")
     if path.exists():
         name = Path(Source(path, path.resolve().name).plain_name).stem
         read = _folder_calls if path.is_dir() else _file_calls
-        return name, read(given, diagnostics)
+        return name, read(given, diagnostics, applications)
     dataset = str(given).partition(":")[0].lower()
     if dataset not in dataset_names():
         raise _no_such_input(str(given), dataset)
@@ -114,10 +124,12 @@ def read_workloads(
     workloads: dict[str, Workload] = {}
     causes: dict[str, str] = {}
     for given in inputs:
-        default_name, calls = _open(given, batch, diagnostics)
+        applications: list[Application] = []
+        default_name, calls = _open(given, batch, diagnostics, applications)
         workload_name = name or default_name
         workload = workloads.setdefault(workload_name, Workload(workload_name))
         cause = _add_calls(workload, calls)
+        workload.applications += applications
         if cause is not None:
             causes[given.name if isinstance(given, Workload) else str(given)] = cause
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from tunery.consumers import Application
 from tunery.consumers.registry import find_key
 from tunery.problems.problem import Problem
 
@@ -34,6 +35,8 @@ class Workload:
 
     def __init__(self, name: str, calls: Iterable[tuple[Problem, int]] = ()) -> None:
         self.name = name
+        self.applications: list[Application] = []
+        """What its inputs say of the applications that they come from."""
         self._entries: dict[Identity, Entry] = {}
         self.add(calls)
 
@@ -56,6 +59,7 @@ class Workload:
         united = cls(name)
         for workload in workloads:
             united.add((entry.problem, entry.calls) for entry in workload)
+            united.applications += workload.applications
         return united
 
     @property

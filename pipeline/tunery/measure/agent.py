@@ -21,6 +21,7 @@ from tunery.measure.device_buffers import DeviceBuffers, Sample
 from tunery.measure.generated_data import GeneratedSets, can_generate
 from tunery.measure.hopeless import Cutoff, FirstLaunch
 from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
+from tunery.measure.rotation import ROTATED
 from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
@@ -65,12 +66,13 @@ class Agent:
     def describe(self) -> ProviderInfo:
         provider = self._provider
         runtime = provider.runtime
+        timing = runtime.timing + ROTATED if provider.rotates else runtime.timing
         return ProviderInfo(
             provider=self._provider_name,
             device=runtime.device,
             device_count=runtime.device_count,
             facts=dict(provider.build()),
-            method="synthetic" if runtime.device.synthetic else runtime.timing,
+            method="synthetic" if runtime.device.synthetic else timing,
             solvers=tuple(provider.all_solvers()),
             installed_files=tuple(map(str, provider.installed_files())),
             searches=provider.searches,
@@ -102,6 +104,9 @@ class Agent:
         if provider.searches:
             return [default]
         return [default, *provider.all_params(problem, solver)]
+
+    def all_listed(self, problem: Problem, solvers: Sequence[Solver]) -> list[list[str]]:
+        return [self.listed(problem, solver) for solver in solvers]
 
     def candidates_for(self, device: Device, problem: Problem) -> list[Candidate]:
         """The problem's candidates on a device that this machine need not have."""

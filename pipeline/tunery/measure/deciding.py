@@ -58,7 +58,8 @@ class Decision:
             if self._clock.is_out_of_time:
                 rules = replace(rules, stage_ms=0)  # only the fewest rounds
             favourites = [entrant for entrant in entrants if entrant.candidate == self._default]
-            contenders = list(dict.fromkeys(favourites + self._admission.contenders(entrants)))
+            needed = [entrant for entrant in entrants if entrant.candidate in self._job.also_checks]
+            contenders = list(dict.fromkeys(favourites + needed + self._admission.contenders(entrants)))
             standings = self._race_undisturbed(contenders, favourites, rules)
             screened_out = [entrant for entrant in entrants if entrant not in contenders]
             finalists_are_right = self._check_shortlist(standings, screened_out)
@@ -95,6 +96,8 @@ class Decision:
             candidates = [timed.candidate for timed in ranking]
         else:
             candidates = shortlist(ranking, self._default, self._info.runners_up)
+            needed = set(self._job.also_checks).difference(candidates)
+            candidates += [timed.candidate for timed in ranking if timed.candidate in needed]
         raced = [standing.entrant for standing in standings]
         by_candidate = {entrant.candidate: entrant for entrant in [*raced, *others]}
         entrants = [by_candidate[candidate] for candidate in candidates]

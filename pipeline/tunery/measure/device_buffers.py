@@ -1,13 +1,15 @@
 """One problem's buffers on the device, on which candidates are checked and timed. Runs in the child."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tunery.measure.problem_data import Data, InputSet, buffered_inputs, whole_set
+from tunery.measure.rotation import Rotation
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Kernel, Provider
@@ -27,6 +29,8 @@ class _Loaded:
     code: bytes
     launch: Launch | None = None
     """None until the kernel is bound to the present workspace."""
+    rotating_launch: Launch | None = None
+    """The same, for timing it on copies of an input."""
     repeats: int | None = None
     """How many launches make one sample. The first sample decides it."""
     first_ms: float | None = None
@@ -204,7 +208,7 @@ class DeviceBuffers:
         self._workspace.close()
         self._workspace_bytes = None  # in case the allocation fails
         for loaded in self._loaded.values():
-            loaded.launch = None
+            loaded.launch = loaded.rotating_launch = None
         self._workspace_address = self._allocate(self._workspace, nbytes)
         self._workspace_bytes = nbytes
 
@@ -216,6 +220,23 @@ class DeviceBuffers:
         if loaded.launch is None:
             loaded.launch = loaded.kernel.bind(self._addresses, self._workspace_address)
         return loaded.launch
+
+    @cached_property
+    def _rotation(self) -> Rotation | None:
+        """It is made at the first sample, when the random inputs are in place."""
+        tensor = self._provider.rotated(self.problem) if self._provider.rotates else None
+        if tensor is None:
+            return None
+        return self._allocations.enter_context(closing(Rotation(self.runtime, tensor, self._addresses[tensor.uid])))
+
+    def _launch_to_time(self, candidate: Candidate) -> Launch:
+        launch = self._launch_of(candidate)
+        if self._rotation is None:
+            return launch
+        loaded = self._loaded[candidate]
+        if loaded.rotating_launch is None:
+            loaded.rotating_launch = self._rotation.launch_of(loaded.kernel, self._addresses, self._workspace_address)
+        return loaded.rotating_launch
 
     def run(self, candidate: Candidate, *, poison_outputs: bool = True, workspace_byte: int | None = POISON) -> None:
         """Launch a candidate between fresh guards. With no `workspace_byte`, the workspace is left as it is."""
@@ -258,7 +279,7 @@ class DeviceBuffers:
         if self._inputs_in_use is not self.random_inputs:
             self.put(self.random_inputs)
         loaded = self._loaded[candidate]
-        launch = self._launch_of(candidate)
+        launch = self._launch_to_time(candidate)
         if self._flush_cache:
             self.runtime.flush_cache()
             return self.runtime.time_ms(launch, 1)

@@ -72,6 +72,8 @@ class Job:
     """For a part of a split guided search: how many of its `candidates` to try."""
     known_times_ms: Mapping[Candidate, float | None] = field(default_factory=dict)
     """For such a part, what the search had found before. None is a failure."""
+    also_checks: tuple[Candidate, ...] = ()
+    """These race and get the thorough check, however they do here. Other problems need them."""
 
     @property
     def key(self) -> JobKey:

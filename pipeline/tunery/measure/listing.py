@@ -57,7 +57,9 @@ class CandidateLister:
         listed = dict.fromkeys([*job.candidates, *self._candidates_of_all(solvers)])
         candidates = [candidate for candidate in listed if candidate != self.default]
         hints = set(job.hints)
-        candidates.sort(key=lambda candidate: candidate not in hints)  # False sorts first
+        # False sorts first. A solver's parameters may have changed with the build.
+        hinted_solvers = {hint.solver for hint in hints} - {candidate.solver for candidate in hints & listed.keys()}
+        candidates.sort(key=lambda candidate: candidate not in hints and candidate.solver not in hinted_solvers)
         variables = self.ask({}, Agent.environments, candidates)
         if self.default is not None:
             candidates.insert(0, self.default)
@@ -100,13 +102,19 @@ class CandidateLister:
             return None
         return default
 
-    def _candidates_of_all(self, solvers: Iterable[Solver]) -> list[Candidate]:
+    def _sets_by_solver(self, solvers: Sequence[Solver]) -> Iterable[tuple[Solver, list[str]]]:
         if self._searches:  # only a search takes long enough to be worth sharing with another device
             self.unsearched = StealableQueue(solvers)
-            solvers = self.unsearched
+            return ((solver, self._parameter_sets(solver)) for solver in self.unsearched)
+        try:
+            return zip(solvers, self.ask({}, Agent.all_listed, self._problem, solvers), strict=True)
+        except CandidateError:  # one at a time, to blame the right solver
+            return ((solver, self._parameter_sets(solver)) for solver in solvers)
+
+    def _candidates_of_all(self, solvers: Sequence[Solver]) -> list[Candidate]:
         candidates = []
-        for solver in solvers:
-            for params in self._parameter_sets(solver):
+        for solver, parameter_sets in self._sets_by_solver(solvers):
+            for params in parameter_sets:
                 candidate = solver.candidate(params)
                 if not self._failures.reject_if_unstorable(candidate):
                     candidates.append(candidate)

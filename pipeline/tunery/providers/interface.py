@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from tunery.errors import InputError, Unavailable
+from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers.candidates import Candidate, CandidateError, Solver, Status
 from tunery.runtime import Array, Device, Launch, Runtime
@@ -70,9 +71,19 @@ class Provider(ABC):
     """Besides the winner's, this many solvers get the thorough check, and so can be published."""
     follows: ClassVar[str | None] = None
     """A provider whose library this one's calls. It is tuned first, and its winners are in `setup.databases`."""
+    rotates: ClassVar[bool] = False
+    """Each timed launch reads another copy of the input that `rotated` names. That is a timing method of its own."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+
+    @classmethod
+    def is_for(cls, problem: Problem) -> bool:
+        """False if no solver could apply. Without `--provider`, it is not started for a run with only such problems.
+
+        It is called in Tunery's own process, so it must load no library.
+        """
+        return True
 
     @property
     @abstractmethod
@@ -89,7 +100,7 @@ class Provider(ABC):
 
     @abstractmethod
     def all_solvers(self) -> Sequence[Solver]:
-        """Every solver, whether or not it applies to a given problem."""
+        """Every solver, whether or not it applies to a given problem. Empty if only `applicable` can name them."""
 
     def solvers(self, names: Iterable[str] | None = None) -> list[Solver]:
         """All solvers, or those named."""
@@ -161,6 +172,10 @@ class Provider(ABC):
     @abstractmethod
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
         """Load a candidate. `code` is what `compile` returned."""
+
+    def rotated(self, problem: Problem) -> Tensor | None:
+        """For a provider that `rotates`: the input that is not in the cache in a real model, such as the weights."""
+        return None
 
     def has_tf32_keys(self) -> bool:
         """False if the library files a convolution that allows TF32 under the keys of the plain FP32 one."""

@@ -53,7 +53,7 @@ def _chosen_build(row: Mapping[str, Any]) -> ChosenBuild:
         build=row["build"],
         method=row["method"],
         facts=json.loads(row["facts"]) if row["source"] == MEASURED else {},
-        files=json.loads(row["files"] or "{}"),
+        files=json.loads(row["files"] or "{}") if row["source"] == MEASURED else {},
         consumers=list(DEFAULT_CONSUMERS) if row["consumers"] is None else row["consumers"],
     )
 

@@ -1,6 +1,6 @@
-"""The store's copies of a library's installed files, as consumers get them."""
+"""The store's copies of a library's installed files and of imported ones, as consumers get them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from tunery.errors import Refused
 from tunery.store.store import Store
@@ -38,3 +38,14 @@ class InstalledCopies(Mapping[str, Source]):
 
     def __len__(self) -> int:
         return len(self._digests)
+
+
+def imported_copies(store: Store, digests: Sequence[tuple[str, str]]) -> list[Source]:
+    """`digests` has each file's name and digest. Raises Refused if a copy is damaged or missing."""
+    for name, digest in digests:
+        if cause := store.blob_damage(digest):
+            raise Refused(
+                f"nothing is published, since {store.blob_path(digest)}, the store's copy of {name}, is damaged: "
+                f"{cause}. Import that file again"
+            )
+    return [Source(store.blob_path(digest), name) for name, digest in digests]

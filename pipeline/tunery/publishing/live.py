@@ -22,7 +22,7 @@ def _as_told(picked: Candidate | str | None, expected: Pick) -> str:
     """What the library picked, in the terms of what was expected."""
     if not isinstance(picked, Candidate):
         return str(picked)
-    if expected.solver is None:
+    if expected.solver is None and expected.params is None:
         return picked.engine
     return str(Pick(picked.solver, picked.params))
 

@@ -5,7 +5,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ from tunery.measure.jobs import QUICK
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Candidate, Status
 from tunery.publishing.builds import ChosenBuild
-from tunery.publishing.installed_copies import InstalledCopies
+from tunery.publishing.installed_copies import InstalledCopies, imported_copies
+from tunery.store.applications import stored_applications
 from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import IMPORTED, MEASURED
 from tunery.store.store import Store, records
 from tunery.store.wrong_candidates import wrong_candidates
+from tunery.support.files import Source
 
 # A winner that takes this many times as long as a rejected default is published only on the user's word.
 FAR_SLOWER = 3
@@ -69,6 +72,12 @@ _IMPORTED_PARAMETERS = """
 _IMPORT_FACTS = f"""
     SELECT facts FROM stored_builds WHERE source = '{IMPORTED}' AND list_contains(?, device)
     ORDER BY recorded_at DESC"""
+_KEPT_FILES = f"""
+    SELECT files FROM stored_builds ANTI JOIN (FROM runs WHERE status = 'withdrawn') USING (run_id)
+    WHERE source = '{IMPORTED}' AND files NOT NULL AND provider = ? AND list_contains(?, device) ORDER BY recorded_at"""
+_SHARERS = """
+    SELECT key, list(problem_id) FROM stored_keys SEMI JOIN weights USING (problem_id)
+    WHERE notation = ? GROUP BY key"""
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,14 @@ class Selection:
     """The ids of problems that were raced, but cannot be read back from the store."""
     too_slow: Sequence[str]
     """The ids of problems whose default is wrong, and whose winner is left out for being far slower than that."""
+    db: duckdb.DuckDBPyConnection
+
+    def _imported_files(self, store: Store) -> list[Source]:
+        rows = self.db.execute(_KEPT_FILES, [self.build.provider, self.build.import_names]).fetchall()
+        return imported_copies(store, [pair for (files,) in rows for pair in json.loads(files).items()])
+
+    def _sharers(self, notation: str) -> dict[str, list[str]]:
+        return dict(self.db.execute(_SHARERS, [notation]).fetchall())
 
     def draft(self, path: Path, store: Store, options: PublishOptions) -> Draft:
         """As the consumers get it."""
@@ -93,9 +110,11 @@ class Selection:
             provider=build.provider,
             facts=build.facts,
             races=self.races,
-            imported=self.imported,
+            imported=replace(self.imported, files=partial(self._imported_files, store)),
             installed_files=InstalledCopies(store, build.files),
             options=options,
+            applications=stored_applications(self.db),
+            sharers=self._sharers,
         )
 
 
@@ -226,7 +245,7 @@ class _Selector:
             parameters=[ImportedParameters(*row) for row in parameters],
             file_names=self._imported_file_names(),
         )
-        return Selection(build, races, imported, self._unreadable, self._too_slow)
+        return Selection(build, races, imported, self._unreadable, self._too_slow, self._db)
 
 
 @contextmanager

@@ -59,6 +59,8 @@ class Runtime(ABC):
     """The same for a kernel that is too slow to be launched often in that time."""
     held_up_ms: float = 0.0
     """How much of the last result of `time_ms` may have gone to other processes, if the device can tell."""
+    cache_bytes: int = 0
+    """The size of the last-level cache, if it is known."""
     generator: Generator | None = None
     """What makes test data on the device. Without one, the host makes it."""
 
@@ -78,6 +80,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def fill(self, address: int, nbytes: int, byte: int) -> None: ...
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        """From one place on the device to another, which does not overlap it."""
+        self.upload(to, self.download(source, nbytes))
 
     @abstractmethod
     def time_ms(self, launch: Launch, repeats: int) -> float:

@@ -87,6 +87,8 @@ class ResultSetWriter:
         results = self._results
         build = device_row(self._run, results.device, results.provider, IMPORTED, IMPORTED, IMPORTED)
         build["facts"] = json.dumps({"kind": results.kind, "timed": results.rankings is not None, "files": digests})
+        if results.keeps_files:
+            build["files"] = json.dumps(digests)
         for name, table in build_tables(build, results.consumers).items():
             self._add(name, table)
         for rankings in _batches(_completed(ranking) for ranking in results.rankings or () if ranking.entries):

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,7 +21,7 @@ from tunery.store.runs import recorded_run
 from tunery.store.schema import IMPORTED
 from tunery.store.store import Store, reading
 from tunery.support.diagnostics import Diagnostics
-from tunery.support.files import Source, StrPath, as_path, files_in, sha256, source
+from tunery.support.files import Source, StrPath, as_path, files_in, replacing, sha256, source
 from tunery.support.names import slug
 from tunery.support.plugins import blamed_on
 
@@ -104,6 +105,12 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _keep(file: Source, digest: str, store: Store) -> None:
+    if store.blob_damage(digest):
+        with replacing(store.blob_path(digest)) as staged:
+            shutil.copyfile(file.path, staged)
+
+
 def _write(
     store: Store, sets: Sequence[ResultSet], digests: Mapping[Source, str], device: str | None, diagnostics: Diagnostics
 ) -> ImportSummary:
@@ -154,6 +161,8 @@ def import_files(
             digests.update({file: sha256(file.path) for file in results.files if file not in digests})
 
         target = Store(store, create=True)
+        for file in (file for results in sets if results.keeps_files for file in results.files):
+            _keep(file, digests[file], target)
         if _were_imported_last(target, sets, digests):
             log.info("These files are what was imported last; nothing is added")
             return ImportSummary()

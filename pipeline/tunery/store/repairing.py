@@ -38,7 +38,7 @@ def _describe_files(change: Change, summary: RepairSummary) -> None:
 
 def _damaged_copies(store: Store, db: duckdb.DuckDBPyConnection) -> list[str]:
     names = {}
-    for (files,) in db.execute("SELECT files FROM builds WHERE files NOT NULL").fetchall():
+    for (files,) in db.execute("SELECT files FROM builds WHERE files NOT NULL AND source = 'measured'").fetchall():
         names.update({digest: name for name, digest in json.loads(files).items()})
     return [
         f"{store.blob_path(digest)}, the copy of {name}; `tunery tune` fetches it again from a worker that has it"

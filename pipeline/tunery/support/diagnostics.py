@@ -23,11 +23,13 @@ class Diagnostics:
     commands_not_run: list[str] = field(default_factory=list)
     """The places of commands that a shell would not run, because they are commented out or only printed."""
     _warning_count: int = 0
+    is_silent: bool = False
+    """For a first look at a file, or a second reading. Its faults are for another reading to report."""
 
     def damaged(self, where: str | None, cause: object) -> None:
         """Report a line that cannot be used. `where` is FILE:LINE, or None if the cause already begins with that."""
         self.damaged_lines += 1
-        if self.damaged_lines > MAX_REPORTED_LINES:
+        if self.is_silent or self.damaged_lines > MAX_REPORTED_LINES:
             return
         if where:
             log.warning("%s: %s", where, cause)
@@ -37,7 +39,7 @@ class Diagnostics:
     def warn(self, where: str, cause: object) -> None:
         """Report input that is valid, but may not be read as it was meant. Strict reading allows it."""
         self._warning_count += 1
-        if self._warning_count <= MAX_REPORTED_LINES:
+        if self._warning_count <= MAX_REPORTED_LINES and not self.is_silent:
             log.warning("%s: %s", where, cause)
 
     def finish(self) -> None:

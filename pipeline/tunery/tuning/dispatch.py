@@ -27,6 +27,7 @@ from tunery.tuning.installed_files import fetch_installed_files
 from tunery.tuning.past_races import StoredRaces
 from tunery.tuning.planning import with_known_wrong
 from tunery.tuning.recorder import Recorder
+from tunery.tuning.shared_candidates import shared_candidate_jobs
 from tunery.tuning.shared_keys import sharer_jobs
 from tunery.tuning.summary import TuneSummary, Work
 
@@ -89,7 +90,7 @@ class Dispatcher:
         )
 
     def run(self, ready: Sequence[Worker], progress: Callable[[int, int], None]) -> None:
-        """Run all jobs, in three passes. `ready` are the workers that have arrived from the pool already."""
+        """Run all jobs, in passes. `ready` are the workers that have arrived from the pool already."""
         self._scheduler.welcome(ready)
         progress(0, self._summary.remaining)
         self._run_queued_jobs(progress)
@@ -103,6 +104,16 @@ class Dispatcher:
                 work.jobs += jobs
                 self._scheduler.add(work.profile, jobs)
         self._run_queued_jobs(progress)
+
+        # Others must share one candidate. Twice, since the first time may bring in the store's other problems.
+        for _ in range(2):
+            for work in self._summary.work:
+                jobs = shared_candidate_jobs(self._store, self._summary.workload.problems, work.profile)
+                if jobs:
+                    jobs = with_known_wrong(jobs, work.profile, self._store)
+                    work.jobs += jobs
+                    self._scheduler.add(work.profile, jobs)
+                    self._run_queued_jobs(progress)
 
         self._stage = _Stage.FOLLOWERS
         for work in self._summary.work:

@@ -14,8 +14,10 @@ from tunery.inputs.reading import Input, read_workloads
 from tunery.inputs.workload import Workload
 from tunery.measure.jobs import Job
 from tunery.options.tuning import TuneOptions
+from tunery.providers import provider_class
 from tunery.providers.info import ProviderInfo
 from tunery.publishing.publisher import publish_with
+from tunery.store.applications import application_settings
 from tunery.store.catalog import CATALOG
 from tunery.store.healing import heal
 from tunery.store.runs import recorded_run
@@ -60,9 +62,11 @@ class Tuning:
         self.options = options
         self._progress = _ignore_progress if progress is None else progress
         self._input_names = [_input_name(given) for given in inputs]
-        self._wanted = Wanted.of(options.providers)
+        for name in options.providers:
+            provider_class(name)  # an unknown one is refused before a long input is read
         self.workloads = self._read_workloads(inputs)
         self.summary = TuneSummary(Workload.union("all", self.workloads))
+        self._wanted = Wanted.of(options.providers, self.summary.workload.problems)
         self._cleanup = ExitStack()
         """Stops the workers and Ray at the end."""
         self._devices: Devices | None = None
@@ -152,7 +156,8 @@ class Tuning:
         assert self._devices is not None
         options = self.options
         store = Store(options.store, create=True)
-        with self._timed_stage("measure"), recorded_run(store, self.kind, self._input_names, asdict(options)) as run:
+        settings = asdict(options) | application_settings(self.summary.workload.applications)
+        with self._timed_stage("measure"), recorded_run(store, self.kind, self._input_names, settings) as run:
             self.summary.run_id = run.id
             store_workloads(store, run, self.workloads)
             self._dispatcher = Dispatcher(
@@ -219,9 +224,9 @@ class Tuning:
         return jobs
 
     def _unknown_solvers(self, info: ProviderInfo) -> set[str]:
-        """The solvers that the options name, and that this provider lacks."""
+        """The solvers that the options name, and that this provider lacks. One that lists none may have any."""
         known = [solver.name for solver in info.solvers]
-        return {name for name in self.options.measure.solvers if name not in known}
+        return {name for name in self.options.measure.solvers if known and name not in known}
 
     def _require_a_named_solver(self) -> None:
         """With several providers each may lack some of the named solvers, but one of them must exist somewhere."""

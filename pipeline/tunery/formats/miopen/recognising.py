@@ -27,13 +27,6 @@ _FLAG_START = re.compile(r" --?[A-Za-z_!@#$%^&]")
 _SIZE_FLAGS = re.compile(r" -[A-Za-z] [0-9]+ -[A-Za-z] [0-9]+")
 
 
-class _Silent(Diagnostics):
-    """Reports nothing: a file's faults are for the reader that takes it to name."""
-
-    def damaged(self, where: str | None, cause: object) -> None:
-        pass
-
-
 def looks_like_log(head: bytes) -> bool:
     """Whether a file's first bytes, in UTF-8, hold a driver command, a looked-up key or a message of MIOpen's.
 
@@ -51,7 +44,7 @@ def holds_commands(file: Source) -> bool:
 
     It stops at the first, and needs constant memory. Raises InputError if the file cannot be read.
     """
-    return _any_command(file.lines(_Silent()), file.plain_name)
+    return _any_command(file.lines(Diagnostics(is_silent=True)), file.plain_name)
 
 
 def looks_like_command(text: str) -> bool:

@@ -1,0 +1,1 @@
+"""The consumers for matrix products, hipBLASLt and PyTorch's TunableOp, and what they share."""

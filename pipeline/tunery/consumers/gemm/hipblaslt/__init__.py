@@ -1,0 +1,1 @@
+"""hipBLASLt, which takes the solution for a call from an override file."""

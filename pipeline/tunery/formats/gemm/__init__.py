@@ -1,0 +1,1 @@
+"""The logs and files of hipBLASLt, cuBLASLt, rocBLAS and PyTorch's TunableOp."""
