@@ -6,7 +6,7 @@ PIP_FLAGS ?=
 INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 # What `make run` tunes, with any flags of `tunery tune`.
 INPUT ?= demo
-# Real MIOpen and hiprtc on a null device. Setting it up needs root and takes 1 GB.
+# Real MIOpen, hipBLASLt and hiprtc on a null device. Setting it up needs root and takes 2 GB.
 ROCM_NULL ?= ../shared/tools/rocm-null
 ROCM_NULL_ROOT ?= $(HOME)/.cache/tunery/rocm-null
 
@@ -29,7 +29,7 @@ lint: $(VENV)/.installed-dev
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/pytest -m gpu
 
-test-rocm: $(VENV)/.installed-dev $(VENV)/.installed-amd $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so
+test-rocm: $(VENV)/.installed-dev $(VENV)/.installed-amd $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnullhip_blaslt.so
 	ROCM_NULL=$(abspath $(ROCM_NULL)) ROCM_NULL_ROOT=$(abspath $(ROCM_NULL_ROOT)) $(BIN)/pytest -m rocm -n 2
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
@@ -40,6 +40,9 @@ test-slurm: $(VENV)/.installed-dev
 $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so: $(wildcard $(ROCM_NULL)/src/*)
 	command -v debootstrap || (apt-get update && apt-get install -y debootstrap)
 	$(ROCM_NULL)/setup.sh $(ROCM_NULL_ROOT)
+
+$(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnullhip_blaslt.so: $(ROCM_NULL_ROOT)/opt/rocm-null/lib/libnoasm.so
+	$(ROCM_NULL)/setup-hipblaslt.sh $(ROCM_NULL_ROOT)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

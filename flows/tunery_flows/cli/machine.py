@@ -72,7 +72,8 @@ def _print_provider(name: str, info: "tunery.ProviderInfo | str") -> None:
         print(f"{name}: unavailable: {info}")
         return
     device = info.device
-    print(f"{name}: {len(info.solvers)} solvers, build {info.build}")
+    solvers = f"{len(info.solvers)} solvers" if info.solvers else "solvers by problem"
+    print(f"{name}: {solvers}, build {info.build}")
     print(f"  device: {device.name}")
     print(f"  found: {info.device_count} x {device.product} ({device.arch}, {device.compute_units} units)")
     for fact, value in info.facts.items():

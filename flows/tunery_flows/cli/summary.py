@@ -16,6 +16,7 @@ from tunery.tuning.summary import TuneSummary, Work
 from tunery_flows.cli.output import print_table
 
 _ROWS_SHOWN = 25
+_SOLVER_WIDTH = 64
 _PARAMS_WIDTH = 40
 _MESSAGE_WIDTH = 100
 _OF_THE_WORK = "device = $device AND provider = $provider AND problem_id IN (SELECT unnest($problems::TEXT[]))"
@@ -90,7 +91,7 @@ def _won_problems(db: DuckDBPyConnection, workload: Workload, work: Work) -> lis
 
 
 def _winner_row(won: _WonProblem) -> tuple[object, ...]:
-    winner = f"{won.solver} {won.params[:_PARAMS_WIDTH]}".strip()
+    winner = f"{won.solver[:_SOLVER_WIDTH]} {won.params[:_PARAMS_WIDTH]}".strip()
     if won.tied:
         winner += " (tie)"
     if won.noise:
@@ -149,7 +150,7 @@ def _print_rejected_defaults(db: DuckDBPyConnection, workload: Workload, work: W
     rows = []
     for problem_id, solver, message, rejected_ms in rejected[:_ROWS_SHOWN]:
         problem = problems[problem_id]
-        rows.append((problem.op, describe(problem), solver, rejected_ms, message[:_MESSAGE_WIDTH]))
+        rows.append((problem.op, describe(problem), solver[:_SOLVER_WIDTH], rejected_ms, message[:_MESSAGE_WIDTH]))
     print(f"The library's own default gives wrong results on {len(rejected)} problems, and was rejected:")
     print_table(("op", "shape", "default", "ms", "why"), rows)
 
@@ -161,7 +162,7 @@ def _print_failures(db: DuckDBPyConnection, summary: TuneSummary, work: Work) ->
         return
     rows = []
     for status, solver, count, message in failures[:_ROWS_SHOWN]:
-        rows.append((status, solver, count, message[:_MESSAGE_WIDTH]))
+        rows.append((status, solver[:_SOLVER_WIDTH], count, message[:_MESSAGE_WIDTH]))
     print("Failed or skipped:")
     print_table(("status", "solver", "count", "for example"), rows)
 

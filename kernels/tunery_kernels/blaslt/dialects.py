@@ -16,6 +16,8 @@ class Dialect:
     prefix: str
     """Of its functions."""
     algo_bytes: int
+    refusals: tuple[int, ...]
+    """The statuses for an invalid value, another architecture and what is not supported. Nothing has then run."""
     transposes: Mapping[str, int]
     types: Mapping[str, int]
     compute_types: Mapping[str, int]
@@ -29,6 +31,7 @@ HIP = Dialect(
     title="hipBLASLt",
     prefix="hipblasLt",
     algo_bytes=24,
+    refusals=(3, 8, 7),
     transposes={"N": 111, "T": 112},
     types={**_TYPES, "fp8_e4m3_fnuz": 1000, "fp8_e5m2_fnuz": 1001},
     compute_types={"fp16": 0, "fp32": 2, "tf32": 6, "fp64": 7, "int32": 9},
@@ -51,6 +54,7 @@ CUDA = Dialect(
     title="cuBLASLt",
     prefix="cublasLt",
     algo_bytes=64,
+    refusals=(7, 8, 15),
     transposes={"N": 0, "T": 1},
     types=_TYPES,
     compute_types={"fp16": 64, "fp32": 68, "tf32": 77, "fp64": 70, "int32": 72},

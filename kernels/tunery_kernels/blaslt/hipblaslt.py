@@ -14,7 +14,7 @@ from tunery.support.files import sha256
 from tunery_kernels.blaslt.descriptors import Descriptors
 from tunery_kernels.blaslt.dialects import HIP
 from tunery_kernels.blaslt.library import Solution
-from tunery_kernels.blaslt.provider import BlasltProvider
+from tunery_kernels.blaslt.provider import BlasltProvider, Listing
 from tunery_kernels.libraries import bundle_environment, rocm_library
 
 # Asked for more than it has, the heuristic gives every solution that applies.
@@ -71,6 +71,7 @@ class HipblasltProvider(BlasltProvider):
             "revision": revision.value.decode(),
             "library_sha256": sha256(library.path),  # some builds have no revision
             "db_name": self.runtime.device.arch,  # its files name no more of a GPU
+            "compute_units": str(self.runtime.device.compute_units),
         }
 
     def all_solvers(self) -> Sequence[Solver]:
@@ -106,3 +107,10 @@ class HipblasltProvider(BlasltProvider):
         for solution in found:
             solutions.setdefault(self._candidate(solution), solution)
         return solutions
+
+    def unlisted(self, listing: Listing, candidate: Candidate) -> Solution | None:
+        """Another build's solution has another index, but the same name."""
+        indices = listing.params_by_solver.get(candidate.solver)
+        if not indices or candidate.solver == UNNAMED_HIPBLASLT:
+            return None
+        return listing.solutions[self.solver(candidate.solver).candidate(indices[0])]

@@ -54,7 +54,8 @@ class Library:
         """Raises CandidateError if the function fails."""
         status = self.function(name)(*arguments)
         if status:
-            raise CandidateError(Status.ERROR, f"{self.dialect.prefix}{name} returned the status {status}")
+            outcome = Status.SKIPPED if status in self.dialect.refusals else Status.ERROR
+            raise CandidateError(outcome, f"{self.dialect.prefix}{name} returned the status {status}")
 
     def make(self, name: str, *arguments: object) -> c_void_p:
         """Call a function whose first argument takes the object that it makes."""

@@ -54,6 +54,7 @@ class BlasltProvider(Provider):
     needs_gpu = True
     automatic = 0
     rotates = True
+    sweeps = True
     runners_up = 3
 
     dialect: ClassVar[Dialect]

@@ -13,12 +13,16 @@ from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.builders import attention, fused, layer_norm, matmul
 from tunery.problems.conv import DIRECTIONS, convolution
 from tunery.problems.dtypes import CHECKED_FLOATS
+from tunery.problems.gemm.call import ROW
+from tunery.problems.gemm.problems import gemm
 from tunery.problems.layouts import default_layout
 from tunery.problems.problem import Problem
 
 _PACKAGE = "tunery.datasets"
+# Only linear layers have these, and give BF16. The second is the form of AMD's MI300.
+_QUANTISED = ("fp8", "fp8_e4m3_fnuz")
 _CHOICES = {
-    "dtype": CHECKED_FLOATS,
+    "dtype": (*CHECKED_FLOATS, *_QUANTISED),
     "layout": ("nchw", "nhwc", "ncdhw", "ndhwc"),
     "mode": ("training", "inference"),
 }
@@ -95,7 +99,12 @@ def _batch_norms(layer: _Layer, variant: Variant) -> Iterator[Problem]:
 
 def _linears(layer: _Layer, variant: Variant) -> Iterator[Problem]:
     rows = variant.batch * layer["tokens"]
-    yield matmul(m=rows, n=layer["outputs"], k=layer["inputs"], dtype=variant.dtype, linear=True)
+    if variant.dtype in _QUANTISED and layer.get("quantised", True):
+        sizes = {"m": layer["outputs"], "n": rows, "k": layer["inputs"]}
+        yield gemm(trans="TN", dtype=variant.dtype, d_type="bf16", scale_a=ROW, scale_b=ROW, **sizes)
+    else:
+        dtype = "bf16" if variant.dtype in _QUANTISED else variant.dtype
+        yield matmul(m=rows, n=layer["outputs"], k=layer["inputs"], dtype=dtype, linear=True)
 
 
 def _norms(layer: _Layer, variant: Variant) -> Iterator[Problem]:
@@ -143,6 +152,8 @@ def read_dataset(spec: str, batch: int | None = None) -> tuple[str, list[tuple[P
     variant = replace(defaults, **options)
     if variant.batch < 1:
         raise InputError(f"{spec}: the batch size must be 1 or more")
+    if variant.dtype in _QUANTISED and document.keys() - {"defaults", "linears"}:
+        raise InputError(f"{spec}: only a data set of linear layers alone, such as qwen3-8b, can have {variant.dtype}")
 
     calls = list(_calls(document, variant))
     for part in document.get("parts", []):

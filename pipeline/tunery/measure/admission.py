@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
+from tunery.measure.checking.checker import Check
 from tunery.measure.device_buffers import Sample
 from tunery.measure.failures import Failures
-from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, Outlook, Precedent
+from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, FirstLaunch, Outlook, Precedent
 from tunery.measure.jobs import SLOW, SLOW_BEFORE, Job, Timed
 from tunery.measure.race import Screen
+from tunery.measure.sweep import MAX_UNSWEPT
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate, CandidateError, Status
 from tunery.providers.info import ProviderInfo
@@ -64,6 +66,9 @@ class Admission:
         """They were hopeless on like problems."""
         self._solvers_best_ms: dict[str, float] = {}
         """The best sample of each solver."""
+        self._also_checks = job.also_checks
+        self._swept_ms: dict[Entrant, float] = {}
+        """These times have more overhead than samples, and are compared only with each other."""
 
     def skips_unseen(self, entrant: Entrant) -> bool:
         """Set the entrant aside if like problems say so. Returns whether they do."""
@@ -81,10 +86,24 @@ class Admission:
             cutoff = Cutoff(self._limit_ms, was_slow_before=self._outlook.was_slow(entrant.candidate))
         return self._admit(entrant, cutoff)
 
+    def sweep(self, entrants: Sequence[Entrant]) -> None:
+        """Time a batch roughly, and set it aside. `settle` brings in the best."""
+        best_ms = min(self._swept_ms.values(), default=math.inf)
+        unswept = []
+        for entrant, swept in zip(entrants, self._runner.sweep(entrants, best_ms), strict=True):
+            if swept is None or not 0 < swept.time_ms < math.inf:
+                unswept.append(entrant)
+                continue
+            self._swept_ms[entrant] = swept.time_ms
+            entrant.first_launch = FirstLaunch(swept.time_ms)
+            entrant.check = Check(swept.workspace_bytes, math="", is_cut_off=True)
+            self._launched_once.append(entrant)
+        self.enter([entrant for entrant in unswept if self.launch(entrant)])
+
     def enter(self, launched: Iterable[Entrant]) -> None:
         """Sample those that are not hopeless. The likely winners go first, since the others are judged beside them."""
         for entrant in sorted(launched, key=lambda entrant: entrant.first_launch.time_ms):
-            if entrant.candidate != self._default and self._is_hopeless_at_first(entrant):
+            if self._is_hopeless_at_first(entrant):
                 self._launched_once.append(entrant)
             else:
                 self._enter(entrant)
@@ -122,10 +141,14 @@ class Admission:
     def record_skips(self, ranking: Sequence[Timed]) -> None:
         """Give a row to each entrant that has neither failed nor been ranked."""
         ranked = {timed.candidate for timed in ranking}
+        swept_out = self._swept_ms.keys() - self._entered
+        best_swept_ms = self._best_swept_ms()
         for entrant in [*self._entered, *self._launched_once]:
             time_ms = self.rough_ms(entrant)
             if time_ms is not None and entrant.candidate not in ranked:
                 message = f"hopeless: it took {time_ms / self._best_ms:.0f} times as long as the best"
+                if entrant in swept_out:
+                    message = f"in the sweep it took {time_ms / best_swept_ms:.2f} times as long as the best"
                 self._failures.add_hopeless(entrant.candidate, SLOW, message, time_ms, entrant.check.workspace_bytes)
         for entrant, precedent in self._unlaunched.items():
             self._failures.add_hopeless(entrant.candidate, SLOW_BEFORE, precedent.message)
@@ -134,8 +157,17 @@ class Admission:
     def _limit_ms(self) -> float:
         return HOPELESS * self._best_ms if self._skips else math.inf
 
+    def _best_swept_ms(self) -> float:
+        """Of those that have passed the quick check."""
+        return min((self._swept_ms.get(entrant, math.inf) for entrant in self._entered), default=math.inf)
+
     def _is_hopeless_at_first(self, entrant: Entrant) -> bool:
         """A slow call may be loading code. But not if others of its solver have proved about as slow in every call."""
+        if entrant.candidate == self._default or entrant.candidate in self._also_checks:
+            return False
+        if entrant in self._swept_ms:
+            is_behind = self._swept_ms[entrant] > (1 + self._screen_loss) * self._best_swept_ms()
+            return is_behind or sum(other in self._swept_ms for other in self._entered) >= MAX_UNSWEPT
         first = entrant.first_launch
         if first.least_ms > self._limit_ms:
             return True
@@ -186,7 +218,8 @@ class Admission:
 
         hopeful = [entrant for entrant in self._launched_once if not self._is_hopeless_at_first(entrant)]
         if hopeful:
-            self._launched_once = [entrant for entrant in self._launched_once if entrant not in hopeful]
+            leaving = set(hopeful)
+            self._launched_once = [entrant for entrant in self._launched_once if entrant not in leaving]
             self.enter(hopeful)
             return True
 

@@ -22,6 +22,7 @@ from tunery.measure.generated_data import GeneratedSets, can_generate
 from tunery.measure.hopeless import Cutoff, FirstLaunch
 from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
 from tunery.measure.rotation import ROTATED
+from tunery.measure.sweep import Swept, sweep
 from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
@@ -81,6 +82,7 @@ class Agent:
             consumers=_consumer_names(provider),
             runners_up=provider.runners_up,
             makes_data=runtime.generator is not None,
+            sweeps=provider.sweeps,
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
@@ -162,6 +164,9 @@ class Agent:
         """Load a candidate and check it quickly, which also warms it up."""
         self._buffers.load(candidate, code)
         return Checker(self._buffers, candidate).launch_first(cutoff)
+
+    def sweep(self, candidates: Sequence[Candidate], best_ms: float) -> list[Swept | None]:
+        return sweep(self._buffers, candidates, best_ms)
 
     def _further_sets(self, of_the_host: Sequence[InputSet]) -> Sequence[InputSet]:
         return of_the_host if self._generated is None else self._generated.further

@@ -19,6 +19,7 @@ from tunery.measure.hopeless import NO_CUTOFF, Cutoff, FirstLaunch
 from tunery.measure.job_clock import JobClock
 from tunery.measure.jobs import QUICK, THOROUGH, Timed
 from tunery.measure.problem_data import InputSet
+from tunery.measure.sweep import Swept
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS, TF32_MATH
 from tunery.problems.problem import Problem
@@ -145,6 +146,17 @@ class CandidateRunner:
             self._check_with_sets(Agent.check_sums, entrant)
         self._skip_if_forbidden(entrant)
         return entrant.candidate not in self._failures
+
+    def sweep(self, entrants: Sequence[Entrant], best_ms: float) -> list[Swept | None]:
+        """Time entrants of one child, unchecked. None for all if any fails, since only `admit` can tell which."""
+        child = retry_if_killed(lambda: self._child_with_problem(entrants[0].variables))
+        child.kernels_loaded += len(entrants)
+        try:
+            with self._clock.phase("timing"):
+                return self._clock.ask(child, Agent.sweep, [entrant.candidate for entrant in entrants], best_ms)
+        except CandidateError:
+            child.kill()
+            return [None] * len(entrants)
 
     def check_thoroughly(self, entrant: Entrant) -> bool:
         """Whether an admitted candidate passes the thorough check too."""

@@ -230,6 +230,8 @@ class DeviceBuffers:
         return self._allocations.enter_context(closing(Rotation(self.runtime, tensor, self._addresses[tensor.uid])))
 
     def _launch_to_time(self, candidate: Candidate) -> Launch:
+        if self._inputs_in_use is not self.random_inputs:
+            self.put(self.random_inputs)
         launch = self._launch_of(candidate)
         if self._rotation is None:
             return launch
@@ -271,18 +273,21 @@ class DeviceBuffers:
         launch()
         self.runtime.synchronize()
 
+    def time_one_launch(self, candidate: Candidate) -> float:
+        launch = self._launch_to_time(candidate)
+        if self._flush_cache:
+            self.runtime.flush_cache()
+        return self.runtime.time_ms(launch, 1)
+
     def sample(self, candidate: Candidate, rough: bool = False) -> float:
         """The time of one launch, in milliseconds. It is taken on the random inputs, since values affect the clock.
 
         A `rough` sample of a short kernel is quicker to take, and may be a few percent too long.
         """
-        if self._inputs_in_use is not self.random_inputs:
-            self.put(self.random_inputs)
+        if self._flush_cache:
+            return self.time_one_launch(candidate)
         loaded = self._loaded[candidate]
         launch = self._launch_to_time(candidate)
-        if self._flush_cache:
-            self.runtime.flush_cache()
-            return self.runtime.time_ms(launch, 1)
         fewer = _ROUGHER if rough else 1
         if rough and loaded.first_ms is not None:
             return self.runtime.time_ms(launch, max(1, self._repeats_for(loaded.first_ms) // fewer))

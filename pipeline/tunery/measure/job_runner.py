@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from tunery.measure.admission import Admission, may_skip
@@ -18,6 +19,7 @@ from tunery.measure.guided_search import GuidedSearch
 from tunery.measure.job_clock import JobClock, Phase
 from tunery.measure.jobs import NO_CANDIDATE, Job, Postponed, RaceResult, Timed
 from tunery.measure.listing import CandidateLister
+from tunery.measure.sweep import BATCH, MAX_UNSWEPT
 from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import CandidateError, Status
@@ -197,6 +199,12 @@ class JobRunner:
             return len(entrants) > self._settings.max_candidates
         return len(entrants) > _GUIDE_ABOVE
 
+    def _is_swept(self, entrants: Sequence[Entrant]) -> bool:
+        if not (self._info.sweeps and len(entrants) > MAX_UNSWEPT and self._job.budget_s is None):
+            return False
+        are_alike = all(not one.needs_compiling and one.variables == entrants[0].variables for one in entrants)
+        return are_alike and may_skip(self._job, self._info, self._settings)
+
     def _is_default(self, entrant: Entrant) -> bool:
         return entrant.candidate == self._lister.default
 
@@ -216,6 +224,9 @@ class JobRunner:
         admission = self._admission or self._begin_admission(entrants)
         if self._is_guided(entrants):
             self._admit_guided(admission, entrants)
+        elif self._is_swept(entrants):
+            while batch := list(islice(self._unlaunched, BATCH)):
+                admission.sweep(batch)
         else:
             self._admit_all(admission)
         if not self._job.is_timed:

@@ -72,12 +72,14 @@ def _describe_gemm(call: Gemm) -> str:
     if call.batch > 1:
         words.append(f"b{call.batch}")
     shown = ("trans", "m", "n", "k", "batch", "a_type", "b_type", "d_type")
-    usual = gemm_call(**{name: getattr(call, name) for name in shown})
+    packed = gemm_call(**{name: getattr(call, name) for name in shown})
+    with_gaps = gemm_call(**{name: getattr(call, name) for name in (*shown, "lda", "ldb", "ldc", "ldd")})
     for name, value in call._asdict().items():
         if name == "bias_type" and value == call.d_type:
             words.append("bias")
-        elif value != getattr(usual, name):
-            words.append(value if name == "activation" else f"{name}={value}")
+        elif value != getattr(with_gaps if name.startswith("stride_") else packed, name):
+            text = f"{value:g}" if isinstance(value, float) else str(value)
+            words.append(text if name == "activation" else f"{name}={text}")
     return " ".join(words)
 
 

@@ -40,6 +40,7 @@ class ProviderInfo:
     runners_up: int = Provider.runners_up
     makes_data: bool = False
     """Its device can make the test data of some problems."""
+    sweeps: bool = False
 
     @property
     def build_facts(self) -> dict[str, str]:

@@ -73,6 +73,8 @@ class Provider(ABC):
     """A provider whose library this one's calls. It is tuned first, and its winners are in `setup.databases`."""
     rotates: ClassVar[bool] = False
     """Each timed launch reads another copy of the input that `rotated` names. That is a timing method of its own."""
+    sweeps: ClassVar[bool] = False
+    """It has many candidates that are quick to load, so they are timed roughly first, and only the best are checked."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tunery.consumers.registry import consumer_named
-from tunery.measure.jobs import QUICK, Job
+from tunery.measure.jobs import QUICK, SLOW, Job
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, ProviderInfo
 from tunery.store.problem_texts import stored_problem
@@ -25,8 +25,9 @@ _GROUPS = """
 _MEMBERS = """
     SELECT problem_id, best_graph(graph), any_value(calls) FROM stored_problems JOIN weights USING (problem_id)
     WHERE graph NOT NULL AND problem_id IN (SELECT unnest(?::TEXT[])) GROUP BY ALL"""
-_LATEST_ROWS = """
-    SELECT problem_id, engine, solver, params, algorithm, if(status = 'ok', time_ms, NULL), check_level
+_LATEST_ROWS = f"""
+    SELECT problem_id, engine, solver, params, algorithm, if(skip_reason = '{SLOW}', rejected_ms, time_ms),
+        check_level = '{QUICK}' OR skip_reason NOT NULL
     FROM stored_results
     WHERE (device, provider, build, method) = (?, ?, ?, ?) AND complete AND problem_id IN (SELECT unnest(?::TEXT[]))
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id) ORDER BY place"""
@@ -41,7 +42,7 @@ class _Member:
     is_raced: bool = False
     times_ms: dict[Candidate, float] = field(default_factory=dict)
     unchecked: set[Candidate] = field(default_factory=set)
-    """Those that have had only the quick check."""
+    """Those that have had only the quick check, or none."""
 
 
 def _groups(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> list[list[_Member]]:
@@ -58,12 +59,12 @@ def _groups(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> li
         member_rows = db.execute(_MEMBERS, [problem_ids]).fetchall()
         result_rows = db.execute(_LATEST_ROWS, [*info.target, problem_ids]).fetchall()
     members = {problem_id: _Member(stored_problem(graph, None), calls) for problem_id, graph, calls in member_rows}
-    for problem_id, *names, time_ms, check_level in result_rows:
+    for problem_id, *names, time_ms, is_unchecked in result_rows:
         member = members[problem_id]
         member.is_raced = True
         if time_ms is not None:
             member.times_ms[Candidate(*names)] = time_ms
-        if check_level == QUICK:
+        if is_unchecked:
             member.unchecked.add(Candidate(*names))
     return [[members[problem_id] for problem_id in ids] for ids in groups]
 

@@ -39,6 +39,10 @@ def _first_logged(text: str) -> Gemm:
     return logged_call(next(iter(call_texts(text)), text)).call
 
 
+def _is_row(text: str) -> bool:
+    return is_tunableop_file(text.encode(errors="replace"))
+
+
 def _keyed(text: str) -> Gemm:
     op, params, *_ = *cells_of(text), "", ""
     return keyed_call(Key(op, params))
@@ -48,14 +52,14 @@ BENCH = Notation(
     "hipblaslt-bench",
     write=_writing(lambda call: bench_command(call) if has_named_types(call) else None),
     read=_reading(_first_logged),
-    recognises=lambda text: bool(call_texts(text)),
+    recognises=lambda text: bool(call_texts(text)) and not _is_row(text),
 )
 OVERRIDE_KEY = Notation("hipblaslt-key", _writing(override_key), is_key=True, is_shared=True)
 TUNABLEOP_KEY = Notation(
     "tunableop",
     write=_writing(tunableop_key),
     read=_reading(_keyed),
-    recognises=lambda text: is_tunableop_file(text.encode(errors="replace")),
+    recognises=_is_row,
     is_key=True,
     is_shared=True,
 )

@@ -86,9 +86,10 @@ class OverrideRow:
         return [self.indent + ",".join(self.names), self.indent + ",".join(self.values)]
 
 
-def new_row(call: Gemm, index: int, time_ms: float, arch: str) -> OverrideRow:
+def new_row(call: Gemm, index: int, time_ms: float, arch: str, compute_units: str) -> OverrideRow:
     """Columns that the library does not read, and that a call does not have, are 0."""
-    fields = fields_of(call) | {"us": f"{1000 * time_ms:g}", _INDEX: str(index), "gcnArchName": arch}
+    fields = fields_of(call) | {"us": f"{1000 * time_ms:g}", _INDEX: str(index)}
+    fields |= {"gcnArchName": arch, "CUs": compute_units}
     # Not every build can read this name, and all file it so.
     fields["compute_type"] = _key([fields["compute_type"]])
     return OverrideRow(_COLUMNS, [fields.get(name, "0") for name in _COLUMNS])

@@ -30,10 +30,11 @@ def _imported_files(draft: Draft) -> list[tuple[str, OverrideFile]]:
     return [(file.name, read_override(file, Diagnostics(is_silent=True))) for file in files]
 
 
-def _measured_rows(chosen: Sequence[Choice[str]], arch: str) -> Iterator[OverrideRow]:
+def _measured_rows(chosen: Sequence[Choice[str]], facts: Mapping[str, str]) -> Iterator[OverrideRow]:
     for choice in chosen:
         if choice.candidate:
-            yield new_row(choice.call, int(choice.candidate.params), choice.results[0].time_ms, arch)
+            index = int(choice.candidate.params)
+            yield new_row(choice.call, index, choice.results[0].time_ms, facts["db_name"], facts["compute_units"])
 
 
 def _imported_in_force(draft: Draft, indices: Mapping[str, int]) -> Iterator[Result]:
@@ -55,7 +56,7 @@ def write_overrides(draft: Draft) -> Written:
 
     carried = laid_over(file.rows for _, file in imported if file.revision == revision)
     carried = [row for row in carried if not (row.key in by_key and by_key[row.key].overrules(str(row.index)))]
-    rows = [*carried, *_measured_rows(chosen, draft.facts.get("db_name", ""))]
+    rows = [*carried, *_measured_rows(chosen, draft.facts)]
     path = draft.path / OVERRIDE_NAME
     write_lines(path, OverrideFile(revision, rows).lines())
 
