@@ -1,4 +1,4 @@
-"""A transformer's matrix products on `cublaslt`: the winners beside PyTorch, and tuning beside a plain loop. Needs a GPU.
+"""A transformer's GEMMs on `cublaslt`: the winners beside PyTorch, and tuning beside a plain loop. Needs a GPU.
 
     python benchmarks/cublaslt_transformer.py FOLDER
 

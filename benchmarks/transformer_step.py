@@ -1,4 +1,4 @@
-"""An application to capture: two layers of Qwen3-8B's size with random weights, in BF16 and then in FP8. It needs a GPU."""
+"""An application to capture: two layers of Qwen3-8B's size with random weights, in BF16 and FP8. Needs a GPU."""
 
 import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM

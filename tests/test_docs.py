@@ -17,7 +17,7 @@ from doc_pages import blocks_of, declare_entry_points, environment_with, lines_n
 from helpers import ROOT
 from tunery.support.declarations import nested_option_fields
 
-PAGES_WITH_PYTHON = ["docs/python.md", "docs/plugins.md", "docs/providers.md"]
+PAGES_WITH_PYTHON = ["docs/python.md", "docs/plugins.md", "docs/providers.md", "docs/gemm.md"]
 REFERENCE = page_text("docs/python.md")
 PUBLIC = [(name, getattr(package, name)) for package in (tunery, tunery_flows) for name in package.__all__]
 

@@ -69,7 +69,7 @@ def test_tune_checks_every_candidate_under_the_providers_own_names(tuned):
     ask = partial(query, store=tuned.folder / "tunery-store")
     assert ask("SELECT DISTINCT status, checked FROM results") == [("ok", True)]
     assert ("Blocks", "BLOCK_M=128;BLOCK_N=16") in ask("SELECT algorithm, params FROM results")
-    assert ask("SELECT key FROM keys ORDER BY key") == [(shape,) for shape in SHAPES]
+    assert ask("SELECT key FROM keys WHERE consumer = 'blocky' ORDER BY key") == [(shape,) for shape in SHAPES]
 
 
 def test_the_release_has_the_consumers_file_and_no_other_librarys(tuned):

@@ -13,7 +13,7 @@ FOREIGN_FILES = {
     "vllm.json": json.dumps({"1": {"BLOCK_SIZE_M": 16, "num_warps": 4}}).encode(),
     "config.json": json.dumps({"model_type": "llama", "nodes": 4}).encode(),
     "records.json": json.dumps([{"name": "a", "time": 1.5}]).encode(),
-    "results.csv": b"Validator,PT_VERSION,2.4.0\nGemmTunableOp_float_NN,nn_8_8_8,Default,0.1\n",
+    "results.csv": b"layer,m,n,k,time\nqkv,8,8,8,0.1\n",
     "weights.bin": bytes(range(256)) * 4,
     "notes.txt": b"Try a larger batch.\nAsk about the convolution.\n",
     "table.html": b"<html><body>conv</body></html>",
