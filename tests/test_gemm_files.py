@@ -150,6 +150,7 @@ def test_a_file_reads_the_same_as_people_save_it(text, saved):
         (f"{BENCH}\n- {{ function: matmul, M: 64, N: 1", "input:2: the line is cut off"),
         (f"{BENCH}\n{traced()[:200]}", "input:2: the line is cut off or damaged"),
         (f"{ROW}\n{ROW[:-7]}", "input:2: expected sizes such as tn_4096_16_1024_ld_1024_1024_4096"),
+        (f"{ROW}\n{ROW.replace(',', ',**')}", "input:2: expected sizes such as tn_4096_16_1024_ld_1024_1024_4096"),
         (f"{OVERRIDE}{HEADER}T,N,1,64", "input:5: it has 4 columns, and its header has 11"),
         (f"{OVERRIDE}T,N,1,8,8,8,f16_r,f16_r,f16_r,f32_r,best", "input:4: its solution_index must be a whole number"),
     ],

@@ -284,3 +284,8 @@ def test_sql_show_the_report_and_the_gate_cover_them(tune, monkeypatch):
 def test_they_run_unasked_only_where_there_is_a_matrix_product():
     assert "hipblaslt" not in Wanted.of((), [conv()]).gpu[0]
     assert {"hipblaslt", "cublaslt"} <= set(Wanted.of((), [conv(), PLAIN]).gpu[0])
+
+
+def test_the_list_of_solvers_says_why_it_has_none_of_hipblaslts(libraries, caplog):
+    assert tunery.solvers("hipblaslt", settings=tunery.MeasureSettings(options=libraries)) == {"hipblaslt": []}
+    assert "hipblaslt names its solvers only for a given problem" in caplog.text

@@ -210,3 +210,12 @@ def test_the_command():
         write_report(out=".")
     cli("report", "--out", "new folder/it's.html")
     assert Path("new folder/it's.html").read_bytes() == write_report().read_bytes()
+
+
+def test_names_of_hundreds_of_characters_leave_room_for_the_numbers(open_report):
+    names = [f"Cijk_{'MT64x64_' * 60}{number}" for number in range(2)]
+    record({P1: dict(zip(names, (2.0, 1.0), strict=True))})
+    page = open_report()
+    assert column(page, "Winner") == [names[1]]
+    assert page.locator("#problems td .long").first.get_attribute("title") == names[1]
+    assert page.locator("#solvers .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")

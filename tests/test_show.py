@@ -111,3 +111,10 @@ def test_the_command_of_a_graph_without_a_driver_line():
     assert race.driver is None
     sql = "SELECT problem_id, build, solver, params, status FROM results ORDER BY ALL"
     assert query(sql, rerun(race.command)) == query(sql)
+
+
+def test_only_the_table_shortens_a_long_name():
+    name = "Cijk_" + "MT64x64_" * 60
+    record({conv(): {name: 1.0}})
+    assert f"1  {name[:77]}...  " in cli_here("show", conv().id).stdout
+    assert json.loads(cli_here("show", conv().id, "--format", "json").stdout)[0]["solver"] == name

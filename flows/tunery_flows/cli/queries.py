@@ -15,6 +15,7 @@ from tunery_flows.cli.parameters import STORE, RowFormatFlag, StorePath
 
 app = typer.Typer()
 
+_SOLVER_WIDTH = 80
 _RACE_COLUMNS = ("find_key", "device", "provider", "build", "method", "source", "synthetic", "run_id", "driver")
 
 
@@ -47,10 +48,15 @@ def _notes(candidate: "tunery.ShownCandidate") -> str:
     return ", ".join(notes)
 
 
+def _shortened(solver: str) -> str:
+    """hipBLASLt's names have hundreds of characters. The other formats give them whole."""
+    return solver if len(solver) <= _SOLVER_WIDTH else f"{solver[: _SOLVER_WIDTH - 3]}..."
+
+
 def _candidate_cells(candidate: "tunery.ShownCandidate") -> dict[str, object]:
     return {
         "rank": candidate.rank,
-        "solver": candidate.solver,
+        "solver": _shortened(candidate.solver),
         "params": candidate.params,
         "status": candidate.status,
         "ms": candidate.time_ms,

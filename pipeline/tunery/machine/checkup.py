@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from tunery.cluster.workers import LocalWorker, available, reasons
-from tunery.errors import InputError, Unavailable
+from tunery.errors import InputError, Unavailable, log
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Solver, provider_class, provider_names
 from tunery.providers.info import ProviderInfo
@@ -38,6 +38,8 @@ def solvers(
     tables = {}
     unknown = set(names)
     for provider, info in available(found).items():
+        if not info.solvers:
+            log.warning("%s names its solvers only for a given problem; `tunery show` lists a tuned one's", provider)
         tables[provider] = [solver for solver in info.solvers if not names or solver.name in names]
         unknown -= {solver.name for solver in info.solvers}
     if unknown:

@@ -32,6 +32,11 @@ def _deflated(data: bytes) -> str:
     return base64.b64encode(zlib.compress(data, _COMPRESSION_LEVEL)).decode()
 
 
+def packed_json(value: object) -> str:
+    """Deflated, and then encoded in Base64."""
+    return _deflated(json.dumps(value).encode())
+
+
 def _packed_numbers(column: pa.ChunkedArray) -> PackedColumn:
     array_name, numpy_type = _NUMBER_TYPES[column.type]
     data = column.to_numpy().astype(numpy_type).tobytes()
@@ -43,8 +48,7 @@ def _packed_texts(column: pa.ChunkedArray) -> PackedColumn:
     # The labels are sorted, so that the page can sort rows by their indices.
     labels = pc.unique(texts).sort()
     indices = _packed_numbers(pc.index_in(texts, labels))
-    labels_json = json.dumps(labels.to_pylist())
-    return PackedColumn(array=indices["array"], values=indices["values"], labels=_deflated(labels_json.encode()))
+    return PackedColumn(array=indices["array"], values=indices["values"], labels=packed_json(labels.to_pylist()))
 
 
 def _packed_column(column: pa.ChunkedArray) -> PackedColumn:

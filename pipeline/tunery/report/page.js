@@ -135,7 +135,8 @@ function targetOption([summary]) {
 }
 
 async function main() {
-  const { selections: summaries, tables } = JSON.parse(byId("data").textContent);
+  const { selections, tables } = JSON.parse(byId("data").textContent);
+  const summaries = await inflate(selections).json();
   const [members, races, candidates] = await Promise.all([
     unpackTable(tables.members),
     unpackTable(tables.races),

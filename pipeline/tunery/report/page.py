@@ -11,7 +11,7 @@ from tunery import __version__
 from tunery.errors import InputError
 from tunery.options.places import DEFAULT_STORE
 from tunery.report.contents import Contents, read_contents
-from tunery.report.packing import packed
+from tunery.report.packing import packed, packed_json
 from tunery.store.store import Store
 from tunery.support.files import StrPath, write_lines
 
@@ -25,15 +25,13 @@ def _asset(name: str) -> str:
 
 
 def _embedded_data(contents: Contents) -> str:
-    """The JSON that `page.js` reads."""
+    """The JSON that `page.js` reads. Every text of a user's is in Base64, so none can end the script element."""
     tables = {
         "members": packed(contents.members),
         "races": packed(contents.races),
         "candidates": packed(contents.candidates),
     }
-    document = json.dumps({"selections": contents.selections, "tables": tables})
-    # With no "<" in it, no text of a user's can end the script element or open a comment.
-    return document.replace("<", r"\u003c")
+    return json.dumps({"selections": packed_json(contents.selections), "tables": tables})
 
 
 def write_report(*, store: StrPath = DEFAULT_STORE, out: StrPath = DEFAULT_REPORT) -> Path:

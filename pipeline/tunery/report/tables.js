@@ -1,12 +1,20 @@
 // The tables. Only one page of rows is ever in the document. All text goes in as text nodes, and never as markup.
 
 const PAGE_ROWS = 15;
+// A word that is too long for a column, such as the name of a solution of hipBLASLt. It is the pattern's one group.
+const LONG_WORD = /(\S{65,})/;
 
 function element(tag, properties = {}, ...children) {
   const node = document.createElement(tag);
   Object.assign(node, properties);
   node.append(...children);
   return node;
+}
+
+// The nodes for a text. A long word is cut off at the column's edge, and is shown whole under the pointer.
+function fitted(text) {
+  const cutOff = (word) => element("span", { className: "long", title: word }, word);
+  return text.split(LONG_WORD).map((part, index) => (index % 2 ? cutOff(part) : part));
 }
 
 // A column has a `title`, and functions of a row: `textOf` gives what is shown, `sortKeyOf` the number to sort by,
@@ -21,10 +29,11 @@ function packedTextColumn(title, column) {
   return { title, sortKeyOf: (row) => column.codes[row], textOf: (row) => column.at(row) };
 }
 
-// For the text of a short list of objects.
+// For the text of a list of objects.
 function textColumn(title, rows, textOf) {
   const sortedTexts = rows.map(textOf).sort();
-  return { title, sortKeyOf: (row) => sortedTexts.indexOf(textOf(row)), textOf };
+  const places = new Map(sortedTexts.map((text, place) => [text, place]));
+  return { title, sortKeyOf: (row) => places.get(textOf(row)), textOf };
 }
 
 // A table that sorts when a heading is clicked, and has pages. Its options are all optional:
@@ -98,7 +107,7 @@ class Table {
   }
 
   cell(column, row) {
-    const cell = element("td", {}, column.textOf(row));
+    const cell = element("td", {}, ...fitted(column.textOf(row)));
     cell.classList.toggle("number", Boolean(column.numeric));
     cell.classList.toggle("bad", Boolean(column.isBad?.(row)));
     return cell;

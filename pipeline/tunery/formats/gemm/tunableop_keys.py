@@ -33,6 +33,7 @@ _PARAMS = re.compile(
     r"[nt]{2}_(?P<m>\d+)_(?P<n>\d+)_(?P<k>\d+)(?:_b_(?P<batch>\d+))?(?:_ld_(?P<lda>\d+)_(?P<ldb>\d+)_(?P<ldc>\d+))?"
     r"(?:_rw_(?P<rows>[01]))?(?:_bias_(?P<bias>\w+))?"
 )
+_DYNAMIC_SIZE = "*"
 _INDEXED = re.compile(rf"Gemm_({UNNAMED_HIPBLASLT}|{UNNAMED_ROCBLAS})_(?:[NT]{{2}}_)?(-?\d+)")
 _CUBLASLT = "Gemm_Cublaslt_"
 _CUBLASLT_NAME = re.compile(_CUBLASLT + "_".join(rf"{name}_(-?\d+)" for name in AlgoConfig._fields))
@@ -102,12 +103,12 @@ def keyed_call(key: Key) -> Gemm:
         raise InputError(f"expected an operation such as {_PLAIN}_Half_TN, got {key.op[:60]!r}")
     if op["kind"] not in map(str.lower, (_PLAIN, _WITH_BIAS, _BATCHED, SCALED)):
         raise NotTuned(key.op.partition("_")[0][:40])
-    if "*" in key.params:
-        raise NotTuned("a GEMM with a dynamic size")
-    params = _PARAMS.fullmatch(key.params.lower())
+    params = _PARAMS.fullmatch(key.params.lower().replace(_DYNAMIC_SIZE, "1"))
     if params is None or not key.params.lower().startswith(op["trans"]):
         example = f"{op['trans']}_4096_16_1024_ld_1024_1024_4096"
         raise InputError(f"expected sizes such as {example}, got {key.params[:80]!r}")
+    if _DYNAMIC_SIZE in key.params:
+        raise NotTuned("a GEMM with a dynamic size")
     names = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
     sizes: dict[str, Any] = {name: int(params[name]) for name in names if params[name]}
     if 0 in (sizes["m"], sizes["n"], sizes["k"]):
