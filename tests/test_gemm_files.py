@@ -72,6 +72,10 @@ LINES = {
     traced(compute=" epilogue=EPILOGUE_RELU_BIAS biasPointer=0x7f05"): linear(
         bias_type="bf16", activation="relu", max_workspace=1024
     ),
+    traced(compute=" epilogue=EPILOGUE_BIAS biasPointer=0x7f05 biasDataType=0"): linear(
+        bias_type="fp32", max_workspace=1024
+    ),
+    traced(beta="?"): linear(beta=1, max_workspace=1024),
     traced(layout=" batchCount=3 stridedBatchOffset=4096", beta=1): linear(
         batch=3, beta=1, max_workspace=1024, **STRIDES
     ),

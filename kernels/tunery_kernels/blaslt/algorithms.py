@@ -82,8 +82,13 @@ class Algorithms:
             return None
         return Solution(algo, self._result.workspace_bytes)
 
-    def _capability(self, algo: Any, attribute: int) -> list[int]:
-        """Some are lists, and the others one number."""
+    def _number(self, algo: Any, attribute: int) -> int:
+        value = c_uint32()
+        sizes = c_size_t(ctypes.sizeof(value)), byref(c_size_t())
+        self._library.call("MatmulAlgoCapGetAttribute", algo, attribute, byref(value), *sizes)
+        return value.value
+
+    def _numbers(self, algo: Any, attribute: int) -> list[int]:
         size = c_size_t()
         self._library.call("MatmulAlgoCapGetAttribute", algo, attribute, None, c_size_t(0), byref(size))
         values = (c_uint32 * (size.value // ctypes.sizeof(c_uint32)))()
@@ -96,9 +101,9 @@ class Algorithms:
         if algo is None:
             return Capabilities([], [], max_custom=0, can_split=False, can_swizzle=False)
         return Capabilities(
-            tiles=self._capability(algo, _TILES),
-            stages=self._capability(algo, _STAGES),
-            max_custom=max(self._capability(algo, _MAX_CUSTOM), default=0),
-            can_split=any(self._capability(algo, _CAN_SPLIT)),
-            can_swizzle=any(self._capability(algo, _CAN_SWIZZLE)),
+            tiles=self._numbers(algo, _TILES),
+            stages=self._numbers(algo, _STAGES),
+            max_custom=self._number(algo, _MAX_CUSTOM),
+            can_split=bool(self._number(algo, _CAN_SPLIT)),
+            can_swizzle=bool(self._number(algo, _CAN_SWIZZLE)),
         )

@@ -22,11 +22,14 @@ _TYPES = {
     "R_8F_E4M3": "fp8",
     "R_8F_E5M2": "bf8",
 }
+# The type of a bias is logged as its number in `cudaDataType`.
+_BIAS_TYPES = {"0": "fp32", "1": "fp64", "2": "fp16", "10": "int32", "14": "bf16"}
 _COMPUTE_TYPES = {"16F": "fp16", "32F": "fp32", "32F_FAST_TF32": "tf32", "64F": "fp64", "32I": "int32"}
 _EPILOGUE = re.compile(r"EPILOGUE_(?:DEFAULT|(?P<activation>RELU|GELU)?_?(?P<bias>BIAS)?)")
 _SCALE_MODES = {"SCALAR_32F": SCALAR, "OUTER_VEC_32F": ROW}
 # Settings for what a problem cannot state. The scales of C and D do nothing unless those are FP8.
 _UNSTATED = ("order", "batchMode", "planeOffsetBytes", "biasBatchStride", "amaxDPointer", "fillMode", "transc")
+_UNKNOWN_BETA = "?"
 _VECTOR_POINTER_MODE = "VECTOR"
 
 
@@ -65,7 +68,7 @@ def _epilogue(compute: Mapping[str, str], d: _Matrix) -> dict[str, Any]:
     epilogue = _EPILOGUE.fullmatch(name)
     if epilogue is None or _VECTOR_POINTER_MODE in compute.get("pointerMode", ""):
         raise NotTuned(f"a GEMM with {name[:40] if epilogue is None else 'a vector of alphas'}")
-    bias_type = _known(compute["biasDataType"], _TYPES) if "biasDataType" in compute else d.dtype
+    bias_type = _known(compute["biasDataType"], _BIAS_TYPES) if "biasDataType" in compute else d.dtype
     return {
         "activation": (epilogue["activation"] or NONE).lower(),
         "bias_type": bias_type if epilogue["bias"] else None,
@@ -95,7 +98,7 @@ def _call(function: str, groups: Mapping[str, Mapping[str, str]], settings: Mapp
         trans=trans,
         batch=d.batch,
         compute_type=_known(compute["computeType"].removeprefix("COMPUTE_"), _COMPUTE_TYPES),
-        beta=float(settings["beta"]),
+        beta=1.0 if settings["beta"] == _UNKNOWN_BETA else float(settings["beta"]),
         # cuBLAS passes on only as much as its own choice needs, which is not the application's limit.
         max_workspace=int(settings["workSpaceSizeInBytes"]) if function == _OWN_FUNCTION else None,
         **operands,
