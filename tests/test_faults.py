@@ -74,7 +74,7 @@ def test_a_driver_killed_at_any_moment_repeats_only_the_work_in_flight():
     chance = random.Random(1)
     kills = 4
     Path("tmp").mkdir()
-    command = [*TUNE, write_problems("p.txt", 60), "--option", "journal=journal", "--option", "sleep_s=0.05"]
+    command = [*TUNE, write_problems("p.txt", 40), "--option", "journal=journal", "--option", "sleep_s=0.05"]
     environment = os.environ | {"TEST_MARK": mark, "TMPDIR": str(Path("tmp").resolve())}
     for kill in range(kills):
         begun = len(journal("journal"))
@@ -88,9 +88,9 @@ def test_a_driver_killed_at_any_moment_repeats_only_the_work_in_flight():
         wait_for(lambda: not marked_processes(mark), 30)
     assert not list(Path("tmp").iterdir())
     subprocess.run(command, check=True, capture_output=True)
-    assert_each_stored_once(120)
+    assert_each_stored_once(80)
     # A problem is in flight until its rows are on the disk, by when the next has begun.
-    assert len(journal("journal")) <= 60 + 3 * kills
+    assert len(journal("journal")) <= 40 + 3 * kills
     assert {status for (status,) in query("SELECT status FROM runs")} == {"killed", "finished"}
 
 

@@ -229,8 +229,9 @@ def test_tunableops_file_is_for_the_applications_pytorch(tune, environment, prov
 def test_a_pytorch_that_can_load_only_default_is_told_so(tune, environment):
     tune(results_file({"PT_VERSION": "2.11.0"}, f"{PLAIN_KEY},Default,1"), provider="cublaslt")
     assert tunableop_rows() == {PLAIN_KEY: "Default"}
-    assert environment().variables == {}
-    assert any("PyTorch 2.11.0 on CUDA can load no solution but Default" in one for one in environment().warnings)
+    found = environment()
+    assert found.variables == {}
+    assert any("PyTorch 2.11.0 on CUDA can load no solution but Default" in one for one in found.warnings)
     assert "can load no solution but Default" in "".join(cli_here("publish")[1:])
 
 

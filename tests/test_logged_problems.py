@@ -147,27 +147,25 @@ NORM = "batchnorm_inference_variance_ext"
 RELU = "pointwise"
 
 
-@pytest.mark.parametrize(
-    "command, ops",
-    [
-        (f"CBAInfer -F 0 {GEOMETRY}", ["conv_fprop", BIAS, NORM, RELU]),
-        (f"CBAInferfp16 -F 1 {GEOMETRY}", ["conv_fprop", NORM, RELU]),
-        ("CBAInfer -J 2 -n 2 -c 4 -D 3 -H 8 -W 8 -m 1 -I 0", [NORM, RELU]),
-        (f"fp16 -J 3 {GEOMETRY} -g 1", ["conv_fprop", NORM]),
-        (
-            f"CBAInferbfp16 -J 4 {GEOMETRY} --in_layout NHWC --fil_layout NHWC --out_layout NHWC",
-            ["conv_fprop", BIAS, RELU],
-        ),
-        (f"CAInfer -J 5 {GEOMETRY} --in_d 4 --fil_d 1 --spatial_dim 3 -g 2", ["conv_fprop", RELU]),
-        (f" -J 6 {GEOMETRY}", ["conv_fprop", BIAS]),
-        ("bnormfp16 -n 2 -c 4 -H 8 -W 8 -f 7 -x 6 -y 0 -z 0 -m 1 -I 0 --forw 2 -b 0", [NORM, RELU]),
-    ],
-)
-def test_logged_fusions_are_graphs_that_can_be_tuned(command, ops):
-    (problem,) = read(logged(command, "LogCmdFusion")).problems
-    assert [node.op for node in problem.nodes] == ops
-    tunery.tune("a.log", providers=["cpu"], use_ray=False)
-    assert query("SELECT problem_id, checked FROM best") == [(problem.id, True)]
+def test_logged_fusions_are_graphs_that_can_be_tuned():
+    channels_last = "--in_layout NHWC --fil_layout NHWC --out_layout NHWC"
+    ops_by_command = {
+        f"CBAInfer -F 0 {GEOMETRY}": ["conv_fprop", BIAS, NORM, RELU],
+        f"CBAInferfp16 -F 1 {GEOMETRY}": ["conv_fprop", NORM, RELU],
+        "CBAInfer -J 2 -n 2 -c 4 -D 3 -H 8 -W 8 -m 1 -I 0": [NORM, RELU],
+        f"fp16 -J 3 {GEOMETRY} -g 1": ["conv_fprop", NORM],
+        f"CBAInferbfp16 -J 4 {GEOMETRY} {channels_last}": ["conv_fprop", BIAS, RELU],
+        f"CAInfer -J 5 {GEOMETRY} --in_d 4 --fil_d 1 --spatial_dim 3 -g 2": ["conv_fprop", RELU],
+        f" -J 6 {GEOMETRY}": ["conv_fprop", BIAS],
+        "bnormfp16 -n 2 -c 4 -H 8 -W 8 -f 7 -x 6 -y 0 -z 0 -m 1 -I 0 --forw 2 -b 0": [NORM, RELU],
+    }
+    problems = []
+    for command, ops in ops_by_command.items():
+        (problem,) = read(logged(command, "LogCmdFusion")).problems
+        assert [node.op for node in problem.nodes] == ops, command
+        problems.append(problem)
+    tunery.tune(*problems, providers=["cpu"], use_ray=False)
+    assert dict(query("SELECT problem_id, checked FROM best")) == {problem.id: True for problem in problems}
 
 
 def test_a_logged_fusion_is_taken_for_relu_and_says_so(caplog):
