@@ -55,6 +55,8 @@ def _groups(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> li
         for notation in notations:
             keys = list({notation.write(problem) for problem in problems} - {None})
             groups += [ids for (ids,) in db.execute(_GROUPS, [notation.name, keys]).fetchall()]
+        if not groups:
+            return []
         problem_ids = list({problem_id for ids in groups for problem_id in ids})
         member_rows = db.execute(_MEMBERS, [problem_ids]).fetchall()
         result_rows = db.execute(_LATEST_ROWS, [*info.target, problem_ids]).fetchall()
