@@ -196,7 +196,8 @@ class Admission:
     def _sample(self, entrant: Entrant) -> bool:
         """The further its first launch was behind, the fewer samples it takes. Returns False if it fails."""
         first = entrant.first_launch
-        if self._skips and first.steady_ms == first.time_ms and first.least_ms > CLEAR_LOSS * self._best_ms:
+        far_behind = CLEAR_LOSS if self._skips else HOPELESS
+        if first.steady_ms == first.time_ms and first.least_ms > far_behind * self._best_ms:
             self.screen.record(entrant, first.time_ms)
             entrant.best_sample = Sample(first.time_ms, held_up_ms=0.0)
             return True
@@ -206,8 +207,8 @@ class Admission:
             # A first launch is cold, so it must be twice as far behind as would keep the entrant out of the heats.
             is_behind = entrant.least_ms > (1 + self._screen_loss) * self._best_ms
             was_behind = not first.may_be_as_fast_as((1 + 2 * self._screen_loss) * self._best_ms)
-            is_hopeless = min(first.time_ms, entrant.least_ms) > self._limit_ms
-            if self._skips and (is_hopeless or (is_behind and was_behind)):
+            is_hopeless = min(first.time_ms, entrant.least_ms) > HOPELESS * self._best_ms
+            if is_hopeless or (self._skips and is_behind and was_behind):
                 break
         return True
 
