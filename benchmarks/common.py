@@ -11,6 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tunery.measure.device_buffers import DeviceBuffers
+from tunery.measure.generated_data import GeneratedSets, can_generate
 from tunery.measure.problem_data import write_problem_data
 from tunery.providers import Candidate
 
@@ -68,12 +69,19 @@ def candidate_of(ranked):
     return Candidate(ranked.engine, ranked.solver, ranked.params)
 
 
+def unchecked_data(problem, runtime, folder):
+    if can_generate(problem, runtime):
+        return GeneratedSets(problem, runtime.generator, verify=False).first
+    return write_problem_data(problem, folder, verify=False)
+
+
 def retimed(problem, entries, rounds):
     """The median time of each (provider, candidate), from a fixed number of interleaved rounds and no race."""
+    entries = list(entries)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        data = write_problem_data(problem, Path(folder), verify=False)
         samples_ms = {entry: [] for entry in entries}
         providers = {provider for provider, _ in entries}
+        data = unchecked_data(problem, entries[0][0].runtime, Path(folder))
         buffers = {}
         for provider in providers:
             buffers[provider] = stack.enter_context(closing(DeviceBuffers(provider, problem, data)))

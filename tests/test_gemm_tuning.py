@@ -114,6 +114,8 @@ def test_all_solutions_within_the_workspace_limit_race_and_the_default_is_the_he
 def test_timed_launches_go_round_copies_of_the_weights_that_exceed_the_cache(tune):
     tune(PLAIN, options={"launches": str(Path("launches").resolve())})
     addresses = [int(line.split()[1]) for line in Path("launches").read_text().splitlines()]
+    checked_at = addresses[0]
+    addresses = [address for address in addresses if address != checked_at]
     copies = len(set(addresses))
     assert copies * PLAIN.inputs[1].nbytes >= 2 * CACHE_BYTES
     assert addresses[copies:] == addresses[:-copies]
@@ -121,8 +123,7 @@ def test_timed_launches_go_round_copies_of_the_weights_that_exceed_the_cache(tun
 
 @pytest.fixture
 def swept(monkeypatch):
-    monkeypatch.setattr("tunery.measure.job_runner.MAX_UNSWEPT", 8)
-    monkeypatch.setattr("tunery.measure.admission.MAX_UNSWEPT", 8)
+    monkeypatch.setattr("tunery.measure.sweep.MAX_ENTERING", 8)
     monkeypatch.setattr("tunery.measure.job_runner.BATCH", 16)
 
 
@@ -141,7 +142,8 @@ def test_of_many_solutions_only_the_best_of_a_sweep_are_checked_even_if_the_fast
 
 def test_a_sweep_lets_few_in_however_many_are_near(tune, swept):
     tune(PLAIN, options={"times": {"plain": {str(number): 5 - number / 100 for number in range(14, 41)}}})
-    assert query("SELECT arg_min(params, place), count(*) FROM results WHERE status = 'ok'") == [("1040", 9)]
+    near = "SELECT arg_min(params, place), count(*) FROM results WHERE status = 'ok' AND params::INT > 1013"
+    assert query(near) == [("1040", 8 + 3)]  # besides the 8, one has taken the lead in each batch
 
 
 def test_a_solution_that_crashes_a_sweep_is_blamed_alone(tune, swept, monkeypatch):

@@ -234,7 +234,7 @@ def test_exhaustive_races_again_what_had_skips_and_the_summary_tells_of_both():
         'times={"Naive":600}',
     ]
     printed = cli_here("tune", "two.txt", *flags).stdout
-    assert "2 of the candidates were skipped as hopeless" in printed
+    assert "2 of the candidates were skipped as too slow" in printed
     assert "Failures: none" in printed
     assert "The devices were busy for" in printed
 

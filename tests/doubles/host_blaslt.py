@@ -50,8 +50,7 @@ class HostBlasltRuntime(HostRuntime):
         return USUAL_TIMES_MS.get(number, 10 + number / 10)
 
     def time_once(self, launch):
-        launch()
-        return OneLaunch(self._last_time_ms(), host_ms=0.0)
+        return OneLaunch(self.time_ms(launch, 1), host_ms=0.0)
 
     def time_ms(self, launch, repeats):
         launch()

@@ -17,6 +17,7 @@ Its options:
 - `held_up`: JSON that gives by how many milliseconds others hold up a solver, and for how many of its first launches.
 - `compile_s`: JSON that gives how long a solver takes to compile, by "solver k", for the problem with k outputs.
 - `load_s`: how long each parameter set of the solver Bowl takes to load.
+- `sweeps`: any value makes it a provider that sweeps.
 - `applies_from_k`: JSON that gives the fewest output channels that a solver can do.
 
 With the variable SCRIPTED_GPUS, the device is one of that many NVIDIA GPUs, and first launches have made-up times too.
@@ -123,6 +124,7 @@ class ScriptedProvider(Provider):
 
     def __init__(self, setup):
         super().__init__(setup)
+        self.sweeps = "sweeps" in setup.options
         self.poisoned = False
         """Every launch in this process fails from now on, as after an illegal address on a GPU."""
 

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that each starts quickly."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -40,6 +42,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     signal.signal(signal.SIGTERM, exit_once)
+    atexit.register(gc.freeze)  # Python's last collection takes half a second once Prefect is imported
     try:
         app(prog_name="tunery")
     except (TuneryError, OSError) as error:

@@ -191,7 +191,7 @@ def print_summary(summary: TuneSummary, store: Path) -> None:
     reused = sum(work.already_done for work in summary.work)
     print(f"\nMeasured {summary.measured} problems ({candidates} candidates); {reused} were already in the store.")
     if summary.hopeless:
-        print(f"{summary.hopeless} of the candidates were skipped as hopeless. --exhaustive times them too.")
+        print(f"{summary.hopeless} of the candidates were skipped as too slow. --exhaustive times them too.")
     if summary.is_narrowed:
         print("This run's races were narrowed, so a problem that has a full race keeps that one's winner.")
     if summary.remaining:

@@ -138,7 +138,7 @@ class BlasltProvider(Provider):
     def _listing(self, problem: Problem) -> Listing | None:
         listing = self._listings.pop(problem) if problem in self._listings else self._list(problem)
         self._listings[problem] = listing  # so the one that was used longest ago is first
-        if len(self._listings) > LOOK_AHEAD + 2:
+        if len(self._listings) > 2 * LOOK_AHEAD + 2:  # as many may be used while a listed problem waits its turn
             del self._listings[next(iter(self._listings))]
         return listing
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tunery.errors import Unavailable
 from tunery.problems.problem import Problem
 from tunery.providers import LOOK_AHEAD, Candidate, CandidateError, Kernel, Provider, Setup, Solver, Status
 from tunery.runtime import Launch
+from tunery_kernels.cudnn.frontend import load_frontend
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.compiling import cached
 from tunery_kernels.gpu.runtime import GpuRuntime
@@ -41,13 +41,17 @@ class CudnnProvider(Provider):
     automatic = 0
     compiles = True
     compiles_on_device = True
+    sweeps = True
     runners_up = 1  # it has dozens of engines, and no file that lists them all
     consumers = ("hipdnn", "miopen")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._recent_plans: deque[Plans] = deque(maxlen=LOOK_AHEAD + 1)
-        """Those of the problem that is being measured, and of the problems that are being compiled ahead."""
+        self._recent_plans: deque[Plans] = deque(maxlen=2 * LOOK_AHEAD + 2)
+        """Those of the problem that is being measured, and of the problems that are being compiled ahead.
+
+        The latest to be used is last. A problem waits its turn while as many others are begun and ended.
+        """
 
     @cached_property
     def runtime(self) -> GpuRuntime:
@@ -55,13 +59,7 @@ class CudnnProvider(Provider):
 
     @cached_property
     def _cudnn(self) -> Any:
-        try:
-            import cudnn
-
-            cudnn.backend_version()
-        except (ImportError, RuntimeError) as error:
-            raise Unavailable(f"cuDNN or nvidia-cudnn-frontend cannot be loaded: {error}") from None
-        return cudnn
+        return load_frontend()
 
     @cached_property
     def _handle(self) -> int:
@@ -74,11 +72,14 @@ class CudnnProvider(Provider):
         handle = self._handle  # raises Unavailable where the import below would fail
         from tunery_kernels.cudnn.plans import Plans
 
-        for plans in self._recent_plans:
+        for plans in reversed(self._recent_plans):
             # Equal problems may give their tensors other uids, so the graphs must be equal too.
-            if plans.problem == problem and plans.problem.graph == problem.graph:
-                return plans
-        plans = Plans(problem, handle)
+            if plans.problem is problem or (plans.problem == problem and plans.problem.graph == problem.graph):
+                plans.problem = problem  # comparing graphs is slow, and the same object comes many times
+                self._recent_plans.remove(plans)
+                break
+        else:
+            plans = Plans(problem, handle)
         self._recent_plans.append(plans)
         return plans
 

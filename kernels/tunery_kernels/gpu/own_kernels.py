@@ -11,6 +11,7 @@ import numpy as np
 from tunery.problems.graph import Tensor
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS, compiled, read_source
 from tunery_kernels.gpu.driver import Driver
+from tunery_kernels.gpu.probe import probe_code
 from tunery_kernels.rounding import ceil_div
 
 _GENERATING_KERNELS = ("pattern", "contract", "elementwise", "totals")
@@ -43,7 +44,7 @@ class OwnKernels:
 
     def start_compiling(self) -> None:
         """Put them into the cache on other threads, while this one loads a library. Their first use waits for that."""
-        for code_for in (measuring_code, generating_code):
+        for code_for in (measuring_code, generating_code, probe_code):
             threading.Thread(target=code_for, args=[self.driver.device.arch]).start()
 
     def function(self, name: str) -> Any:

@@ -1,18 +1,17 @@
 """A GPU as measurement sees it, on either vendor's driver."""
 
 import struct
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tunery.problems.graph import Tensor
 from tunery.providers import CandidateError
-from tunery.runtime import Array, Compare, Conditions, Launch, OneLaunch, Original, Probe, Runtime
+from tunery.runtime import Array, Compare, Conditions, Launch, OneLaunch, Original, Probe, Repeated, Runtime
 from tunery_kernels.gpu.compiling import TYPE_NUMBERS
 from tunery_kernels.gpu.driver import Driver, KernelLaunch
 from tunery_kernels.gpu.generating import GpuGenerator
@@ -20,29 +19,11 @@ from tunery_kernels.gpu.launches import InTurn, KernelGraph
 from tunery_kernels.gpu.own_kernels import OwnKernels
 from tunery_kernels.gpu.own_kernels import measuring_code as measuring_code
 from tunery_kernels.gpu.probe import run_probe
-
-# The hold kernel keeps the stream busy while the host queues the launches that are to be timed.
-_MIN_HOLD_S = 5e-5
-_MAX_HOLD_S = 0.02
-_HOLD_MARGIN = 1.5  # times as long as the queueing is expected to take
-_HOLD_TRIES = 3
-_USUAL_QUEUEING_S = 3e-5
-_MAX_KNOWN_LAUNCHES = 10_000
-# No GPU reads its clock and goes round a loop faster than this. It bounds the hold kernel's loop.
-_MIN_ROUND_S = 2e-9
-# A hold that ended too early does no harm if queueing took less than this share of the measured time.
-_NEGLIGIBLE_QUEUEING = 0.002
+from tunery_kernels.gpu.stopwatch import MIN_ROUND_S, Stopwatch
 
 # Processes that share an NVIDIA GPU take turns of about 2 ms, so this is long enough to see one.
 _WATCH_S = 0.005
 _WATCH_GAP_S = 5e-5
-
-
-class _Timing(NamedTuple):
-    elapsed_ms: float
-    queueing_s: float
-    was_held: bool
-    """The device began only after the host had queued everything."""
 
 
 class GpuRuntime(Runtime):
@@ -62,15 +43,12 @@ class GpuRuntime(Runtime):
         self.device_count = driver.device_count
         self.cache_bytes = driver.cache_bytes
         self._modules: dict[bytes, Any] = {}
-        self._start_event = driver.new_event()
-        self._stop_event = driver.new_event()
         self._own_kernels = OwnKernels(driver)
+        self._stopwatch = Stopwatch(self._own_kernels)
         # A stand-in for a device may run no kernels, or run them far slower than the host makes the data.
         if not self.device.synthetic:
             self.generator = GpuGenerator(self._own_kernels)
             self._own_kernels.start_compiling()
-        self._queueing_s: dict[int, float] = {}
-        """By a launch's id, the host's time to queue it, as last seen. It is only a guess, so ids may be reused."""
         self._graphs_by_length: dict[int, KernelGraph] = {}
         self._replays_graphs = False
         if graphs:
@@ -151,7 +129,7 @@ class GpuRuntime(Runtime):
         try:
             self.fill(result, 8, 0)
             # `struct Watch` of measure.cu
-            packed = struct.pack("P3q", result, ticks, int(_WATCH_S / _MIN_ROUND_S), int(_WATCH_GAP_S * clock_hz))
+            packed = struct.pack("P3q", result, ticks, int(_WATCH_S / MIN_ROUND_S), int(_WATCH_GAP_S * clock_hz))
             launch = self.driver.launcher(self._own_kernels.function("watch"), (1, 1, 1), (1, 1, 1), packed)
             launch()
             lost_ticks = int(self.download(result, 8).view(np.int64)[0])
@@ -163,12 +141,16 @@ class GpuRuntime(Runtime):
         return None if self.device.synthetic else run_probe(self)
 
     def time_ms(self, launch: Launch, repeats: int) -> float:
-        if self._replays_graphs and repeats != 1:
-            if isinstance(launch, InTurn):
-                return self._time_graph(list(launch) * repeats) / repeats
-            if isinstance(launch, KernelLaunch):
-                return self._time_graph([launch] * repeats) / repeats
-        return self._time_held(launch, repeats)
+        if self._replays_graphs and repeats != 1 and isinstance(launch, InTurn | KernelLaunch):
+            rounded = 1 << (repeats - 1).bit_length()  # with only powers of two, candidates can share graphs
+            launches = list(launch) if isinstance(launch, InTurn) else [launch]
+            return self._time_graph(launches * rounded) / rounded
+        return self._stopwatch.time_ms(launch, repeats)
+
+    def times_ms(self, samples: Sequence[Repeated]) -> list[float]:
+        if self._replays_graphs:
+            return super().times_ms(samples)
+        return self._stopwatch.times_ms(samples)
 
     def _time_graph(self, launches: list[KernelLaunch]) -> float:
         """The time of all the launches together, in milliseconds."""
@@ -177,45 +159,10 @@ class GpuRuntime(Runtime):
         graph = self._graphs_by_length[len(launches)]
         graph.update(launches)
         graph()  # not timed: the first launch after an update also carries the update to the device
-        return self._time_held(graph, 1)
+        return self._stopwatch.time_ms(graph, 1)
 
     def time_once(self, launch: Launch) -> OneLaunch:
-        timing = self._time_behind_hold(launch, 1, _USUAL_QUEUEING_S)
-        return OneLaunch(timing.elapsed_ms, host_ms=0.0 if timing.was_held else 1e3 * timing.queueing_s)
-
-    def _time_held(self, launch: Launch, repeats: int) -> float:
-        """The device is held until all launches are queued, so the events see none of the host's overhead."""
-        if len(self._queueing_s) > _MAX_KNOWN_LAUNCHES:
-            self._queueing_s.clear()
-        for _ in range(_HOLD_TRIES):
-            expected_s = repeats * self._queueing_s.get(id(launch), _USUAL_QUEUEING_S)
-            timing = self._time_behind_hold(launch, repeats, expected_s)
-            self._queueing_s[id(launch)] = timing.queueing_s / repeats
-            is_negligible = 1e3 * timing.queueing_s < _NEGLIGIBLE_QUEUEING * timing.elapsed_ms
-            # Some plans launch a kernel for each channel. No hold is long enough, and the host's time is their own.
-            if timing.was_held or is_negligible or timing.queueing_s > _MAX_HOLD_S:
-                break
-        return timing.elapsed_ms / repeats
-
-    def _time_behind_hold(self, launch: Launch, repeats: int, expected_queueing_s: float) -> _Timing:
-        driver = self.driver
-        self._hold(min(_MAX_HOLD_S, _MIN_HOLD_S + _HOLD_MARGIN * expected_queueing_s))
-        began = time.perf_counter()
-        driver.record(self._start_event)
-        for _ in range(repeats):
-            launch()
-        driver.record(self._stop_event)
-        was_held = not driver.has_happened(self._start_event)
-        queueing_s = time.perf_counter() - began
-        return _Timing(driver.elapsed_ms(self._start_event, self._stop_event), queueing_s, was_held)
-
-    def _hold(self, hold_s: float) -> None:
-        """Queue a kernel that does nothing for that long."""
-        ticks = int(hold_s * self.driver.hold_clock_hz)
-        max_rounds = int(hold_s / _MIN_ROUND_S)
-        packed = struct.pack("2q", ticks, max_rounds)
-        launch = self.driver.launcher(self._own_kernels.function("hold"), (1, 1, 1), (1, 1, 1), packed)
-        launch()
+        return self._stopwatch.time_once(launch)
 
     def _device_copy(self, stack: ExitStack, data: Array) -> int | None:
         """The address of a copy that lasts as long as the stack. None if there is no room: the host must compare."""

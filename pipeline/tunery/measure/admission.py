@@ -1,23 +1,23 @@
 """Which of a job's entrants get into its race: those that run, are right, and are not hopeless."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
-from tunery.measure.checking.checker import Check
 from tunery.measure.device_buffers import Sample
 from tunery.measure.failures import Failures
-from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, FirstLaunch, Outlook, Precedent
+from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, Outlook, Precedent
 from tunery.measure.jobs import SLOW, SLOW_BEFORE, Job, Timed
 from tunery.measure.race import Screen
-from tunery.measure.sweep import MAX_UNSWEPT
+from tunery.measure.sweep import Sweep
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate, CandidateError, Status
 from tunery.providers.info import ProviderInfo
 
 # With more entrants than this, only those near the best of the screen run in the heats.
-_SCREEN_ABOVE = 32
+SCREEN_ABOVE = 32
 # A solver speaks for its other candidates only if it is this many times beyond hopeless.
 _SURELY_HOPELESS = 5
 
@@ -43,7 +43,7 @@ class Admission:
         runner: CandidateRunner,
         failures: Failures,
         default: Candidate | None,
-        entrant_count: int,
+        entrants: Sequence[Entrant],
     ) -> None:
         self._runner = runner
         self._failures = failures
@@ -52,7 +52,7 @@ class Admission:
         self._first_heats = settings.rules.first_heats
         self._skips = may_skip(job, info, settings)
         self._outlook = job.outlook if self._skips else Outlook()
-        is_large = entrant_count > _SCREEN_ABOVE
+        is_large = len(entrants) > SCREEN_ABOVE
         self._takes_samples = job.is_timed and (is_large or self._skips)
         self._screen_loss = settings.rules.screen_loss if is_large else CLEAR_LOSS - 1
         self.screen = Screen(partial(runner.sample, rough=True), self._screen_loss)
@@ -64,11 +64,11 @@ class Admission:
         """They were hopeless at their first launch."""
         self._unlaunched: dict[Entrant, Precedent] = {}
         """They were hopeless on like problems."""
-        self._solvers_best_ms: dict[str, float] = {}
-        """The best sample of each solver."""
+        self._by_solver: dict[str, list[Entrant]] = defaultdict(list)
+        for entrant in entrants:
+            self._by_solver[entrant.candidate.solver].append(entrant)
         self._also_checks = job.also_checks
-        self._swept_ms: dict[Entrant, float] = {}
-        """These times have more overhead than samples, and are compared only with each other."""
+        self._sweep = Sweep(runner, self.screen, self._outlook, self._is_hopeless_at_first)
 
     def skips_unseen(self, entrant: Entrant) -> bool:
         """Set the entrant aside if like problems say so. Returns whether they do."""
@@ -87,18 +87,11 @@ class Admission:
         return self._admit(entrant, cutoff)
 
     def sweep(self, entrants: Sequence[Entrant]) -> None:
-        """Time a batch roughly, and set it aside. `settle` brings in the best."""
-        best_ms = min(self._swept_ms.values(), default=math.inf)
-        unswept = []
-        for entrant, swept in zip(entrants, self._runner.sweep(entrants, best_ms), strict=True):
-            if swept is None or not 0 < swept.time_ms < math.inf:
-                unswept.append(entrant)
-                continue
-            self._swept_ms[entrant] = swept.time_ms
-            entrant.first_launch = FirstLaunch(swept.time_ms)
-            entrant.check = Check(swept.workspace_bytes, math="", is_cut_off=True)
-            self._launched_once.append(entrant)
-        self.enter([entrant for entrant in unswept if self.launch(entrant)])
+        """Time a batch roughly, and check only those that take the lead. `settle` brings in others."""
+        if entrants:
+            self.enter([entrant for entrant in self._sweep.launch(entrants) if self.launch(entrant)])
+            while leaders := self._sweep.take_leader(self._best_ms):
+                self._enter_all(leaders)
 
     def enter(self, launched: Iterable[Entrant]) -> None:
         """Sample those that are not hopeless. The likely winners go first, since the others are judged beside them."""
@@ -141,14 +134,12 @@ class Admission:
     def record_skips(self, ranking: Sequence[Timed]) -> None:
         """Give a row to each entrant that has neither failed nor been ranked."""
         ranked = {timed.candidate for timed in ranking}
-        swept_out = self._swept_ms.keys() - self._entered
-        best_swept_ms = self._best_swept_ms()
-        for entrant in [*self._entered, *self._launched_once]:
+        for entrant in [*self._entered, *self._launched_once, *self._sweep.waiting]:
             time_ms = self.rough_ms(entrant)
             if time_ms is not None and entrant.candidate not in ranked:
                 message = f"hopeless: it took {time_ms / self._best_ms:.0f} times as long as the best"
-                if entrant in swept_out:
-                    message = f"in the sweep it took {time_ms / best_swept_ms:.2f} times as long as the best"
+                if entrant in self._sweep.waiting and time_ms <= self._limit_ms:
+                    message = f"in the sweep it took {time_ms / self._best_ms:.2f} times as long as the best"
                 self._failures.add_hopeless(entrant.candidate, SLOW, message, time_ms, entrant.check.workspace_bytes)
         for entrant, precedent in self._unlaunched.items():
             self._failures.add_hopeless(entrant.candidate, SLOW_BEFORE, precedent.message)
@@ -157,22 +148,18 @@ class Admission:
     def _limit_ms(self) -> float:
         return HOPELESS * self._best_ms if self._skips else math.inf
 
-    def _best_swept_ms(self) -> float:
-        """Of those that have passed the quick check."""
-        return min((self._swept_ms.get(entrant, math.inf) for entrant in self._entered), default=math.inf)
-
     def _is_hopeless_at_first(self, entrant: Entrant) -> bool:
         """A slow call may be loading code. But not if others of its solver have proved about as slow in every call."""
         if entrant.candidate == self._default or entrant.candidate in self._also_checks:
             return False
-        if entrant in self._swept_ms:
-            is_behind = self._swept_ms[entrant] > (1 + self._screen_loss) * self._best_swept_ms()
-            return is_behind or sum(other in self._swept_ms for other in self._entered) >= MAX_UNSWEPT
         first = entrant.first_launch
         if first.least_ms > self._limit_ms:
             return True
-        solvers_ms = self._solvers_best_ms.get(entrant.candidate.solver, 0.0)
-        return solvers_ms > _SURELY_HOPELESS * self._limit_ms and first.time_ms > solvers_ms / 2
+        surely_ms = _SURELY_HOPELESS * self._limit_ms
+        if 2 * first.time_ms <= surely_ms:
+            return False
+        solvers_ms = min(other.least_ms for other in self._by_solver[entrant.candidate.solver])
+        return surely_ms < solvers_ms < 2 * first.time_ms
 
     def _admit(self, entrant: Entrant, cutoff: Cutoff) -> bool:
         if not self._runner.admit(entrant, cutoff, even_if_late=entrant.candidate == self._default):
@@ -186,12 +173,14 @@ class Admission:
         if entrant.check.is_cut_off and not self._admit(entrant, NO_CUTOFF):
             return
         if self._takes_samples:
-            if not self._sample(entrant):
+            if entrant not in self.screen.samples_ms and not self._sample(entrant):
                 return
-            solver = entrant.candidate.solver
             self._best_ms = min(self._best_ms, *self.screen.samples_ms[entrant])
-            self._solvers_best_ms[solver] = min(self._solvers_best_ms.get(solver, math.inf), entrant.least_ms)
         self._entered.append(entrant)
+
+    def _enter_all(self, entrants: Iterable[Entrant]) -> None:
+        for entrant in entrants:
+            self._enter(entrant)
 
     def _sample(self, entrant: Entrant) -> bool:
         """The further its first launch was behind, the fewer samples it takes. Returns False if it fails."""
@@ -224,6 +213,15 @@ class Admission:
             self.enter(hopeful)
             return True
 
+        swept = (
+            self._sweep.take_leader(self._best_ms)
+            or self._sweep.take_contenders(self._best_ms)
+            or self._sweep.take_fallbacks(self._entered, self._limit_ms)
+        )
+        if swept:
+            self._enter_all(swept)
+            return True
+
         leaders = self._leading_solvers()
         unlike = [entrant for entrant, past in self._unlaunched.items() if not past.holds(self._best_ms, leaders)]
         if unlike:
@@ -237,6 +235,9 @@ class Admission:
         if fallback in self._launched_once:
             self._launched_once.remove(fallback)
             self._enter(fallback)
+            return True
+        if fallback in self._sweep.waiting:
+            self._enter_all(self._sweep.take([fallback]))
             return True
         return False
 
@@ -254,7 +255,7 @@ class Admission:
     def _fallback(self) -> Entrant | None:
         """The fastest that needs no workspace, as far as is known. A library takes it when memory is short."""
         times_ms = {}
-        for entrant in [*self._entered, *self._launched_once]:
+        for entrant in [*self._entered, *self._launched_once, *self._sweep.waiting]:
             if entrant.check.workspace_bytes == 0:
                 times_ms[entrant] = self.rough_ms(entrant) or 0.0
         for entrant, precedent in self._unlaunched.items():

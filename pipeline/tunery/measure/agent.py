@@ -8,6 +8,7 @@ import os
 import pickle
 import resource
 import sys
+import time
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,12 +18,11 @@ from pathlib import Path
 from tunery.errors import MachineFault, TuneryError
 from tunery.measure.checking.checker import Check, Checker
 from tunery.measure.checking.input_sets import write_input_sets
-from tunery.measure.device_buffers import DeviceBuffers, Sample
+from tunery.measure.device_buffers import DeviceBuffers, Sample, Unchecked
 from tunery.measure.generated_data import GeneratedSets, can_generate
 from tunery.measure.hopeless import Cutoff, FirstLaunch
 from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
 from tunery.measure.rotation import ROTATED
-from tunery.measure.sweep import Swept, sweep
 from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
@@ -32,6 +32,8 @@ from tunery.support.processes import die_with_parent
 
 # A full or broken disk, or too many open files. These are no candidate's fault.
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE)
+# A request to launch many candidates begins no further one after this long, so that each has nearly its whole deadline.
+_LAUNCHING_S = 0.5
 
 
 def _consumer_names(provider: Provider) -> tuple[str, ...] | None:
@@ -165,8 +167,21 @@ class Agent:
         self._buffers.load(candidate, code)
         return Checker(self._buffers, candidate).launch_first(cutoff)
 
-    def sweep(self, candidates: Sequence[Candidate], best_ms: float) -> list[Swept | None]:
-        return sweep(self._buffers, candidates, best_ms)
+    def launch_unchecked(self, candidates: Sequence[Candidate]) -> list[Unchecked | None]:
+        """Load and launch the first of them, and perhaps more. None for one that the library declines."""
+        stop_at = time.monotonic() + _LAUNCHING_S
+        results: list[Unchecked | None] = []
+        for candidate in candidates:
+            try:
+                self._buffers.load(candidate, b"")
+                results.append(self._buffers.time_unchecked(candidate))
+            except CandidateError as error:
+                if error.status is not Status.SKIPPED:
+                    raise
+                results.append(None)
+            if time.monotonic() > stop_at:
+                break
+        return results
 
     def _further_sets(self, of_the_host: Sequence[InputSet]) -> Sequence[InputSet]:
         return of_the_host if self._generated is None else self._generated.further
@@ -180,6 +195,13 @@ class Agent:
     def sample(self, candidate: Candidate, rough: bool) -> Sample:
         time_ms = self._buffers.sample(candidate, rough)
         return Sample(time_ms, self._provider.runtime.held_up_ms)
+
+    def samples(self, candidates: Sequence[Candidate], rough: bool) -> list[float]:
+        """One of each. Those that have not been prepared must need no compiling."""
+        for candidate in candidates:
+            if not self._buffers.has_loaded(candidate):
+                self._buffers.load(candidate, b"")
+        return self._buffers.samples(candidates, rough)
 
     def close(self) -> None:
         """Free the open problem, if there is one."""

@@ -1,7 +1,7 @@
 """Checking and timing one problem's candidates in child processes, with each failure blamed on the right one."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +19,6 @@ from tunery.measure.hopeless import NO_CUTOFF, Cutoff, FirstLaunch
 from tunery.measure.job_clock import JobClock
 from tunery.measure.jobs import QUICK, THOROUGH, Timed
 from tunery.measure.problem_data import InputSet
-from tunery.measure.sweep import Swept
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS, TF32_MATH
 from tunery.problems.problem import Problem
@@ -147,16 +146,58 @@ class CandidateRunner:
         self._skip_if_forbidden(entrant)
         return entrant.candidate not in self._failures
 
-    def sweep(self, entrants: Sequence[Entrant], best_ms: float) -> list[Swept | None]:
-        """Time entrants of one child, unchecked. None for all if any fails, since only `admit` can tell which."""
+    def launch_unchecked(self, entrants: Sequence[Entrant], were_slow: Container[Entrant]) -> list[Entrant]:
+        """First launches of entrants that share a child and need no compiling. Returns those that had one.
+
+        A failure ends it, and is blamed on nobody: only `admit` can tell whose it is.
+        """
+        launched = []
+        while entrants:
+            child = retry_if_killed(partial(self._child_with_problem, entrants[0].variables))
+            child.kernels_loaded += len(entrants)
+            try:
+                with self._clock.phase("timing"):
+                    results = self._clock.ask(child, Agent.launch_unchecked, [one.candidate for one in entrants])
+            except CandidateError:
+                child.kill()
+                break
+            for entrant, result in zip(entrants, results, strict=False):
+                if result is not None and 0 < result.launch.time_ms < math.inf:
+                    entrant.first_launch = Cutoff(math.inf, was_slow_before=entrant in were_slow).judge(result.launch)
+                    entrant.check = Check(result.workspace_bytes, math="", is_cut_off=True)
+                    launched.append(entrant)
+            entrants = entrants[len(results) :]
+        return launched
+
+    def sample_unchecked(self, entrants: Sequence[Entrant]) -> list[float] | None:
+        """A rough sample of each of such entrants. None if any fails."""
         child = retry_if_killed(lambda: self._child_with_problem(entrants[0].variables))
-        child.kernels_loaded += len(entrants)
+        return self._sample_together(child, entrants, rough=True)
+
+    def sample_all(self, entrants: Sequence[Entrant]) -> list[float | None]:
+        """`sample` of each in turn. That takes one request if they are all ready in one child, and none fails."""
+        child = entrants[0].child
+        are_ready = all(entrant.child is child and not entrant.check.fault for entrant in entrants)
+        if are_ready and child is not None and child.alive:
+            samples_ms = self._sample_together(child, entrants, rough=False)
+            if samples_ms is not None:
+                return list(samples_ms)
+        return [self.sample(entrant) for entrant in entrants]
+
+    def _sample_together(self, child: Child, entrants: Sequence[Entrant], rough: bool) -> list[float] | None:
+        candidates = [entrant.candidate for entrant in entrants]
+        expected_s = sum(entrant.first_launch.time_ms for entrant in entrants) / 1e3
         try:
             with self._clock.phase("timing"):
-                return self._clock.ask(child, Agent.sweep, [entrant.candidate for entrant in entrants], best_ms)
+                samples_ms = self._clock.ask(child, Agent.samples, candidates, rough, extra_s=expected_s)
         except CandidateError:
             child.kill()
-            return [None] * len(entrants)
+            return None
+        if not all(0 < sample_ms < math.inf for sample_ms in samples_ms):
+            return None
+        for entrant, sample_ms in zip(entrants, samples_ms, strict=True):
+            entrant.best_sample = min(entrant.best_sample, Sample(sample_ms, held_up_ms=0.0))
+        return samples_ms
 
     def check_thoroughly(self, entrant: Entrant) -> bool:
         """Whether an admitted candidate passes the thorough check too."""

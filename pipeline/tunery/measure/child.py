@@ -128,13 +128,18 @@ class Child:
         tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(0, size - _LOG_TAIL_BYTES))
         return tail.decode(errors="replace").strip()
 
+    def send_kill(self) -> None:
+        """The first half of `kill`, which does not wait."""
+        if self.alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
     def kill(self) -> None:
         """End the child and every process that it has started."""
         if not self.alive:
             return
+        self.send_kill()
         self.alive = False
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_S)
         self._connection.close()

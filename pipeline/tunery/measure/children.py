@@ -20,6 +20,8 @@ REFERENCE_S = 3600.0
 _CORES_PER_REFERENCE = 3
 # On an H100, one process has cuDNN ready in 1.7 s. Sixteen that start together all take 6.8 s.
 _DEVICE_STARTS = 3
+# A compiler frees all its memory after each kernel. With these, glibc keeps it for the next, and saves the page faults.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 def thread_limit(threads: int) -> dict[str, str]:
@@ -91,9 +93,10 @@ class Children:
 
     def use_cores(self, cores: int) -> None:
         """Size the pools of background work. None of that may have begun."""
-        self.compiler_count = max(1, cores - 1)  # one core feeds the device
+        self.compiler_count = max(1, cores - 1) if self._on_host else cores  # feeding a GPU takes a part of one
         max_starting = _DEVICE_STARTS if provider_class(self.provider).compiles_on_device else self.compiler_count
-        self._compilers = _BackgroundPool(self.compiler_count, lambda: self.fresh(thread_limit(1)), max_starting)
+        variables = thread_limit(1) | _KEEP_MEMORY
+        self._compilers = _BackgroundPool(self.compiler_count, lambda: self.fresh(variables), max_starting)
 
         # A host that is itself the device works on one reference at a time, between races.
         reference_count = 1 if self._on_host else min(LOOK_AHEAD, max(1, cores // _CORES_PER_REFERENCE))
@@ -154,5 +157,8 @@ class Children:
             self._closed = True
         self._compilers.close()
         self._references.close()
-        for child in list(self._all):
+        children = list(self._all)
+        for child in children:
+            child.send_kill()  # a GPU's driver takes a while to let each go
+        for child in children:
             child.kill()

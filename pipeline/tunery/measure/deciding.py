@@ -9,7 +9,7 @@ from tunery.measure.failures import Failures
 from tunery.measure.job_clock import JobClock
 from tunery.measure.jobs import Job, Timed
 from tunery.measure.noise import why_held_up, why_noisy
-from tunery.measure.race import Standing, race
+from tunery.measure.race import Standing, race_in_rounds
 from tunery.measure.shortlist import shortlist
 from tunery.options.measuring import MeasureSettings, RaceRules
 from tunery.providers import Candidate
@@ -79,7 +79,7 @@ class Decision:
         for _ in range(_RACE_ATTEMPTS):
             contenders = [entrant for entrant in contenders if entrant.candidate not in self._failures]
             before = self._read_conditions()
-            standings = race(contenders, self._runner.sample, favourites=favourites, rules=rules)
+            standings = race_in_rounds(contenders, self._sample_round, favourites=favourites, rules=rules)
             self.conditions = self._read_conditions()
             self.noise = None
             if standings and not self._info.device.synthetic:
@@ -88,6 +88,11 @@ class Decision:
             if self.noise is None or self._clock.is_out_of_time:
                 break
         return standings
+
+    def _sample_round(self, entrants: Sequence[Entrant]) -> list[float | None]:
+        if self._info.sweeps:
+            return self._runner.sample_all(entrants)
+        return [self._runner.sample(entrant) for entrant in entrants]
 
     def _unchecked_shortlist(self, standings: Sequence[Standing[Entrant]], others: Sequence[Entrant]) -> list[Entrant]:
         """Those that may be published, and have not had the thorough check yet."""

@@ -1,6 +1,7 @@
 """One problem's buffers on the device, on which candidates are checked and timed. Runs in the child."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from tunery.measure.rotation import Rotation
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Kernel, Provider
-from tunery.runtime import POISON, Array, Compare, Launch, OneLaunch, Original, numpy_type
+from tunery.runtime import POISON, Array, Compare, Launch, OneLaunch, Original, Repeated, numpy_type
 
 # Poisoned bytes on both sides of each buffer, which a kernel must leave alone.
 _GUARD_BYTES = 4096
@@ -33,8 +34,8 @@ class _Loaded:
     """The same, for timing it on copies of an input."""
     repeats: int | None = None
     """How many launches make one sample. The first sample decides it."""
-    first_ms: float | None = None
-    """The time of its first launch, unless one-off costs may be in that."""
+    known_ms: float | None = None
+    """The time of a launch that had no one-off costs."""
 
 
 class _Region(NamedTuple):
@@ -55,6 +56,18 @@ class Sample(NamedTuple):
     time_ms: float
     held_up_ms: float
     """How much of that may have gone to other processes."""
+
+
+class Unchecked(NamedTuple):
+    """A candidate's first launch, whose output was not looked at."""
+
+    launch: OneLaunch
+    workspace_bytes: int
+
+
+def _fewer(repeats: int) -> int:
+    """For a rough sample."""
+    return math.ceil(repeats / _ROUGHER)
 
 
 class DeviceBuffers:
@@ -198,6 +211,9 @@ class DeviceBuffers:
         """Replace the candidate's kernel by a new one, which has never been launched."""
         self.load(candidate, self._loaded[candidate].code)
 
+    def has_loaded(self, candidate: Candidate) -> bool:
+        return candidate in self._loaded
+
     def kernel(self, candidate: Candidate) -> Kernel:
         return self._loaded[candidate].kernel
 
@@ -250,8 +266,15 @@ class DeviceBuffers:
         """`run`, and the time that it took."""
         launch = self._readied(candidate, poison_outputs=True, workspace_byte=POISON)
         self.runtime.synchronize()
+        return self._time_once(candidate, launch)
+
+    def time_unchecked(self, candidate: Candidate) -> Unchecked:
+        timed = self._time_once(candidate, self._launch_to_time(candidate))
+        return Unchecked(timed, self.kernel(candidate).workspace_bytes)
+
+    def _time_once(self, candidate: Candidate, launch: Launch) -> OneLaunch:
         timed = self.runtime.time_once(launch)
-        self._loaded[candidate].first_ms = None if timed.host_ms else timed.time_ms
+        self._loaded[candidate].known_ms = None if timed.host_ms else timed.time_ms
         return timed
 
     def _readied(self, candidate: Candidate, poison_outputs: bool, workspace_byte: int | None) -> Launch:
@@ -266,46 +289,55 @@ class DeviceBuffers:
         return launch
 
     def run_again(self, candidate: Candidate) -> None:
-        """Launch it after poisoning only the outputs, so that the guards keep what any launch does to them."""
+        """Launch it after poisoning only the outputs, so that the guards keep what any launch does to them.
+
+        It does not wait. Reading an output does.
+        """
         launch = self._launch_of(candidate)
         for tensor in self.problem.outputs:
             self.runtime.fill(self._addresses[tensor.uid], tensor.nbytes, POISON)
         launch()
-        self.runtime.synchronize()
-
-    def time_one_launch(self, candidate: Candidate) -> float:
-        launch = self._launch_to_time(candidate)
-        if self._flush_cache:
-            self.runtime.flush_cache()
-        return self.runtime.time_ms(launch, 1)
 
     def sample(self, candidate: Candidate, rough: bool = False) -> float:
         """The time of one launch, in milliseconds. It is taken on the random inputs, since values affect the clock.
 
         A `rough` sample of a short kernel is quicker to take, and may be a few percent too long.
         """
-        if self._flush_cache:
-            return self.time_one_launch(candidate)
         loaded = self._loaded[candidate]
         launch = self._launch_to_time(candidate)
-        fewer = _ROUGHER if rough else 1
-        if rough and loaded.first_ms is not None:
-            return self.runtime.time_ms(launch, max(1, self._repeats_for(loaded.first_ms) // fewer))
+        if self._flush_cache:
+            self.runtime.flush_cache()
+            return self.runtime.time_ms(launch, 1)
+        if rough and loaded.known_ms is not None:
+            return self.runtime.time_ms(launch, _fewer(self._repeats_for(loaded.known_ms)))
         if loaded.repeats is None:
             once_ms = self.runtime.time_ms(launch, 1)
             loaded.repeats = self._repeats_for(once_ms)
-            if loaded.repeats <= fewer:
+            if loaded.repeats <= (_ROUGHER if rough else 1):
                 return once_ms
-        return self.runtime.time_ms(launch, max(1, loaded.repeats // fewer))
+        return self.runtime.time_ms(launch, _fewer(loaded.repeats) if rough else loaded.repeats)
+
+    def samples(self, candidates: Sequence[Candidate], rough: bool) -> list[float]:
+        """A `sample` of each. Until the time of a candidate's launch is known, its sample has only one."""
+        if self._flush_cache:
+            return [self.sample(candidate) for candidate in candidates]
+        self._grow_workspace(max(self.kernel(candidate).workspace_bytes for candidate in candidates))
+        times_ms = self.runtime.times_ms([self._repeated(candidate, rough) for candidate in candidates])
+        for candidate, time_ms in zip(candidates, times_ms, strict=True):
+            self._loaded[candidate].known_ms = time_ms
+        return times_ms
+
+    def _repeated(self, candidate: Candidate, rough: bool) -> Repeated:
+        loaded = self._loaded[candidate]
+        launch = self._launch_to_time(candidate)
+        if loaded.known_ms is None:
+            return Repeated(launch, 1, expected_ms=0.0)
+        repeats = self._repeats_for(loaded.known_ms)
+        return Repeated(launch, _fewer(repeats) if rough else repeats, loaded.known_ms)
 
     def _repeats_for(self, once_ms: float) -> int:
-        """Enough launches to fill the shortest time that the clock measures well.
-
-        It is rounded up to a power of two. With so few counts, candidates can share launch graphs.
-        """
-        needed = math.ceil(self.runtime.min_sample_ms / max(once_ms, 1e-6))
-        repeats = min(_MAX_REPEATS, needed)
-        return 1 << (repeats - 1).bit_length()
+        """Enough launches to fill the shortest time that the clock measures well."""
+        return min(_MAX_REPEATS, math.ceil(self.runtime.min_sample_ms / max(once_ms, 1e-6)))
 
     def close(self) -> None:
         for loaded in self._loaded.values():

@@ -1,14 +1,13 @@
 """One job on one device: list the candidates, admit those that are right and not hopeless, and race them."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-from tunery.measure.admission import Admission, may_skip
+from tunery.measure.admission import SCREEN_ABOVE, Admission, may_skip
 from tunery.measure.agent import Agent
 from tunery.measure.background_data import BackgroundData
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
@@ -19,7 +18,7 @@ from tunery.measure.guided_search import GuidedSearch
 from tunery.measure.job_clock import JobClock, Phase
 from tunery.measure.jobs import NO_CANDIDATE, Job, Postponed, RaceResult, Timed
 from tunery.measure.listing import CandidateLister
-from tunery.measure.sweep import BATCH, MAX_UNSWEPT
+from tunery.measure.sweep import BATCH
 from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import CandidateError, Status
@@ -199,11 +198,17 @@ class JobRunner:
             return len(entrants) > self._settings.max_candidates
         return len(entrants) > _GUIDE_ABOVE
 
-    def _is_swept(self, entrants: Sequence[Entrant]) -> bool:
-        if not (self._info.sweeps and len(entrants) > MAX_UNSWEPT and self._job.budget_s is None):
-            return False
-        are_alike = all(not one.needs_compiling and one.variables == entrants[0].variables for one in entrants)
-        return are_alike and may_skip(self._job, self._info, self._settings)
+    def _to_sweep(self, entrants: Sequence[Entrant]) -> set[Entrant]:
+        """Those whose first launches go unchecked."""
+        job = self._job
+        is_large = len(entrants) > SCREEN_ABOVE
+        if not (self._info.sweeps and is_large and job.is_timed and job.budget_s is None):
+            return set()
+        if not may_skip(job, self._info, self._settings):
+            return set()
+        needed = {self._lister.default, *job.also_checks}
+        ready = (entrant for entrant in entrants if not entrant.needs_compiling and entrant.candidate not in needed)
+        return {entrant for entrant in ready if entrant.variables == entrants[-1].variables}
 
     def _is_default(self, entrant: Entrant) -> bool:
         return entrant.candidate == self._lister.default
@@ -224,11 +229,8 @@ class JobRunner:
         admission = self._admission or self._begin_admission(entrants)
         if self._is_guided(entrants):
             self._admit_guided(admission, entrants)
-        elif self._is_swept(entrants):
-            while batch := list(islice(self._unlaunched, BATCH)):
-                admission.sweep(batch)
         else:
-            self._admit_all(admission)
+            self._admit_all(admission, self._to_sweep(entrants))
         if not self._job.is_timed:
             passed = [entrant for entrant in admission.settle() if self._candidate_runner.check_thoroughly(entrant)]
             return [entrant.timed(samples_ms=()) for entrant in passed]
@@ -242,7 +244,7 @@ class JobRunner:
             runner=self._candidate_runner,
             failures=self._failures,
             default=self._lister.default,
-            entrant_count=len(entrants),
+            entrants=entrants,
         )
         if not self._is_guided(entrants):
             wanted = [entrant for entrant in entrants if not self._admission.skips_unseen(entrant)]
@@ -251,13 +253,20 @@ class JobRunner:
             self._unlaunched = StealableQueue(wanted)
         return self._admission
 
-    def _admit_all(self, admission: Admission) -> None:
+    def _admit_all(self, admission: Admission, to_sweep: Container[Entrant]) -> None:
         """Try every entrant that no other device takes over.
 
         Those that are ready are all launched before any is sampled, so that the slow ones meet the best.
         """
         launched: list[Entrant] = []
+        batch: list[Entrant] = []
         for entrant in self._unlaunched:
+            if entrant not in to_sweep or len(batch) == BATCH:
+                admission.sweep(batch)
+                batch = []
+            if entrant in to_sweep:
+                batch.append(entrant)
+                continue
             self._candidate_runner.start_compiling(entrant)
             if not entrant.is_compiled:
                 admission.enter(launched)
@@ -269,6 +278,7 @@ class JobRunner:
             if self._is_default(entrant) or self._job.budget_s is not None:
                 admission.enter(launched)
                 launched.clear()
+        admission.sweep(batch)
         admission.enter(launched)
 
     def _postpone_unless_compiled(self, entrant: Entrant) -> None:

@@ -9,7 +9,7 @@ import math
 import random
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from statistics import median_high, median_low
+from statistics import median, median_high, median_low
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +19,8 @@ from tunery.options.measuring import RaceRules
 EntrantT = TypeVar("EntrantT", bound=Hashable)
 Clock = Callable[[EntrantT], float | None]
 """Takes one sample of an entrant, in milliseconds. None means that the entrant has failed."""
+RoundClock = Callable[[Sequence[EntrantT]], Sequence[float | None]]
+"""The same for several entrants in turn."""
 
 # For normal noise, the standard deviation is 1.483 median absolute deviations (MAD), and a median's standard error is
 # 1.253 times a mean's. So this is the median's standard error in units of MAD / sqrt(n).
@@ -39,7 +41,7 @@ class Standing(Generic[EntrantT]):
 
     @property
     def time_ms(self) -> float:
-        return float(np.median(self.samples_ms))
+        return median(self.samples_ms)
 
 
 class _Lag(NamedTuple):
@@ -52,7 +54,7 @@ class _Lag(NamedTuple):
 class _Stage(Generic[EntrantT]):
     """The heats or the final: rounds of samples."""
 
-    def __init__(self, entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: RaceRules, seed: int) -> None:
+    def __init__(self, entrants: Sequence[EntrantT], clock: RoundClock[EntrantT], rules: RaceRules, seed: int) -> None:
         self._clock = clock
         self._rules = rules
         self._random = random.Random(seed)
@@ -81,8 +83,8 @@ class _Stage(Generic[EntrantT]):
 
     def run_round(self) -> None:
         shuffled = self._random.sample(self.running, len(self.running))
-        for entrant in shuffled:
-            sample_ms = self._clock(entrant)
+        samples_ms = self._clock(shuffled) if shuffled else []
+        for entrant, sample_ms in zip(shuffled, samples_ms, strict=True):
             if sample_ms is None:
                 self.running.remove(entrant)
                 del self.samples_ms[entrant]
@@ -95,11 +97,11 @@ class _Stage(Generic[EntrantT]):
 
     def lag(self, entrant: EntrantT, behind: EntrantT) -> _Lag:
         """The median over the rounds that both have run."""
-        rounds = min(len(self.samples_ms[entrant]), len(self.samples_ms[behind]))
-        log_ratios = np.log(np.divide(self.samples_ms[entrant][:rounds], self.samples_ms[behind][:rounds]))
-        median = float(np.median(log_ratios))
-        deviation = float(np.median(np.abs(log_ratios - median)))
-        return _Lag(median, _MEDIAN_ERROR * deviation / math.sqrt(rounds))
+        pairs = zip(self.samples_ms[entrant], self.samples_ms[behind], strict=False)
+        log_ratios = [math.log(own_ms / other_ms) for own_ms, other_ms in pairs]
+        typical = median(log_ratios)
+        deviation = median(abs(log_ratio - typical) for log_ratio in log_ratios)
+        return _Lag(typical, _MEDIAN_ERROR * deviation / math.sqrt(len(log_ratios)))
 
     def drop_if_best_sample_loses(self, leader: EntrantT, margin: float) -> None:
         """Drop those of which even the best sample is behind the leader's typical one by more than the margin."""
@@ -124,10 +126,12 @@ class _Stage(Generic[EntrantT]):
         """All that have not failed, the fastest first."""
         if self.rounds == 0:
             return list(self.samples_ms)
-        return sorted(self.samples_ms, key=lambda entrant: float(np.median(self.samples_ms[entrant])))
+        return sorted(self.samples_ms, key=lambda entrant: median(self.samples_ms[entrant]))
 
 
-def _run_heats(entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: RaceRules, seed: int) -> _Stage[EntrantT]:
+def _run_heats(
+    entrants: Sequence[EntrantT], clock: RoundClock[EntrantT], rules: RaceRules, seed: int
+) -> _Stage[EntrantT]:
     heats = _Stage(entrants, clock, rules, seed)
     if len(entrants) <= 1:
         return heats
@@ -143,7 +147,9 @@ def _run_heats(entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: Race
     return heats
 
 
-def _run_final(entrants: Sequence[EntrantT], clock: Clock[EntrantT], rules: RaceRules, seed: int) -> _Stage[EntrantT]:
+def _run_final(
+    entrants: Sequence[EntrantT], clock: RoundClock[EntrantT], rules: RaceRules, seed: int
+) -> _Stage[EntrantT]:
     final = _Stage(entrants, clock, rules, seed)
     while final.needs_round(rules.min_final_rounds, rules.max_final_rounds):
         final.run_round()
@@ -165,6 +171,18 @@ def race(
 
     Favourites, such as the default, always run in the final. The first of them that ties with the fastest wins.
     """
+    return race_in_rounds(entrants, lambda some: list(map(clock, some)), favourites=favourites, rules=rules, seed=seed)
+
+
+def race_in_rounds(
+    entrants: Sequence[EntrantT],
+    clock: RoundClock[EntrantT],
+    *,
+    favourites: Sequence[EntrantT] = (),
+    rules: RaceRules = _USUAL_RULES,
+    seed: int = 0,
+) -> list[Standing[EntrantT]]:
+    """`race`, with a clock that takes a whole round's samples at once."""
     heats = _run_heats(entrants, clock, rules, seed)
     favourites = [entrant for entrant in favourites if entrant in heats.samples_ms]
     finalists = list(dict.fromkeys([*heats.running[: rules.max_finalists], *favourites]))
@@ -173,7 +191,8 @@ def race(
     eliminated = [entrant for entrant in heats.by_time() if entrant not in finalists]
     a_finalist_failed = len(final.samples_ms) < len(finalists)
     if a_finalist_failed and eliminated:  # the one that failed may have knocked out the best of the rest
-        return race([*final.samples_ms, *eliminated], clock, favourites=favourites, rules=rules, seed=seed + 2)
+        others = [*final.samples_ms, *eliminated]
+        return race_in_rounds(others, clock, favourites=favourites, rules=rules, seed=seed + 2)
 
     finishers = final.by_time()
     if not finishers:
@@ -201,7 +220,7 @@ class Screen(Generic[EntrantT]):
     def __init__(self, clock: Clock[EntrantT], loss: float) -> None:
         """An entrant contends unless it is slower than the best by more than the share `loss`."""
         self._clock = clock
-        self._loss = loss
+        self.loss = loss
         self.samples_ms: dict[EntrantT, tuple[float, ...]] = {}
 
     def add(self, entrant: EntrantT) -> bool:
@@ -222,5 +241,5 @@ class Screen(Generic[EntrantT]):
     def contenders(self, entrants: Sequence[EntrantT]) -> list[EntrantT]:
         """Those of the entrants that are near the best of them, and those that have not been screened."""
         best_ms = {entrant: min(self.samples_ms[entrant]) for entrant in entrants if entrant in self.samples_ms}
-        limit_ms = (1 + self._loss) * min(best_ms.values(), default=0)
+        limit_ms = (1 + self.loss) * min(best_ms.values(), default=0)
         return [entrant for entrant in entrants if entrant not in best_ms or best_ms[entrant] <= limit_ms]

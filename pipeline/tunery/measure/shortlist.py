@@ -50,6 +50,6 @@ def shortlist(ranking: Sequence[Timed], default: Candidate | None, runners_up: i
         *_useful_fallbacks(ranking),
         *leaders,
         *plain,
-        *ranking[: min(_FASTEST, 1 + runners_up)],
+        *ranking[: min(_FASTEST, runners_up)],
     ]
     return list(dict.fromkeys(timed.candidate for timed in chosen))

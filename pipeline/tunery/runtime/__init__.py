@@ -4,7 +4,7 @@ from tunery.runtime.arrays import Array, host_array, largest_error, numpy_type, 
 from tunery.runtime.device import WRONG_PROBE, Conditions, Device, Probe
 from tunery.runtime.generating import Generator, Pattern, Solution
 from tunery.runtime.host import HostRuntime
-from tunery.runtime.interface import POISON, Compare, Launch, OneLaunch, Original, Runtime
+from tunery.runtime.interface import POISON, Compare, Launch, OneLaunch, Original, Repeated, Runtime
 
 __all__ = [
     "POISON",
@@ -20,6 +20,7 @@ __all__ = [
     "Original",
     "Pattern",
     "Probe",
+    "Repeated",
     "Runtime",
     "Solution",
     "host_array",

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -41,6 +41,15 @@ class OneLaunch(NamedTuple):
     time_ms: float
     host_ms: float
     """How much of that the host may have spent in the call. One-off costs, such as loading code, lie there."""
+
+
+class Repeated(NamedTuple):
+    """The launches of one sample."""
+
+    launch: Launch
+    repeats: int
+    expected_ms: float
+    """Of one launch. 0 if it is not known."""
 
 
 class Runtime(ABC):
@@ -88,6 +97,10 @@ class Runtime(ABC):
     @abstractmethod
     def time_ms(self, launch: Launch, repeats: int) -> float:
         """The time of one launch, as the mean of `repeats` in a row."""
+
+    def times_ms(self, samples: Sequence[Repeated]) -> list[float]:
+        """`time_ms` of each in turn. A device that overrides this can prepare one while it runs another."""
+        return [self.time_ms(sample.launch, sample.repeats) for sample in samples]
 
     def time_once(self, launch: Launch) -> OneLaunch:
         """Launch exactly once, and wait for the end."""

@@ -1,5 +1,6 @@
 """The main job as plain functions: plan, measure and store, publish."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -34,6 +35,9 @@ Progress = Callable[[int, int], None]
 """Called with the number of problems done, and the number in all."""
 
 Stage = Callable[[], None]
+
+# The races' thread waits this long for each answer of a child while another thread imports. Python's own is 5 ms.
+_SWITCH_INTERVAL_S = 2e-4
 
 
 def _ignore_progress(done: int, total: int) -> None:
@@ -149,6 +153,8 @@ class Tuning:
         with self._timed_stage("start"):
             devices.prepare_to_measure(has_work=self.summary.remaining > 0)
         if devices.are_gpus and (in_background or devices.has_other_gpus):
+            self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_INTERVAL_S)
             self._measuring = self._thread.submit(self._run_jobs)
         devices.start_other_gpus()
 
