@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+import pyarrow as pa
+
 from tunery.cluster.workers import Wanted
 from tunery.errors import InputError, Refused, log
 from tunery.inputs.reading import Input, read_workloads
@@ -81,6 +83,7 @@ class Tuning:
         self._thread = ThreadPoolExecutor(1)
         self._measuring: Future[None] | None = None
         """Set if the races run on that thread, while this one starts Ray or Prefect."""
+        self._is_dispatching = threading.Event()
         self._stop = threading.Event()
 
     def _read_workloads(self, inputs: Sequence[Input]) -> list[Workload]:
@@ -131,6 +134,7 @@ class Tuning:
         with self._timed_stage("plan"):
             if not self.options.dry_run and Path(self.options.store, CATALOG).exists():
                 heal(Store(self.options.store))  # so that the plan includes what damage has cost
+            self._thread.submit(pa.array, [0])  # its first use imports pandas where that is installed, which is slow
             self._devices = Devices(self._wanted, self.options, self._cleanup)
             for worker in self._devices.ready:
                 for info in worker.profiles.values():
@@ -156,6 +160,8 @@ class Tuning:
             self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_INTERVAL_S)
             self._measuring = self._thread.submit(self._run_jobs)
+            self._measuring.add_done_callback(lambda _: self._is_dispatching.set())
+            self._is_dispatching.wait()  # imports on this thread would hold up the first job
         devices.start_other_gpus()
 
     def _run_jobs(self) -> None:
@@ -176,7 +182,11 @@ class Tuning:
                 started=self._started,
                 stop=self._stop,
             )
-            self._dispatcher.run(self._devices.ready, self._progress)
+            self._dispatcher.run(self._devices.ready, self._report_progress)
+
+    def _report_progress(self, done: int, total: int) -> None:
+        self._is_dispatching.set()
+        self._progress(done, total)
 
     def publish(self) -> None:
         """Write a release from all that the store holds. The devices are still there for the gate."""
