@@ -131,7 +131,7 @@ def test_of_many_solutions_only_the_best_of_a_sweep_are_checked_even_if_the_fast
     tune(PLAIN)
     assert query("SELECT params, status FROM results WHERE status <> 'skipped' ORDER BY place") == [
         ("1009", "ok"),
-        ("1007", "ok"),
+        ("1007", "ok"),  # which needs no workspace
         ("1001", "ok"),
         ("1013", "wrong_result"),
     ]

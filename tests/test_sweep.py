@@ -26,7 +26,7 @@ def checked():
 
 
 def test_the_further_behind_the_fewer_launches_and_only_the_near_are_checked():
-    launches = sweep(times={"Many 39": 2, "Many 38": 2.4, "Many 37": 2.8})
+    launches = sweep(times={"Many 39": 2, "Many 38": 2.2, "Many 37": 2.4})
     assert query("SELECT params, check_level FROM best") == [("39", "thorough")]
     assert checked() == ["Many 38", "Many 39", "Slow"]
     assert [launches[f"Many {number}"] for number in (37, 1, 3)] == [3, 2, 1]

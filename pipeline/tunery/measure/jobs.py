@@ -15,7 +15,7 @@ from tunery.support.files import write_lines
 # How far a candidate's output was checked.
 QUICK = "quick"
 THOROUGH = "thorough"
-# Why a candidate was skipped as hopeless: by its own first launches, or by what like problems showed.
+# Why a candidate was skipped as too slow: by its own first launches, or by what like problems showed.
 SLOW = "slow"
 SLOW_BEFORE = "slow_before"
 
@@ -124,7 +124,7 @@ class Failed:
     check_level: str | None = None
     """For a wrong result, the check that it was given."""
     skip_reason: str | None = None
-    """SLOW or SLOW_BEFORE, for a candidate that was skipped as hopeless."""
+    """SLOW or SLOW_BEFORE, for a candidate that was skipped as too slow."""
     workspace_bytes: int | None = None
     """For a candidate that is SLOW."""
 

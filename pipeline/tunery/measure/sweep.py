@@ -35,6 +35,9 @@ class Sweep:
         """`is_hopeless` says whether an entrant's first launch is reason enough to give it no other."""
         self._runner = runner
         self._screen = screen
+        # Its two samples stand in for a race's first two heats, which halve the loss that is allowed.
+        self._near = 1 + screen.loss / 2
+        self._far = 1 + screen.loss
         self._outlook = outlook
         self._is_hopeless = is_hopeless
         self.waiting: dict[Entrant, None] = {}
@@ -72,7 +75,7 @@ class Sweep:
 
     def take_contenders(self, best_ms: float) -> list[Entrant]:
         """The fastest of those that are near the best."""
-        near = [entrant for entrant in self.waiting if self.rough_ms(entrant) <= (1 + self._screen.loss) * best_ms]
+        near = [entrant for entrant in self.waiting if self.rough_ms(entrant) <= self._near * best_ms]
         near.sort(key=self.rough_ms)
         entering = near[: MAX_ENTERING - self._entered_count]
         self._entered_count += len(entering)
@@ -97,8 +100,8 @@ class Sweep:
         if not samples_ms:
             return first.may_be_as_fast_as(CLEAR_LOSS * best_ms + _COLD_START_MS) and not self._is_hopeless(entrant)
         # One sample is not enough to keep out an entrant that is only just behind.
-        is_behind = samples_ms[0] > (1 + self._screen.loss) * best_ms
-        is_far_behind = min(first.time_ms, samples_ms[0]) > (1 + 2 * self._screen.loss) * best_ms
+        is_behind = samples_ms[0] > self._near * best_ms
+        is_far_behind = min(first.time_ms, samples_ms[0]) > self._far * best_ms
         return len(samples_ms) == 1 and is_behind and not is_far_behind
 
     def _next_to_sample(self, best_ms: float) -> Iterator[Entrant]:

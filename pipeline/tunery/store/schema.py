@@ -161,7 +161,7 @@ class ResultRow(TypedDict, total=False):
     noise: str | None
     """What disturbed the race, if anything did."""
     skip_reason: str | None
-    """`slow` or `slow_before`, for a candidate that was skipped as hopeless."""
+    """`slow` or `slow_before`, for a candidate that was skipped as too slow."""
 
 
 _ARROW_TYPES = {

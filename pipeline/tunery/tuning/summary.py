@@ -49,7 +49,7 @@ class TuneSummary:
     is_narrowed: bool = False
     """The settings left out candidates, so its races replace no full ones."""
     hopeless: int = 0
-    """How many candidates this run skipped as hopeless."""
+    """How many candidates this run skipped as too slow."""
     devices: set[str] = field(default_factory=set)
     """The labels of the devices that ran this run's races."""
 
