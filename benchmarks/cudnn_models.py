@@ -2,14 +2,16 @@
 
     python benchmarks/cudnn_models.py mobilenetv2:dtype=fp16,layout=nhwc flux.single_gpu.txt
     python benchmarks/cudnn_models.py "resnet50:dtype=fp16,layout=nhwc resnet50 --timeout 15s --no-prefect"
-    python benchmarks/cudnn_models.py --exhaustive kept wan2_1.default.txt
+    python benchmarks/cudnn_models.py --compare-every 4 wan2_1.default.txt
 
-Each argument is one run: its inputs, and then any flags. With --exhaustive, the winners are timed afresh beside those
-of a run without skipping. Such a run is slow, so its release is kept in the named folder, and is used again from there.
+Each argument is one run: its inputs, and then any flags. With --compare-every N, every Nth problem of each run is then
+tuned without skipping, and the two winners are timed afresh.
 """
 
 import argparse
 import shlex
+import subprocess
+import sys
 import tempfile
 from itertools import takewhile
 from pathlib import Path
@@ -17,53 +19,65 @@ from pathlib import Path
 from common import candidate_of, cold_seconds, retimed
 
 import tunery
+from tunery.problems.serialisation import problem_to_text
 from tunery.providers import Setup, provider_class
-from tunery.support.names import slug
 
+PROVIDER = "cudnn"
 RETIMING_ROUNDS = 30
+EXHAUSTIVE_FLAGS = ["--exhaustive", "--timeout", "15s", "--no-prefect", "--no-ray"]
 
 
-def tune(words, folder):
-    """Returns the wall time. The release is in the folder's `out`."""
+def tune_arguments(words, folder):
+    """For Python. The release will be in the folder's `out`."""
     places = ["--store", folder / "store", "--out", folder / "out"]
-    return cold_seconds("-m", "tunery_flows", "tune", *words, "--provider", "cudnn", *places)
+    return ["-m", "tunery_flows", "tune", *words, "--provider", PROVIDER, *places]
 
 
-def weighted_times_ms(inputs, releases, scratch):
-    """For each release, the time that all of the inputs' calls take with its winners."""
-    provider = provider_class("cudnn")(Setup(scratch))
-    totals_ms = [0.0] * len(releases)
-    for entry in tunery.read_problems(*inputs):
-        winners = [(provider, candidate_of(release.select(entry.problem)[0])) for release in releases]
+def entries_of(run):
+    inputs = takewhile(lambda word: not word.startswith("--"), shlex.split(run))
+    return list(tunery.read_problems(*inputs))
+
+
+def exhaustive_release(entries, folder):
+    problems = folder / "problems.txt"
+    problems.write_text("".join(f"{problem_to_text(entry.problem)}\n" for entry in entries))
+    subprocess.run([sys.executable, *tune_arguments([problems, *EXHAUSTIVE_FLAGS], folder)], check=True)
+    return tunery.open_release(folder / "out")
+
+
+def compare(provider, entries, ours, exhaustive):
+    """A phrase that says how the call-weighted times of two releases' winners compare."""
+    ours_ms = exhaustive_ms = 0.0
+    worst = 0.0
+    for entry in entries:
+        winners = [(provider, candidate_of(release.select(entry.problem)[0])) for release in (ours, exhaustive)]
         times_ms = retimed(entry.problem, winners, RETIMING_ROUNDS)
-        for number, winner in enumerate(winners):
-            totals_ms[number] += entry.calls * times_ms[winner]
-    return totals_ms
+        one_ms, other_ms = (times_ms[winner] for winner in winners)
+        ours_ms += entry.calls * one_ms
+        exhaustive_ms += entry.calls * other_ms
+        worst = max(worst, one_ms / other_ms)
+    return f"{ours_ms / exhaustive_ms:.4f}x the exhaustive winners' time on {len(entries)}, at worst {worst:.3f}x"
 
 
-def against_exhaustive(words, folder, kept):
-    """A phrase that compares the release in `folder` with an exhaustive run's."""
-    inputs = list(takewhile(lambda word: not word.startswith("--"), words))
-    full_folder = kept / slug(" ".join(Path(name).name for name in inputs))
-    if not full_folder.exists():
-        print(f"  The exhaustive run took {tune([*words, '--exhaustive'], full_folder):.1f} s")
-    releases = [tunery.open_release(place / "out") for place in (folder, full_folder)]
-    ours_ms, full_ms = weighted_times_ms(inputs, releases, folder)
-    return f"its winners take {ours_ms / full_ms:.4f}x the time of the exhaustive run's"
+def compare_all(folders, step, scratch):
+    chosen = {run: entries_of(run)[::step] for run in folders}
+    exhaustive = exhaustive_release([entry for entries in chosen.values() for entry in entries], scratch)
+    provider = provider_class(PROVIDER)(Setup(scratch))
+    for run, folder in folders.items():
+        print(f"{run}: {compare(provider, chosen[run], tunery.open_release(folder / 'out'), exhaustive)}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("runs", nargs="+")
-    parser.add_argument("--exhaustive", type=Path, metavar="FOLDER")
+    parser.add_argument("--compare-every", type=int, metavar="N")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folders = {run: Path(name, str(number)) for number, run in enumerate(arguments.runs)}
-        lines = {run: f"{run}: {tune(shlex.split(run), folder):.1f} s" for run, folder in folders.items()}
-        if arguments.exhaustive:
-            for run, folder in folders.items():
-                lines[run] += f"; {against_exhaustive(shlex.split(run), folder, arguments.exhaustive)}"
-    print(*lines.values(), sep="\n")
+        for run, folder in folders.items():
+            print(f"{run}: {cold_seconds(*tune_arguments(shlex.split(run), folder)):.1f} s", flush=True)
+        if arguments.compare_every:
+            compare_all(folders, arguments.compare_every, Path(name))
 
 
 if __name__ == "__main__":
