@@ -117,4 +117,6 @@ def test_the_shortlist_has_what_a_library_may_fall_back_on():
     workspaces = {"A1": 9, "A2": 9, "A3": 9, "B1": 9, "C1": 9, "A4": 5, "D1": 7, "E1": 0, "F1": 0, "B": 9}
     ranking = [Timed(Candidate("", name[0], name[1:]), (1.0,), workspace) for name, workspace in workspaces.items()]
     chosen = shortlist(ranking, default=Candidate("", "D", "1"), runners_up=1)
-    assert [candidate.solver + candidate.params for candidate in chosen] == ["A1", "D1", "A4", "E1", "B1", "B", "A2"]
+    assert [candidate.solver + candidate.params for candidate in chosen] == ["A1", "D1", "A4", "E1", "B1", "B"]
+    more = shortlist(ranking, default=Candidate("", "D", "1"), runners_up=2)
+    assert {candidate.solver + candidate.params for candidate in more if candidate not in chosen} == {"A2", "C1"}
