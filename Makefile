@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# More flags for `pip install`.
-PIP_FLAGS ?=
-INSTALL = $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
+# The command that installs into VENV, with any flags.
+PIP_INSTALL ?= $(BIN)/pip install
+INSTALL = $(PIP_INSTALL) --quiet --constraint constraints.txt --editable
 # What `make run` tunes, with any flags of `tunery tune`.
 INPUT ?= demo
 # Real MIOpen, hipBLASLt and hiprtc on a null device. Setting it up needs root and takes 2 GB.
