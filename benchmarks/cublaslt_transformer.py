@@ -1,14 +1,18 @@
 """A transformer's GEMMs on `cublaslt`: the winners beside PyTorch, and tuning beside a plain loop. Needs a GPU.
 
-    python benchmarks/cublaslt_transformer.py FOLDER
+    python benchmarks/cublaslt_transformer.py FOLDER [--every N]
 
-It captures transformer_step.py, and keeps the capture, the store and the release in the folder. The plain loop gets the
-same candidates. It launches each 100 times or for 30 ms, as TunableOp's default limits are, and checks no output.
+It captures transformer_step.py, and keeps the capture, the store and the release in the folder. Every Nth problem is
+then tuned again, and given to a plain loop over the same candidates. That launches each 100 times or for 30 ms, as
+TunableOp's default limits are, and checks no output. It begins with the candidates that Tunery has launched.
 """
 
+import argparse
 import itertools
 import math
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -18,6 +22,7 @@ import tunery
 from tunery.problems.describe import describe
 from tunery.problems.gemm.call import NONE
 from tunery.problems.gemm.problems import stated_gemm
+from tunery.problems.serialisation import problem_to_text
 from tunery.providers import CandidateError, Setup, provider_class
 
 MAX_LAUNCHES = 100
@@ -96,21 +101,27 @@ def plain_time_ms(launch, count):
     return start.elapsed_time(stop) / count
 
 
+def time_plainly(launch):
+    with suppress(CandidateError):
+        launch()
+        plain_time_ms(launch, max(1, min(MAX_LAUNCHES, int(MAX_MS / plain_time_ms(launch, 1)))))
+
+
 def plain_loop(folder):
+    started = time.perf_counter()
     provider = opened_provider(folder)
+    statement = "SELECT problem_id, solver, params FROM results WHERE skip_reason = 'slow_neighbours'"
+    unlaunched = {tuple(row.values()) for row in tunery.sql(statement, store=folder / "store").to_pylist()}
     count = 0
-    for problem in tunery.read_problems(folder / "capture.jsonl").problems:
-        tensors = Tensors(provider, problem)
-        for solver in provider.applicable(problem):
-            for params in provider.all_params(problem, solver):
-                launch = tensors.launch_of(provider.prepare(problem, solver.candidate(params), b""))
-                try:
-                    launch()
-                except CandidateError:
-                    continue
-                plain_time_ms(launch, max(1, min(MAX_LAUNCHES, int(MAX_MS / plain_time_ms(launch, 1)))))
-                count += 1
-    print(f"  the plain loop has timed {count} candidates")
+    for of_unlaunched in (False, True):
+        for problem in tunery.read_problems(folder / "problems.txt").problems:
+            tensors = Tensors(provider, problem)
+            for solver in provider.applicable(problem):
+                for params in provider.all_params(problem, solver):
+                    if ((problem.id, solver.name, params) in unlaunched) == of_unlaunched:
+                        time_plainly(tensors.launch_of(provider.prepare(problem, solver.candidate(params), b"")))
+                        count += 1
+        print(f"  the plain loop has timed {count} candidates after {time.perf_counter() - started:.1f} s", flush=True)
 
 
 def gain_over_pytorch(provider, problem, winner):
@@ -144,15 +155,37 @@ def print_gains(folder):
         )
 
 
-def main(folder):
+def tuning_seconds(problems, folder):
+    places = ["--store", folder / "store", "--out", folder / "out"]
+    return cold_seconds("-m", "tunery_flows", "tune", problems, "--provider", "cublaslt", "--no-prefect", *places)
+
+
+def compare_with_plain_loop(problems, folder):
+    folder.mkdir()
+    (folder / "problems.txt").write_text("".join(f"{problem_to_text(problem)}\n" for problem in problems))
+    ours = tuning_seconds(folder / "problems.txt", folder)
+    plain = cold_seconds(__file__, folder, "--plain")
+    print(f"{len(problems)} problems: Tunery {ours:.1f} s, plain loop {plain:.1f} s: {plain / ours:.2f}x")
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--every", type=int, default=1, metavar="N")
+    parser.add_argument("--plain", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    if arguments.plain:
+        plain_loop(folder)
+        return
+    folder.mkdir(parents=True, exist_ok=True)
     capture = folder / "capture.jsonl"
     tunery.capture([sys.executable, Path(__file__).with_name("transformer_step.py")], out=capture)
-    places = ["--store", folder / "store", "--out", folder / "out"]
-    ours = cold_seconds("-m", "tunery_flows", "tune", capture, "--provider", "cublaslt", "--no-prefect", *places)
+    problems = tunery.read_problems(capture).problems
+    print(f"{len(problems)} problems: Tunery {tuning_seconds(capture, folder):.1f} s")
     print_gains(folder)
-    plain = cold_seconds(__file__, folder, "plain")
-    print(f"Tunery {ours:.1f} s, plain loop {plain:.1f} s: {plain / ours:.2f}x")
+    compare_with_plain_loop(problems[:: arguments.every], folder / "sample")
 
 
 if __name__ == "__main__":
-    (plain_loop if sys.argv[2:] == ["plain"] else main)(Path(sys.argv[1]))
+    main()

@@ -39,6 +39,22 @@ def test_later_problems_go_ahead_of_one_that_waits_for_a_compiler(monkeypatch):
     assert 0 < summary.busy_share < 1
 
 
+def test_later_problems_go_ahead_of_one_that_must_compile_after_all(monkeypatch):
+    """`Naive` was hopeless beside `Fast`, which does not apply to 40 outputs."""
+    monkeypatch.setattr("tunery.measure.supervisor._share_of_cores", lambda neighbours: 3)
+    options = {
+        "solvers": "Slow,Naive,Fast",
+        "times": json.dumps({"Naive": 600}),
+        "applies_from_k": json.dumps({"Fast": 41}),
+        "workspaces": json.dumps({"Naive": 64}),
+        "compile_s": json.dumps({"Naive 40": 4}),
+    }
+    scripted(conv(n=1, image=(4, 4), k=41), options=options)
+    scripted(conv(n=1, image=(4, 4), k=40), conv(n=1, image=(3, 4), k=41), options=options)
+    naive = "SELECT k, skip_reason FROM results JOIN problems USING (problem_id) WHERE solver = 'Naive'"
+    assert query(f"{naive} ORDER BY finished_at") == [(41, "slow"), (41, "slow_before"), (40, "slow")]
+
+
 def test_with_a_head_start_a_gpu_measures_before_the_stages_are_called():
     tuning = Tuning([conv()], TuneOptions(providers=["scripted-gpu"]))
     called = []

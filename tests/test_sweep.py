@@ -65,3 +65,25 @@ def test_fallbacks_are_checked_if_they_save_much_workspace():
 def test_candidates_that_need_compiling_race_beside_the_swept():
     sweep("CompilerKilledOnce", times={"Many 39": 1.1})
     assert query("SELECT solver FROM latest WHERE place <= 2 ORDER BY place") == [("CompilerKilledOnce",), ("Many",)]
+
+
+# Only `0,0` is no reserve. The way down leads over `0,1` and `1,1` to `1,2`.
+GRID_MS = {"0,0": 3, "0,1": 2.5, "1,1": 2, "1,2": 1.5, "7,7": 1}
+GRID = {
+    "params": {"Grid": list(GRID_MS)},
+    "times": {f"Grid {params}": time_ms for params, time_ms in GRID_MS.items()},
+    "reserves": {"Grid": list(GRID_MS)[1:]},
+}
+
+
+def test_reserves_are_tried_step_by_step_from_the_fastest_and_the_rest_get_a_row():
+    assert sweep("Grid", **GRID)["Grid 7,7"] == 0
+    assert query("SELECT params, check_level FROM best") == [("1,2", "thorough")]
+    assert query("SELECT params, status FROM results WHERE skip_reason = 'slow_neighbours'") == [("7,7", "skipped")]
+
+
+def test_an_exhaustive_run_tries_every_reserve_and_like_problems_then_try_its_winner():
+    first, second = like_problems(2)
+    sweep("Grid", problems=[first], measure={"exhaustive": True}, **GRID)
+    sweep("Grid", problems=[second], **GRID)
+    assert query("SELECT params FROM best") == [("7,7",)] * 2

@@ -18,6 +18,7 @@ Its options:
 - `compile_s`: JSON that gives how long a solver takes to compile, by "solver k", for the problem with k outputs.
 - `load_s`: how long each parameter set of the solver Bowl takes to load.
 - `sweeps`: any value makes it a provider that sweeps.
+- `reserves`: JSON that gives a solver's list of parameter sets that are reserves.
 - `applies_from_k`: JSON that gives the fewest output channels that a solver can do.
 
 With the variable SCRIPTED_GPUS, the device is one of that many NVIDIA GPUs, and first launches have made-up times too.
@@ -154,6 +155,10 @@ class ScriptedProvider(Provider):
             points = product(range(16), range(8), range(12))
             return [",".join(map(str, point)) for point in points if sum(point) % 4 != 1]
         return self._table("params").get(solver.name, [""])
+
+    def reserves(self, problem):
+        table = self._table("reserves")
+        return [solver.candidate(params) for solver in self.all_solvers() for params in table.get(solver.name, [])]
 
     def default_params(self, problem, solver):
         return self.all_params(problem, solver)[0]

@@ -16,6 +16,8 @@ class Solution(NamedTuple):
     algo: Any
     """The library's opaque structure, as a ctypes array."""
     workspace_bytes: int
+    is_reserve: bool = False
+    """As `Provider.reserves` has it."""
 
 
 class Library:

@@ -159,6 +159,11 @@ class BlasltProvider(Provider):
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
         return self._params_by_solver(problem).get(solver.name, [])
 
+    def reserves(self, problem: Problem) -> list[Candidate]:
+        listing = self._listing(problem)
+        solutions = listing.solutions if listing else {}
+        return [candidate for candidate, solution in solutions.items() if solution.is_reserve]
+
     def default_params(self, problem: Problem, solver: Solver) -> str:
         return next(iter(self.all_params(problem, solver)), "")
 

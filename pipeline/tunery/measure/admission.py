@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
 from tunery.measure.device_buffers import Sample
 from tunery.measure.failures import Failures
 from tunery.measure.hopeless import CLEAR_LOSS, HOPELESS, NO_CUTOFF, Cutoff, Outlook, Precedent
-from tunery.measure.jobs import SLOW, SLOW_BEFORE, Job, Timed
+from tunery.measure.jobs import SLOW, SLOW_BEFORE, SLOW_NEIGHBOURS, Job, Timed
 from tunery.measure.race import Screen
-from tunery.measure.sweep import Sweep
+from tunery.measure.reserves import Reserves
+from tunery.measure.sweep import BATCH, Sweep
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import Candidate, CandidateError, Status
 from tunery.providers.info import ProviderInfo
@@ -20,6 +21,9 @@ from tunery.providers.info import ProviderInfo
 SCREEN_ABOVE = 32
 # A solver speaks for its other candidates only if it is this many times beyond hopeless.
 _SURELY_HOPELESS = 5
+
+BeforeLaunching = Callable[[Sequence[Entrant]], None]
+"""Gets entrants whose compiling has begun late. It may raise Postponed, and they then stay set aside."""
 
 
 def may_skip(job: Job, info: ProviderInfo, settings: MeasureSettings) -> bool:
@@ -69,6 +73,7 @@ class Admission:
             self._by_solver[entrant.candidate.solver].append(entrant)
         self._also_checks = job.also_checks
         self._sweep = Sweep(runner, self.screen, self._outlook, self._is_hopeless_at_first)
+        self._reserves = Reserves(entrants)
 
     def skips_unseen(self, entrant: Entrant) -> bool:
         """Set the entrant aside if like problems say so. Returns whether they do."""
@@ -79,6 +84,10 @@ class Admission:
         self._unlaunched[entrant] = precedent
         return True
 
+    def hold_back(self, entrants: Iterable[Entrant]) -> None:
+        """`settle` sweeps those that are neighbours of the fastest."""
+        self._reserves.waiting.update(dict.fromkeys(entrants))
+
     def launch(self, entrant: Entrant) -> bool:
         """Give an entrant its first launch, which is checked unless it is hopeless. Returns False if it fails."""
         cutoff = NO_CUTOFF
@@ -87,9 +96,10 @@ class Admission:
         return self._admit(entrant, cutoff)
 
     def sweep(self, entrants: Sequence[Entrant]) -> None:
-        """Time a batch roughly, and check only those that take the lead. `settle` brings in others."""
-        if entrants:
-            self.enter([entrant for entrant in self._sweep.launch(entrants) if self.launch(entrant)])
+        """Time them roughly, and check only those that take the lead. `settle` brings in others."""
+        for start in range(0, len(entrants), BATCH):
+            batch = entrants[start : start + BATCH]
+            self.enter([entrant for entrant in self._sweep.launch(batch) if self.launch(entrant)])
             while leaders := self._sweep.take_leader(self._best_ms):
                 self._enter_all(leaders)
 
@@ -111,9 +121,9 @@ class Admission:
     def has_entrants(self) -> bool:
         return bool(self._entered)
 
-    def settle(self) -> list[Entrant]:
+    def settle(self, before_launching: BeforeLaunching = lambda entrants: None) -> list[Entrant]:
         """The entrants of the race. After a failure it is called again, and may then bring in others."""
-        while self._bring_in_others():
+        while self._bring_in_others(before_launching):
             pass
         fallback = self._fallback()
         wanted = []
@@ -143,6 +153,8 @@ class Admission:
                 self._failures.add_hopeless(entrant.candidate, SLOW, message, time_ms, entrant.check.workspace_bytes)
         for entrant, precedent in self._unlaunched.items():
             self._failures.add_hopeless(entrant.candidate, SLOW_BEFORE, precedent.message)
+        for entrant in self._reserves.waiting:
+            self._failures.add_hopeless(entrant.candidate, SLOW_NEIGHBOURS, "none like it was among the fastest")
 
     @property
     def _limit_ms(self) -> float:
@@ -201,7 +213,7 @@ class Admission:
                 break
         return True
 
-    def _bring_in_others(self) -> bool:
+    def _bring_in_others(self, before_launching: BeforeLaunching) -> bool:
         """Try some that were set aside, if there is a reason to. Returns whether there was."""
         self._entered = [entrant for entrant in self._entered if entrant.candidate not in self._failures]
         self._best_ms = min(filter(None, map(self.screen.best_ms, self._entered)), default=math.inf)
@@ -213,11 +225,17 @@ class Admission:
             self.enter(hopeful)
             return True
 
-        swept = (
-            self._sweep.take_leader(self._best_ms)
-            or self._sweep.take_contenders(self._best_ms)
-            or self._sweep.take_fallbacks(self._entered, self._limit_ms)
-        )
+        swept = self._sweep.take_leader(self._best_ms)
+        if swept:
+            self._enter_all(swept)
+            return True
+
+        neighbours = self._reserves.take_neighbours([*self._entered, *self._sweep.waiting], self._sweep.rough_ms)
+        if neighbours:
+            self.sweep(neighbours)
+            return True
+
+        swept = self._sweep.take_contenders(self._best_ms) or self._sweep.take_fallbacks(self._entered, self._limit_ms)
         if swept:
             self._enter_all(swept)
             return True
@@ -225,12 +243,12 @@ class Admission:
         leaders = self._leading_solvers()
         unlike = [entrant for entrant, past in self._unlaunched.items() if not past.holds(self._best_ms, leaders)]
         if unlike:
-            self._launch_after_all(unlike)
+            self._launch_after_all(unlike, before_launching)
             return True
 
         fallback = self._fallback()
         if fallback in self._unlaunched:
-            self._launch_after_all([fallback])
+            self._launch_after_all([fallback], before_launching)
             return True
         if fallback in self._launched_once:
             self._launched_once.remove(fallback)
@@ -246,10 +264,12 @@ class Admission:
         near = [entrant for entrant in self._entered if (self.screen.best_ms(entrant) or 0) <= limit_ms]
         return {entrant.candidate.solver for entrant in near}
 
-    def _launch_after_all(self, entrants: Sequence[Entrant]) -> None:
+    def _launch_after_all(self, entrants: Sequence[Entrant], before_launching: BeforeLaunching) -> None:
+        for entrant in entrants:
+            self._runner.start_compiling(entrant)
+        before_launching(entrants)
         for entrant in entrants:
             del self._unlaunched[entrant]
-            self._runner.start_compiling(entrant)
         self.enter([entrant for entrant in entrants if self.launch(entrant)])
 
     def _fallback(self) -> Entrant | None:

@@ -112,6 +112,9 @@ class Agent:
     def all_listed(self, problem: Problem, solvers: Sequence[Solver]) -> list[list[str]]:
         return [self.listed(problem, solver) for solver in solvers]
 
+    def reserves(self, problem: Problem) -> list[Candidate]:
+        return list(self._provider.reserves(problem))
+
     def candidates_for(self, device: Device, problem: Problem) -> list[Candidate]:
         """The problem's candidates on a device that this machine need not have."""
         self._provider.aim_at(device)

@@ -11,13 +11,15 @@ from tunery.measure.agent import Agent
 from tunery.measure.child import START_S, Arguments, Child, Reply, Variables, retry_if_killed
 from tunery.measure.problem_data import InputSet, ProblemData
 from tunery.problems.problem import Problem
-from tunery.providers import LOOK_AHEAD, Candidate, Setup, provider_class
+from tunery.providers import Candidate, Setup, provider_class
 from tunery.providers.info import ProviderInfo
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # A reference is no candidate, so a candidate's time limit does not apply.
 REFERENCE_S = 3600.0
 _CORES_PER_REFERENCE = 3
+# At a time, since each holds its tensors in memory.
+_MAX_REFERENCES = 5
 # On an H100, one process has cuDNN ready in 1.7 s. Sixteen that start together all take 6.8 s.
 _DEVICE_STARTS = 3
 # A compiler frees all its memory after each kernel. With these, glibc keeps it for the next, and saves the page faults.
@@ -99,7 +101,7 @@ class Children:
         self._compilers = _BackgroundPool(self.compiler_count, lambda: self.fresh(variables), max_starting)
 
         # A host that is itself the device works on one reference at a time, between races.
-        reference_count = 1 if self._on_host else min(LOOK_AHEAD, max(1, cores // _CORES_PER_REFERENCE))
+        reference_count = 1 if self._on_host else min(_MAX_REFERENCES, max(1, cores // _CORES_PER_REFERENCE))
         reference_threads = max(1, cores // reference_count)
         self._references = _BackgroundPool(
             reference_count, lambda: self.fresh(thread_limit(reference_threads)), max_starting=reference_count

@@ -27,12 +27,17 @@ from tunery.runtime import Conditions
 
 # Under a budget, a space larger than this is searched in a guided order.
 _GUIDE_ABOVE = 128
-# Coming back to a job costs its test data again, so the device waits this long before it turns to another.
-_POSTPONE_AFTER_S = 0.2
+# How often a job that waits looks whether another could use the device.
+_LOOK_AROUND_S = 0.02
 
 
 def _has_no_other_work() -> bool:
     return False
+
+
+def _compilations(entrants: Sequence[Entrant]) -> list[Future[bytes]]:
+    """Those that are under way."""
+    return [entrant.code for entrant in entrants if entrant.code is not None and not entrant.code.done()]
 
 
 class JobRunner:
@@ -221,6 +226,7 @@ class JobRunner:
                 return []
             raise CandidateError(Status.SKIPPED, f"no solver of {self._job.provider} applies")
         self._children.keep_only(entrant.variables for entrant in entrants)
+        self._postpone_if_compiling(entrants)
         self._postpone_unless_done("reference", data, [data])
         self._clock.wait("reference", data)
         if self._settings.verify and self._info.device.vendor == "cpu":
@@ -231,6 +237,7 @@ class JobRunner:
             self._admit_guided(admission, entrants)
         else:
             self._admit_all(admission, self._to_sweep(entrants))
+            admission.settle(before_launching=self._wait_for_compilers)
         if not self._job.is_timed:
             passed = [entrant for entrant in admission.settle() if self._candidate_runner.check_thoroughly(entrant)]
             return [entrant.timed(samples_ms=()) for entrant in passed]
@@ -248,6 +255,9 @@ class JobRunner:
         )
         if not self._is_guided(entrants):
             wanted = [entrant for entrant in entrants if not self._admission.skips_unseen(entrant)]
+            reserves = {entrant for entrant in self._to_sweep(entrants) if entrant.candidate in self._lister.reserves}
+            self._admission.hold_back([entrant for entrant in wanted if entrant in reserves])
+            wanted = [entrant for entrant in wanted if entrant not in reserves]
             # The default is first. Then come those that need no compiling, which gives the compilers time.
             wanted.sort(key=lambda entrant: (not self._is_default(entrant), entrant.needs_compiling))
             self._unlaunched = StealableQueue(wanted)
@@ -283,7 +293,7 @@ class JobRunner:
 
     def _postpone_unless_compiled(self, entrant: Entrant) -> None:
         assert entrant.code is not None
-        awaited = [other.code for other in (entrant, *self._unlaunched.waiting()) if other.code is not None]
+        awaited = _compilations([entrant, *self._unlaunched.waiting()])
         try:
             self._postpone_unless_done("compiling", entrant.code, awaited)
         except Postponed:
@@ -294,15 +304,31 @@ class JobRunner:
         """Wait for the work, unless the device can do another job meanwhile. It comes back when `awaited` is done."""
         if self._job.budget_s is not None:
             return
-        patience_s = _POSTPONE_AFTER_S if self._awaited is None else 0.0
+        # Coming back costs the test data again, so a wait that is shorter than that is no loss.
+        patience_s = self._clock.seconds.get("data", 0.0) if self._awaited is None else 0.0
         with self._clock.phase(phase):
             while not wait([work], patience_s).done:
-                with self._giving:
-                    if self._has_other_work() and not self._given_away:
-                        self._is_running = False
-                        self._awaited = awaited
-                        raise Postponed
-                patience_s = _POSTPONE_AFTER_S
+                self._postpone_if_possible(awaited)
+                patience_s = _LOOK_AROUND_S
+
+    def _postpone_if_possible(self, awaited: Sequence[Future[Any]]) -> None:
+        with self._giving:
+            if self._has_other_work() and not self._given_away:
+                self._is_running = False
+                self._awaited = awaited
+                raise Postponed
+
+    def _postpone_if_compiling(self, entrants: Sequence[Entrant]) -> None:
+        """Before the device has the test data, letting another job go first costs nothing."""
+        is_new = self._admission is None and self._awaited is None
+        awaited = _compilations(entrants)
+        if is_new and awaited and self._job.budget_s is None and not self._is_guided(entrants):
+            self._postpone_if_possible(awaited)
+
+    def _wait_for_compilers(self, entrants: Sequence[Entrant]) -> None:
+        awaited = _compilations(entrants)
+        for work in awaited:
+            self._postpone_unless_done("compiling", work, awaited)
 
     def _admit_guided(self, admission: Admission, entrants: Sequence[Entrant]) -> None:
         with self._clock.phase("choosing"):

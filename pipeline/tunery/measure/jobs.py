@@ -15,9 +15,11 @@ from tunery.support.files import write_lines
 # How far a candidate's output was checked.
 QUICK = "quick"
 THOROUGH = "thorough"
-# Why a candidate was skipped as too slow: by its own first launches, or by what like problems showed.
+# Why a candidate was skipped as too slow: by its own first launches, by what like problems showed, or by how
+# those did that are most like it.
 SLOW = "slow"
 SLOW_BEFORE = "slow_before"
+SLOW_NEIGHBOURS = "slow_neighbours"
 
 JobKey = tuple[str, str, str | None, tuple[Candidate, ...], tuple[str, ...]]
 
@@ -124,7 +126,7 @@ class Failed:
     check_level: str | None = None
     """For a wrong result, the check that it was given."""
     skip_reason: str | None = None
-    """SLOW or SLOW_BEFORE, for a candidate that was skipped as too slow."""
+    """SLOW, SLOW_BEFORE or SLOW_NEIGHBOURS, for a candidate that was skipped as too slow."""
     workspace_bytes: int | None = None
     """For a candidate that is SLOW."""
 

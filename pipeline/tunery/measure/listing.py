@@ -39,6 +39,8 @@ class CandidateLister:
         self._failures = failures
         self.default: Candidate | None = None
         """What the library picks untuned. `entrants` finds it."""
+        self.reserves: set[Candidate] = set()
+        """As `Provider.reserves`, without the hints. `entrants` finds them."""
         self.unsearched: StealableQueue[Solver] = StealableQueue()
         """The solvers whose search has not begun, of which another device may take some."""
 
@@ -57,6 +59,8 @@ class CandidateLister:
         listed = dict.fromkeys([*job.candidates, *self._candidates_of_all(solvers)])
         candidates = [candidate for candidate in listed if candidate != self.default]
         hints = set(job.hints)
+        if solvers:
+            self.reserves = set(self.ask({}, Agent.reserves, self._problem)) - hints
         # False sorts first. A solver's parameters may have changed with the build.
         hinted_solvers = {hint.solver for hint in hints} - {candidate.solver for candidate in hints & listed.keys()}
         candidates.sort(key=lambda candidate: candidate not in hints and candidate.solver not in hinted_solvers)

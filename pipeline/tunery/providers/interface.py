@@ -16,7 +16,7 @@ from tunery.providers.candidates import Candidate, CandidateError, Solver, Statu
 from tunery.runtime import Array, Device, Launch, Runtime
 
 # How many problems are compiled, and have their references computed, while a GPU works on the one before.
-LOOK_AHEAD = 5
+LOOK_AHEAD = 10
 
 Purpose = Literal["list", "default", "search", "run"]
 
@@ -134,6 +134,13 @@ class Provider(ABC):
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
         """Every parameter set that is worth trying."""
         return [self.default_params(problem, solver)]
+
+    def reserves(self, problem: Problem) -> Iterable[Candidate]:
+        """For a provider that `sweeps`: listed candidates that seldom win.
+
+        One is tried only if it differs in a single parameter from one of the fastest.
+        """
+        return []
 
     def valid_params(self, problem: Problem, solver: Solver, params: str) -> bool:
         """For programs that use a provider directly. Tuning tries only the sets that the provider lists."""

@@ -161,7 +161,7 @@ class ResultRow(TypedDict, total=False):
     noise: str | None
     """What disturbed the race, if anything did."""
     skip_reason: str | None
-    """`slow` or `slow_before`, for a candidate that was skipped as too slow."""
+    """`slow`, `slow_before` or `slow_neighbours`, for a candidate that was skipped as too slow."""
 
 
 _ARROW_TYPES = {
