@@ -67,11 +67,11 @@ class Tensors:
         return self._rotating([kernel.bind(one, self.workspace.data_ptr()) for one in copies])
 
     def pytorch_launch(self):
-        """None unless the problem is a linear layer without a bias."""
+        """None unless the problem is a linear layer in BF16 or FP8 without a bias."""
         import torch
 
         call, named = self.recognised.call, self.by_name
-        if call.batch > 1 or call.trans != "TN" or call.beta or call.bias_type != NONE:
+        if call.batch > 1 or call.trans != "TN" or call.beta or call.bias_type != NONE or call.a_type == "fp32":
             return None
         x, out = named["b"][0], named["d"][0]
         if call.scale_a == NONE:

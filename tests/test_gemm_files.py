@@ -14,7 +14,7 @@ from tunery import gemm
 from tunery.formats.gemm.amd_lines import bench_command
 from tunery.formats.gemm.logs import logged_call
 from tunery.formats.gemm.override import library_indices
-from tunery.formats.gemm.tunableop_keys import keyed_call, tunableop_key
+from tunery.formats.gemm.tunableop_keys import Key, keyed_call, tunableop_key
 from tunery.problems.gemm.call import UNSTATED
 
 LINEAR = gemm(m=64, n=16, k=32, trans="TN", dtype="bf16")
@@ -285,3 +285,12 @@ def test_the_language_model_has_the_same_layers_in_bf16_and_fp8():
     assert {problem.outputs[0].dims[-1] for problem in {*plain} & {*quantised}} == {151936}
     with pytest.raises(tunery.InputError, match="linear layers alone"):
         tunery.read_problems("transformer:dtype=fp8")
+
+
+@pytest.mark.parametrize(
+    "params, lds",
+    [("tn_64_1_1_ld_1_1_1", (1, 1, 64)), ("nt_64_8_1_ld_1_1_64", (64, 8, 64)), ("tn_1_1_32_ld_1_1_1", (32, 32, 1))],
+)
+def test_a_matrix_of_one_column_may_have_a_leading_dimension_below_its_rows(params, lds):
+    call = keyed_call(Key(f"GemmTunableOp_float_{params[:2].upper()}", params))
+    assert (call.lda, call.ldb, call.ldd) == lds

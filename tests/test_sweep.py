@@ -82,6 +82,11 @@ def test_reserves_are_tried_step_by_step_from_the_fastest_and_the_rest_get_a_row
     assert query("SELECT params, status FROM results WHERE skip_reason = 'slow_neighbours'") == [("7,7", "skipped")]
 
 
+def test_reserves_do_not_count_towards_a_guided_search():
+    sweep("Grid", measure={"max_candidates": 42}, **GRID)
+    assert query("SELECT count(*), count(*) FILTER (skip_reason = 'slow_neighbours') FROM results") == [(46, 1)]
+
+
 def test_an_exhaustive_run_tries_every_reserve_and_like_problems_then_try_its_winner():
     first, second = like_problems(2)
     sweep("Grid", problems=[first], measure={"exhaustive": True}, **GRID)

@@ -200,7 +200,7 @@ class JobRunner:
         if self._job.tries is not None:
             return True
         if self._job.budget_s is None:
-            return len(entrants) > self._settings.max_candidates
+            return len(entrants) - len(self._reserves(entrants)) > self._settings.max_candidates
         return len(entrants) > _GUIDE_ABOVE
 
     def _to_sweep(self, entrants: Sequence[Entrant]) -> set[Entrant]:
@@ -214,6 +214,10 @@ class JobRunner:
         needed = {self._lister.default, *job.also_checks}
         ready = (entrant for entrant in entrants if not entrant.needs_compiling and entrant.candidate not in needed)
         return {entrant for entrant in ready if entrant.variables == entrants[-1].variables}
+
+    def _reserves(self, entrants: Sequence[Entrant]) -> set[Entrant]:
+        """Those that are held back."""
+        return {entrant for entrant in self._to_sweep(entrants) if entrant.candidate in self._lister.reserves}
 
     def _is_default(self, entrant: Entrant) -> bool:
         return entrant.candidate == self._lister.default
@@ -255,7 +259,7 @@ class JobRunner:
         )
         if not self._is_guided(entrants):
             wanted = [entrant for entrant in entrants if not self._admission.skips_unseen(entrant)]
-            reserves = {entrant for entrant in self._to_sweep(entrants) if entrant.candidate in self._lister.reserves}
+            reserves = self._reserves(entrants)
             self._admission.hold_back([entrant for entrant in wanted if entrant in reserves])
             wanted = [entrant for entrant in wanted if entrant not in reserves]
             # The default is first. Then come those that need no compiling, which gives the compilers time.

@@ -96,6 +96,17 @@ def _types(kind: str, text: str, params: re.Match[str]) -> dict[str, Any]:
     return {"dtype": dtype, "compute_type": compute_type, "bias_type": dtype if kind == _WITH_BIAS.lower() else None}
 
 
+def _with_adjusted_lds(sizes: dict[str, int], trans: str) -> dict[str, Any]:
+    """A matrix of one column may have any leading dimension in a key. PyTorch raises it as it calls the library."""
+    m, n, k = sizes["m"], sizes["n"], sizes["k"]
+    shapes = {"lda": (m, k) if trans[0] == "n" else (k, m), "ldb": (k, n) if trans[1] == "n" else (n, k), "ldc": (m, n)}
+    adjusted = dict(sizes)
+    for name, (rows, columns) in shapes.items():
+        if columns == 1 and name in sizes:
+            adjusted[name] = max(rows, sizes[name])
+    return adjusted
+
+
 def keyed_call(key: Key) -> Gemm:
     """The plainest call that has the key. Raises InputError or NotTuned."""
     op = _OP.fullmatch(key.op.lower())
@@ -110,10 +121,11 @@ def keyed_call(key: Key) -> Gemm:
     if _DYNAMIC_SIZE in key.params:
         raise NotTuned("a GEMM with a dynamic size")
     names = ("m", "n", "k", "batch", "lda", "ldb", "ldc")
-    sizes: dict[str, Any] = {name: int(params[name]) for name in names if params[name]}
+    sizes = {name: int(params[name]) for name in names if params[name]}
     if 0 in (sizes["m"], sizes["n"], sizes["k"]):
         raise NotTuned("an empty GEMM")
-    return gemm_call(trans=op["trans"], **sizes, **_types(op["kind"], op["types"], params))
+    types = _types(op["kind"], op["types"], params)
+    return gemm_call(trans=op["trans"], **_with_adjusted_lds(sizes, op["trans"]), **types)
 
 
 def hipblaslt_name(index: str, trans: str | None = None) -> str:
