@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -47,3 +49,22 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the sample data in ../shared is not there")
     return folder
+
+
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    """The options that name the stand-ins for hipBLASLt and cuBLASLt."""
+    if not shutil.which("g++"):
+        pytest.skip("the stand-in library needs g++")
+    folder = tmp_path_factory.mktemp("blaslt")
+    for name, flags in (("hipblaslt", []), ("cublaslt", ["-DCUDA"])):
+        subprocess.run(
+            ["g++", "-w", "-shared", "-fPIC", *flags, DOUBLES / "host_blaslt.cpp", "-o", folder / name], check=True
+        )
+    return {f"{name}_lib": str(folder / name) for name in ("hipblaslt", "cublaslt")}
+
+
+@pytest.fixture
+def blaslt_on_the_host(monkeypatch):
+    monkeypatch.syspath_prepend(DOUBLES / "as_blaslt")
+    monkeypatch.setenv("PYTHONPATH", f"{DOUBLES / 'as_blaslt'}:{os.environ['PYTHONPATH']}")

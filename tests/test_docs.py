@@ -17,7 +17,7 @@ from doc_pages import blocks_of, declare_entry_points, environment_with, lines_n
 from helpers import ROOT
 from tunery.support.declarations import nested_option_fields
 
-PAGES_WITH_PYTHON = ["docs/python.md", "docs/plugins.md", "docs/providers.md", "docs/gemm.md"]
+PAGES_WITH_PYTHON = ["docs/python.md", "docs/plugins.md", "docs/providers.md", "docs/gemm.md", "docs/models.md"]
 REFERENCE = page_text("docs/python.md")
 PUBLIC = [(name, getattr(package, name)) for package in (tunery, tunery_flows) for name in package.__all__]
 
@@ -35,7 +35,7 @@ def test_a_pages_python_runs_and_prints_what_is_shown(page, tmp_path):
     program = ""
     shown = ""
     for language, text in blocks_of(page):
-        if language == "toml":
+        if language == "toml" and "project" in tomllib.loads(text):
             entry_points |= tomllib.loads(text)["project"]["entry-points"]
         elif language == "text":
             shown += text
@@ -77,7 +77,7 @@ def test_the_reference_has_every_functions_parameters():
 def test_the_reference_has_a_row_for_every_option_with_its_flag_and_key():
     rows = [set(re.findall(r"`(.+?)`", line)) for line in REFERENCE.splitlines() if line.startswith("|")]
     missing = []
-    for field in nested_option_fields(tunery.TuneOptions):
+    for field in (*nested_option_fields(tunery.TuneOptions), *nested_option_fields(tunery.ApplyOptions)):
         names = {field.name, field.option.flag, field.option.key} - {None}
         if not any(names <= row for row in rows):
             missing.append(field.name)

@@ -1,9 +1,6 @@
 """Tuning and publishing with `hipblaslt` and `cublaslt`, on the library of doubles/host_blaslt.py."""
 
 import json
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,7 +8,6 @@ from host_blaslt import CACHE_BYTES
 
 import tunery
 from commands import cli_here
-from conftest import DOUBLES
 from helpers import conv, manifest, query
 from tunery import gemm
 from tunery.cluster.workers import Wanted
@@ -30,25 +26,8 @@ ROCM = {
     "HIP_VERSION": "702",
 }
 CUDA = {"PT_VERSION": "2.14.1", "CUBLASLT_VERSION": "130100", "CUDA_DEVICE": "9.0:NVIDIA Host"}
+pytestmark = pytest.mark.usefixtures("blaslt_on_the_host")
 both = pytest.mark.parametrize("provider", ["hipblaslt", "cublaslt"])
-
-
-@pytest.fixture(scope="session")
-def libraries(tmp_path_factory):
-    if not shutil.which("g++"):
-        pytest.skip("the stand-in library needs g++")
-    folder = tmp_path_factory.mktemp("blaslt")
-    for name, flags in (("hipblaslt", []), ("cublaslt", ["-DCUDA"])):
-        subprocess.run(
-            ["g++", "-w", "-shared", "-fPIC", *flags, DOUBLES / "host_blaslt.cpp", "-o", folder / name], check=True
-        )
-    return {f"{name}_lib": str(folder / name) for name in ("hipblaslt", "cublaslt")}
-
-
-@pytest.fixture(autouse=True)
-def on_the_host(monkeypatch):
-    monkeypatch.syspath_prepend(DOUBLES / "as_blaslt")
-    monkeypatch.setenv("PYTHONPATH", f"{DOUBLES / 'as_blaslt'}:{os.environ['PYTHONPATH']}")
 
 
 @pytest.fixture

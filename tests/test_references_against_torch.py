@@ -1,7 +1,8 @@
-"""Optional: the references against PyTorch's, in double precision."""
+"""The references against PyTorch's, in double precision."""
 
 import numpy as np
 import pytest
+import torch
 
 from operations import NAMES, operations
 from shapes import every_direction, every_shape, shaped
@@ -9,7 +10,6 @@ from tunery.measure.problem_data import draw_inputs, reference_outputs
 from tunery.problems.conv import Conv
 from tunery.runtime import strided
 
-torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 POINTWISE = {
@@ -49,6 +49,8 @@ def gradient(function, x, dy):
 def pointwise(node, inputs):
     if node.attributes == {"operation": "relu_fwd"}:  # without the clips that POINTWISE's has
         return F.relu(inputs["in_0"])
+    if node.attributes == {"operation": "swish_fwd"}:  # without POINTWISE's beta
+        return F.silu(inputs["in_0"])
     mode = node.attributes["operation"]
     name = mode.removesuffix("_fwd").removesuffix("_bwd")
     function = POINTWISE[name] if name in POINTWISE else getattr(torch, name.removeprefix("cmp_"))
@@ -140,6 +142,8 @@ def with_torch(node, operands, inputs):
         return {"y": F.rms_norm(inputs["x"], (64, 1, 1), inputs["scale"][0], 1e-5), "inv_rms": inverse}
     if node.op == "pointwise":
         return {"out_0": pointwise(node, inputs)}
+    if node.op == "add_scaled":
+        return {"out_0": torch.addcmul(*inputs.values())}
     if node.op == "reduction":
         rows = inputs["in"].transpose(0, 1).flatten(1)
         return {"out": REDUCTIONS[node.attributes["mode"]](rows)}
@@ -154,7 +158,8 @@ def with_torch(node, operands, inputs):
 
 def compare(problem):
     storages = draw_inputs(problem)
-    values = {}
+    by_value = [tensor for tensor in problem.inputs if tensor.value is not None]
+    values = {tensor.uid: torch.tensor(tensor.value, dtype=torch.float64) for tensor in by_value}
     for uid, storage in storages.items():
         values[uid] = torch.tensor(strided(storage, problem.tensors[uid]).astype(np.float64))
     for node in problem.nodes:

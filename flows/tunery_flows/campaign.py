@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, fie
 
 from tunery.errors import InputError
 from tunery.inputs.datasets import dataset_names, read_dataset
+from tunery.inputs.reading import split_options
 from tunery.options.publishing import PublishOptions
 from tunery.options.tuning import TuneOptions
 from tunery.providers import provider_names
@@ -51,7 +52,7 @@ def _one_of(word: str, known: Sequence[str], what: str) -> str:
 
 def _checked_input(given: str, info: ValidationInfo) -> str:
     path = beside_campaign(given, info)
-    if Path(path).exists():
+    if split_options(Path(path))[0].exists():
         return path
     dataset, _, _ = given.partition(":")
     _one_of(dataset.lower(), dataset_names(), "file, folder or data set")

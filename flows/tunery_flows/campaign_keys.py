@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tunery.options.tuning import TuneOptions
 from tunery.support.declarations import Option, OptionField, nested_option_fields
+from tunery.support.sweeps import Dimensions
 from tunery.support.value_types import Group, ListOf, NamedValues, Place, Quantity, Switch, ValueType
 
 TOP_LEVEL = ""
@@ -51,6 +52,8 @@ def _pydantic_type(value_type: ValueType) -> Any:
         case ListOf():
             item: Any = _pydantic_type(value_type.item)
             return Annotated[list[item], ONE_OR_MORE]
+        case Dimensions():
+            return Annotated[dict[str, Any], AfterValidator(value_type.checked)]
         case NamedValues():
             return dict[str, str]
         case _:

@@ -9,6 +9,9 @@ from tunery.support import lazy
 # Each name is imported on first use, so that a child process or a parser loads neither DuckDB nor Arrow. Both type
 # checkers and `lazy` learn from these statements where it is. To offer a name, add it here and to `__all__`.
 if TYPE_CHECKING:
+    from tunery.applying.applied import Applied, apply
+    from tunery.applying.proving import Proof, prove
+    from tunery.applying.running import run
     from tunery.capturing.session import Capture, capture
     from tunery.cluster.node import run_node
     from tunery.comparing.differences import Diff, Difference, Winner, diff
@@ -20,11 +23,13 @@ if TYPE_CHECKING:
     from tunery.errors import InputError, Refused, TuneryError, Unavailable
     from tunery.formats.hipdnn.policy import Decision, explain
     from tunery.formats.miopen.names import MiopenTarget
+    from tunery.inputs.models.api import read_module
     from tunery.inputs.reading import Input, parse_problem, read_problems
     from tunery.inputs.workload import Entry, Workload
     from tunery.machine.checkup import doctor, solvers
     from tunery.machine.precompiling import CompileSummary, compile_kernels
     from tunery.machine.selftest import SelfTest, self_test
+    from tunery.options.applying import ApplyOptions
     from tunery.options.measuring import MeasureSettings, RaceRules
     from tunery.options.publishing import LossBounds, PublishKeywords, PublishOptions, Thresholds
     from tunery.options.tuning import TuneKeywords, TuneOptions
@@ -51,6 +56,7 @@ if TYPE_CHECKING:
     from tunery.store.withdrawal import withdraw
     from tunery.support.files import StrPath
     from tunery.tuning.api import tune
+    from tunery.tuning.estimating import Estimate
     from tunery.tuning.rechecking import RecheckSummary, recheck
     from tunery.tuning.run import Progress
     from tunery.tuning.summary import TuneSummary, Work
@@ -60,6 +66,8 @@ else:
 
 __version__ = "0.3.0"
 __all__ = [
+    "Applied",
+    "ApplyOptions",
     "Capture",
     "Captured",
     "CompileSummary",
@@ -69,6 +77,7 @@ __all__ = [
     "Difference",
     "Entry",
     "Environment",
+    "Estimate",
     "Graph",
     "ImportSummary",
     "Input",
@@ -86,6 +95,7 @@ __all__ = [
     "Plan",
     "Problem",
     "Progress",
+    "Proof",
     "ProviderInfo",
     "PublishKeywords",
     "PublishOptions",
@@ -112,6 +122,7 @@ __all__ = [
     "Winner",
     "Work",
     "Workload",
+    "apply",
     "attention",
     "capture",
     "combine",
@@ -130,14 +141,17 @@ __all__ = [
     "open_store",
     "pack",
     "parse_problem",
+    "prove",
     "publish",
     "push",
+    "read_module",
     "read_problems",
     "recheck",
     "release_environment",
     "releases",
     "repair",
     "rollback",
+    "run",
     "run_node",
     "self_test",
     "show",

@@ -4,6 +4,7 @@ import resource
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -13,15 +14,18 @@ from typer import Argument, Option
 
 import tunery
 from tunery.errors import log
+from tunery.formats.pytorch import PYTORCH
+from tunery.options.applying import DEFAULT_PAIRS, ApplyOptions
 from tunery.options.places import DEFAULT_CAPTURE
 from tunery.support.files import sha256
 from tunery_flows.cli.flags import with_option_flags
-from tunery_flows.cli.output import print_json
-from tunery_flows.cli.parameters import FORMAT_FLAG, LibraryFlags, ProviderSettings, ReleasePath
+from tunery_flows.cli.output import TextFormat, print_json
+from tunery_flows.cli.parameters import FORMAT_FLAG, LibraryFlags, ProviderSettings, ReleasePath, TextFormatFlag
 
 app = typer.Typer()
 DeviceName = Annotated[str | None, Option(metavar="NAME", help="Which of the release's devices, if it has several.")]
 NoCheck = Annotated[bool, Option("--no-check", help="Do not compare the release with this machine's GPU and build.")]
+Command = Annotated[list[str], Argument(metavar="-- COMMAND...", help="The application, or its launcher.")]
 _LISTED_MISSES = 10
 
 
@@ -60,21 +64,25 @@ def _report_lookups(entries: Sequence["tunery.Captured"]) -> None:
         log.warning("%s ignored records that the release has. %s", consumer.title, consumer.why_ignored)
 
 
+def _kind_of_call(entry: "tunery.Captured") -> str:
+    """The first word of a library's command. For PyTorch's calls the kind is all that is kept."""
+    command = entry.command or ""
+    return command if entry.consumer == PYTORCH else command.partition(" ")[0]
+
+
 def _report(captured: "tunery.Capture") -> None:
     from tunery.consumers.registry import any_library
 
     if not captured.entries:
-        log.warning("No call of %s was seen, so %s is not written", any_library(), captured.path)
+        log.warning("No call of PyTorch, %s was seen, so %s is not written", any_library(), captured.path)
         log.warning("A library that logs to stderr is seen only if that reaches this command, or is a file here")
         return
     workload = captured.workload
     calls = sum(entry.executions for entry in workload)
     log.info("Captured %d calls of %d problems in %s", calls, len(workload), captured.path)
 
-    untuned_commands = [entry.command or "" for entry in captured.entries if not entry.problem]
-    if untuned_commands:
-        first_words = {command.partition(" ")[0] for command in untuned_commands}
-        log.info("It also holds commands that Tunery does not tune: %s", ", ".join(sorted(first_words)))
+    if kinds := {_kind_of_call(entry) for entry in captured.entries if not entry.problem}:
+        log.info("It also holds commands that Tunery does not tune: %s", ", ".join(sorted(kinds)))
     _report_lookups([entry for entry in captured.entries if entry.lookup])
 
 
@@ -96,7 +104,7 @@ def _exit_like_application(status: int) -> NoReturn:
 @app.command(context_settings={"allow_interspersed_args": False})
 @with_option_flags
 def capture(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The application, or its launcher.")],
+    command: Command,
     out: Annotated[Path, Option(metavar="FILE", help="The workload to write.")] = Path(DEFAULT_CAPTURE),
     release: Annotated[
         Path | None, Option(metavar="DIR", help="Run under this release, and report hits and misses.")
@@ -116,6 +124,44 @@ def capture(
     with suppress(BrokenPipeError, SystemExit):  # how Rich answers a closed stderr
         _report(captured)
     _exit_like_application(captured.status)
+
+
+@app.command()
+@with_option_flags
+def run(
+    release: ReleasePath, command: Command, options: ApplyOptions, device: DeviceName = None, no_check: NoCheck = False
+) -> None:
+    """Run an unchanged application under a release. The exit status is the application's."""
+    _exit_like_application(tunery.run(release, command, options, device=device, check=not no_check))
+
+
+@app.command()
+@with_option_flags
+def prove(
+    release: ReleasePath,
+    command: Command,
+    options: ApplyOptions,
+    pairs: Annotated[int, Option(min=2, metavar="N", help="How many runs of each are counted.")] = DEFAULT_PAIRS,
+    metric: Annotated[
+        str | None,
+        Option(metavar="REGEX", help="Its one group finds a time in the output.  [default: the wall time]"),
+    ] = None,
+    rate: Annotated[bool, Option("--rate", help="The metric is a rate, so more is better.")] = False,
+    output_format: TextFormatFlag = TextFormat.TABLE,
+    device: DeviceName = None,
+    no_check: NoCheck = False,
+) -> None:
+    """Run an application with and without a release, in alternation. Exit with 1 if the release makes it slower."""
+    proof = tunery.prove(
+        release, command, options, pairs=pairs, metric=metric, is_rate=rate, device=device, check=not no_check
+    )
+    if output_format is TextFormat.JSON:
+        print_json(asdict(proof) | {"verdict": proof.verdict})
+    else:
+        interval = f"95% interval {proof.low:.3f}x to {proof.high:.3f}x"
+        print(f"With the release it is {proof.ratio:.3f}x as fast, {interval}: {proof.verdict}")
+    if proof.verdict == "slower":
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -12,6 +12,7 @@ import typer
 
 from tunery.errors import InputError
 from tunery.support.declarations import OptionField, build_options, nested_option_fields
+from tunery.support.sweeps import Dimensions
 from tunery.support.value_types import Group, ListOf, NamedValues, Place, Quantity, Switch
 
 
@@ -132,17 +133,20 @@ def _option_value(field: OptionField, given: Any) -> object:
     match field.option.value_type:
         case Switch():
             return not field.default
+        case Dimensions():
+            return _named_values(str(field.option.flag), given, joiner="+")
         case NamedValues():
             return _named_values(str(field.option.flag), given)
         case _:
             return given
 
 
-def _named_values(flag: str, words: Sequence[str]) -> dict[str, str]:
-    values = {}
+def _named_values(flag: str, words: Sequence[str], joiner: str = "") -> dict[str, str]:
+    """Of a name that is given twice the last value counts, unless there is a `joiner`."""
+    values: dict[str, str] = {}
     for word in words:
         name, equals, value = word.partition("=")
         if not equals:
             raise typer.BadParameter(f"{flag} needs NAME=VALUE, got {word!r}")
-        values[name] = value
+        values[name] = values[name] + joiner + value if joiner and name in values else value
     return values

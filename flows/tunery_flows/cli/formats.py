@@ -10,8 +10,10 @@ from typer import Argument, Option
 
 import tunery
 from tunery.errors import log
+from tunery.options.tuning import TuneOptions
+from tunery_flows.cli.flags import Only, with_option_flags
 from tunery_flows.cli.output import TextFormat, print_json, print_table
-from tunery_flows.cli.parameters import STORE, Batch, Inputs, StorePath, Strict, TextFormatFlag
+from tunery_flows.cli.parameters import STORE, Inputs, StorePath, Strict, TextFormatFlag
 
 app = typer.Typer()
 Files = Annotated[list[str], Argument(metavar="FILE...")]
@@ -35,6 +37,7 @@ def _merge_policy(word: str) -> str:
 
 
 @app.command()
+@with_option_flags
 def problems(
     inputs: Inputs,
     output_format: Annotated[
@@ -46,14 +49,16 @@ def problems(
             help="table, json, tunery, driver, find-key, perf-key, graph, or a plug-in's notation.",
         ),
     ] = "table",
-    batch: Batch = None,
-    strict: Strict = False,
+    *,
+    options: Annotated[TuneOptions, Only("batch", "dims", "share", "strict")],
 ) -> None:
-    """List the distinct problems of logs, driver lines, databases, graphs and data sets."""
+    """List the distinct problems of models, logs, driver lines, databases, graphs and data sets."""
     from tunery.inputs.listing import ProblemFormat, distinct, problem_lines
     from tunery.problems.describe import describe
 
-    workload = tunery.read_problems(*inputs, batch=batch, strict=strict)
+    workload = tunery.read_problems(
+        *inputs, batch=options.batch, strict=options.strict, dims=options.dims, share=options.share
+    )
     if output_format == ProblemFormat.TABLE:
         rows = []
         for entry in distinct(workload):

@@ -19,7 +19,8 @@ STORE = Path(DEFAULT_STORE)
 OUT = Path(DEFAULT_OUT)
 
 Inputs = Annotated[
-    list[str], typer.Argument(metavar="INPUT...", help="Files, folders, - or data sets such as resnet50:batch=64.")
+    list[str],
+    typer.Argument(metavar="INPUT...", help="Files, models, folders, - or data sets such as resnet50:batch=1+64."),
 ]
 ReleasePath = Annotated[Path, typer.Argument(help="A release, or the folder that it is current in.")]
 FORMAT_FLAG = typer.Option("--format", help="How to print it.")

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
+from humanfriendly import format_timespan
+from humanfriendly.text import pluralize
 
 from tunery.inputs.workload import Workload
 from tunery.problems.describe import describe
 from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS
 from tunery.problems.problem import Problem
 from tunery.store.store import Store, reading, records
+from tunery.tuning.estimating import Estimate
 from tunery.tuning.summary import TuneSummary, Work
 from tunery_flows.cli.output import print_table
 
@@ -63,6 +66,21 @@ def _heading(work: Work) -> str:
     return f"{heading} (synthetic times)" if device.synthetic else heading
 
 
+def _rough_time(seconds: float) -> str:
+    """Its largest unit alone, as more would claim a precision that it has not."""
+    return str(format_timespan(max(1, round(seconds)), max_units=1))
+
+
+def _cost_sentence(work: Work, estimate: Estimate) -> str:
+    counted = f"{estimate.candidates:,} candidates"
+    if estimate.sampled < len(work.jobs):
+        counted = f"About {counted}, judged from {estimate.sampled} problems"
+    sentence = f"{counted}; roughly {_rough_time(estimate.seconds)} on {pluralize(estimate.devices, 'device')}"
+    if estimate.search_seconds:
+        sentence += f", and up to {_rough_time(estimate.search_seconds)} more for the library's own searches"
+    return sentence
+
+
 def print_plan(summary: TuneSummary) -> None:
     """What a dry run found to do."""
     for work in summary.work:
@@ -73,6 +91,9 @@ def print_plan(summary: TuneSummary) -> None:
             rows.append((job.problem.id, job.problem.op, describe(job.problem), f"{job.weight / total_weight:.1%}"))
         if rows:
             print_table(("problem", "op", "shape", "weight"), rows)
+        if rows and work.estimate:
+            print(_cost_sentence(work, work.estimate))
+    print(f"The inputs have {pluralize(len(summary.workload), 'distinct problem')}")
 
 
 def _of_the_work(workload: Workload, work: Work) -> dict[str, object]:

@@ -101,7 +101,8 @@ def schedule(
 ) -> None:
     """Serve a campaign as a Prefect deployment, until stopped."""
     campaign = tunery_flows.read_campaign(path)
-    workload = tunery.read_problems(*campaign.inputs, batch=campaign.tune_options().batch)
+    options = campaign.tune_options()
+    workload = tunery.read_problems(*campaign.inputs, batch=options.batch, dims=options.dims, share=options.share)
     coming_runs = islice(campaign.coming_runs(), _COMING_RUNS_SHOWN)
     times = ", ".join(f"{moment:%a %Y-%m-%d %H:%M %Z}" for moment in coming_runs)
     print(f"{campaign.name}: {len(workload)} problems into {campaign.store}", flush=True)

@@ -58,9 +58,10 @@ class CublasltProvider(BlasltProvider):
             solutions[self.solver(config.solver).candidate(config.params)] = solution
         return solutions
 
-    def unlisted(self, listing: Listing, candidate: Candidate) -> Solution | None:
+    def solution_of(self, listing: Listing, candidate: Candidate) -> Solution | None:
+        """An algorithm is built from its numbers, whether or not it is listed."""
         try:
             config = AlgoConfig.parse(candidate.solver, candidate.params)
         except InputError:
-            return None
+            return super().solution_of(listing, candidate)
         return Algorithms(listing.descriptors, listing.max_workspace).solution(config)

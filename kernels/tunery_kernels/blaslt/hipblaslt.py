@@ -108,9 +108,9 @@ class HipblasltProvider(BlasltProvider):
             solutions.setdefault(self._candidate(solution), solution)
         return solutions
 
-    def unlisted(self, listing: Listing, candidate: Candidate) -> Solution | None:
+    def solution_of(self, listing: Listing, candidate: Candidate) -> Solution | None:
         """Another build's solution has another index, but the same name."""
         indices = listing.params_by_solver.get(candidate.solver)
-        if not indices or candidate.solver == UNNAMED_HIPBLASLT:
-            return None
+        if candidate in listing.solutions or not indices or candidate.solver == UNNAMED_HIPBLASLT:
+            return super().solution_of(listing, candidate)
         return listing.solutions[self.solver(candidate.solver).candidate(indices[0])]

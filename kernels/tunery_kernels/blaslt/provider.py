@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +34,12 @@ class Listing:
 
     descriptors: Descriptors
     max_workspace: int
-    solutions: Mapping[Candidate, Solution]
+    list_solutions: Callable[[Descriptors, int], Mapping[Candidate, Solution]]
+
+    @cached_property
+    def solutions(self) -> Mapping[Candidate, Solution]:
+        """They take a while to list, and launching a known winner may not need them."""
+        return self.list_solutions(self.descriptors, self.max_workspace)
 
     @cached_property
     def params_by_solver(self) -> Mapping[str, list[str]]:
@@ -74,7 +79,14 @@ class BlasltProvider(Provider):
 
     @cached_property
     def runtime(self) -> GpuRuntime:
-        return GpuRuntime(vendors.open_driver(self.vendor))
+        return GpuRuntime(vendors.open_driver(self.vendor, self.setup.ordinal))
+
+    @cached_property
+    def _stream(self) -> int:
+        return self.runtime.driver.stream
+
+    def use_stream(self, stream: int) -> None:
+        self._stream = stream
 
     def chosen_library(self) -> Path | None:
         return library_by_options(self.setup.options, self.dialect.title, self.file_name)
@@ -133,7 +145,7 @@ class BlasltProvider(Provider):
             return None
         descriptors = Descriptors(self.library, call, self.placeholder)
         max_workspace = self.max_workspace if call.max_workspace == UNSTATED else call.max_workspace
-        return Listing(descriptors, max_workspace, self.solutions(descriptors, max_workspace))
+        return Listing(descriptors, max_workspace, self.solutions)
 
     def _listing(self, problem: Problem) -> Listing | None:
         listing = self._listings.pop(problem) if problem in self._listings else self._list(problem)
@@ -182,13 +194,13 @@ class BlasltProvider(Provider):
         """Frameworks pass a layer's weights as A."""
         return self._operands(problem).tensors["a"] if self.is_for(problem) else None
 
-    def unlisted(self, listing: Listing, candidate: Candidate) -> Solution | None:
-        """A solution that applies although `solutions` did not give it."""
-        return None
+    def solution_of(self, listing: Listing, candidate: Candidate) -> Solution | None:
+        """None unless it applies."""
+        return listing.solutions.get(candidate)
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
         listing = self._listing(problem)
-        solution = None if listing is None else listing.solutions.get(candidate) or self.unlisted(listing, candidate)
+        solution = None if listing is None else self.solution_of(listing, candidate)
         if listing is None or solution is None:  # the library would launch it all the same
             raise CandidateError(Status.SKIPPED, f"this {self.dialect.title} has no such solution for the problem")
         recognised = self._operands(problem)
@@ -196,7 +208,7 @@ class BlasltProvider(Provider):
 
         def bind(addresses: Mapping[int, int], workspace: int) -> Launch:
             by_name = {name: addresses[uid] for name, uid in uids.items()}
-            return listing.descriptors.launch_of(solution, by_name, workspace, self.runtime.driver.stream)
+            return listing.descriptors.launch_of(solution, by_name, workspace, self._stream)
 
         math = "tf32" if recognised.call.compute_type == "tf32" else ""
         return Kernel(bind, solution.workspace_bytes, math)

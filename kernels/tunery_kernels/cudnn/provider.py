@@ -55,7 +55,7 @@ class CudnnProvider(Provider):
 
     @cached_property
     def runtime(self) -> GpuRuntime:
-        return GpuRuntime(vendors.open_driver("nvidia"))
+        return GpuRuntime(vendors.open_driver("nvidia", self.setup.ordinal))
 
     @cached_property
     def _cudnn(self) -> Any:
@@ -67,6 +67,9 @@ class CudnnProvider(Provider):
         handle: int = self._cudnn.create_handle()
         self._cudnn.set_stream(handle, stream)
         return handle
+
+    def use_stream(self, stream: int) -> None:
+        self._cudnn.set_stream(self._handle, stream)
 
     def _plans(self, problem: Problem) -> "Plans":
         handle = self._handle  # raises Unavailable where the import below would fail

@@ -60,18 +60,18 @@ def _describe_device(handle: Any) -> Device:
 
 
 class CudaDriver(Driver):
-    """The first visible NVIDIA GPU."""
+    """One of the visible NVIDIA GPUs."""
 
     end_marker = 0  # CU_LAUNCH_PARAM_END
 
-    def __init__(self) -> None:
+    def __init__(self, ordinal: int = 0) -> None:
         try:
             checked(cu.cuInit(0))
         except RuntimeError:
             raise Unavailable("NVIDIA's driver is not installed") from None
         except CandidateError as error:
             raise Unavailable(f"CUDA finds no device ({error.message})") from None
-        handle = checked(cu.cuDeviceGet(0))
+        handle = checked(cu.cuDeviceGet(ordinal))
         # The primary context is the one that cuDNN and PyTorch use too.
         context = checked(cu.cuDevicePrimaryCtxRetain(handle))
         checked(cu.cuCtxSetCurrent(context))

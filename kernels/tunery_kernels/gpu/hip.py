@@ -69,18 +69,20 @@ def _describe_device(properties: Any) -> Device:
 
 
 class HipDriver(Driver):
-    """The first visible AMD GPU."""
+    """One of the visible AMD GPUs."""
 
     end_marker = 3  # HIP_LAUNCH_PARAM_END
 
-    def __init__(self) -> None:
+    def __init__(self, ordinal: int = 0) -> None:
         try:
             self.device_count = checked(hip.hipGetDeviceCount())
         except RuntimeError:
             raise Unavailable("libamdhip64.so cannot be loaded (install ROCm, or set ROCM_PATH)") from None
         except CandidateError as error:
             raise Unavailable(f"HIP finds no device ({error.message})") from None
-        properties = checked(hip.hipGetDeviceProperties(0))
+        if ordinal:
+            checked(hip.hipSetDevice(ordinal))
+        properties = checked(hip.hipGetDeviceProperties(ordinal))
         self.device = _describe_device(properties)
         self.version = f"hip {checked(hip.hipRuntimeGetVersion())}"
         self.cache_bytes = max(properties.l2CacheSize, _INFINITY_CACHE_BYTES)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import NamedTuple
@@ -39,14 +40,14 @@ def _import_backend(vendor: str) -> ModuleType:
 
 
 @cache
-def open_driver(vendor: str | None = None) -> Driver:
+def open_driver(vendor: str | None = None, ordinal: int = 0) -> Driver:
     """The driver of `amd` or `nvidia`, or without a vendor, of the first that has a device. Raises Unavailable."""
     vendors = [vendor] if vendor else list(_BACKENDS)
     reasons = []
     for name in vendors:
         try:
-            driver_class: type[Driver] = getattr(_import_backend(name), _BACKENDS[name].driver_class)
-            return driver_class()
+            driver_class: Callable[[int], Driver] = getattr(_import_backend(name), _BACKENDS[name].driver_class)
+            return driver_class(ordinal)
         except Unavailable as reason:
             reasons.append(str(reason))
     raise Unavailable(", and ".join(reasons))

@@ -17,6 +17,7 @@ from types import FrameType
 from typing import Protocol
 
 from tunery.errors import InputError
+from tunery.support.files import StrPath
 
 _STDOUT = 1
 _STDERR = 2
@@ -42,6 +43,13 @@ class Filter(Protocol):
 
     def flush(self, *, final: bool) -> bytes:
         """Return what was held back. It is called when the stream has gone quiet and, with `final`, when it ends."""
+
+
+def command_words(command: Sequence[StrPath]) -> list[str]:
+    """Raises InputError unless it is a list of words."""
+    if isinstance(command, str) or not command:
+        raise InputError("expected the command as a list of words, such as ['python', 'train.py']")
+    return [os.fspath(word) for word in command]
 
 
 class _Relay(threading.Thread):

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from tunery.capturing.guarded import GuardedCollector
-from tunery.capturing.python_hook import hook_variables
+from tunery.capturing.pytorch import TITLE, PytorchCollector
 from tunery.capturing.redirected_logs import RedirectedLogs
 from tunery.consumers import Application, Captured, StreamFilter
 from tunery.consumers.registry import consumer_named, installed_consumers, notation
 from tunery.errors import log
+from tunery.formats.pytorch import PYTORCH
+from tunery.hooks.python_hook import hook_variables
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.plugins import passed_over_if_broken
 
@@ -37,7 +39,7 @@ class _FilterChain:
 
 def with_library(entry: Captured) -> Captured:
     """The entry, with its consumer's title."""
-    return replace(entry, library=consumer_named(entry.consumer).title)
+    return replace(entry, library=TITLE if entry.consumer == PYTORCH else consumer_named(entry.consumer).title)
 
 
 def _counted_ids(by_consumer: Mapping[str, Sequence[Captured]], consumers: Sequence[str]) -> set[str]:
@@ -75,6 +77,8 @@ class Collection:
                 collector = consumer.collector(folder)
                 if collector:
                     self._collectors[name] = GuardedCollector(name, collector)
+        (scratch / PYTORCH).mkdir()
+        self._collectors[PYTORCH] = GuardedCollector(PYTORCH, PytorchCollector(scratch / PYTORCH))
         libraries = [collector.logs_to_stderr_from for collector in self._collectors.values()]
         self._redirected = RedirectedLogs(partial(self.new_filter, is_file=True), [name for name in libraries if name])
 

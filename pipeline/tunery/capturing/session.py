@@ -1,19 +1,19 @@
 """`tunery capture`: running an application to collect its problems, and to see which of them a release answers."""
 
-import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tunery import consumers
-from tunery.capturing.application import Application
+from tunery.capturing.application import Application, command_words
 from tunery.capturing.collection import Collection, with_library
 from tunery.consumers import Captured, Lookup
 from tunery.errors import InputError, log
+from tunery.formats.pytorch import PYTORCH
 from tunery.inputs.captures import application_line, is_capture
 from tunery.inputs.workload import Workload
 from tunery.options.measuring import MeasureSettings
@@ -87,12 +87,23 @@ def _follow(application: Application, collection: Collection, out: Path) -> int:
                 _save(out, collection.entries())
 
 
-def _with_lookups(entries: Sequence[Captured], environment: "Environment") -> list[Captured]:
+def _with_planned(entries: Sequence[Captured], release: StrPath) -> Iterator[Captured]:
+    """A call of PyTorch's own is a hit if the release's plans have its problem."""
+    from tunery.release.opening import open_release
+
+    planned = open_release(release).problem_ids()
+    for entry in entries:
+        if entry.consumer == PYTORCH and entry.problem is not None:
+            entry = replace(entry, lookup=Lookup.HIT if entry.problem.id in planned else Lookup.MISS)
+        yield entry
+
+
+def _with_lookups(entries: Sequence[Captured], environment: "Environment", release: StrPath) -> list[Captured]:
     """A library that loads nothing from the release misses every problem."""
     loading_consumers = {files.folder.consumer for files, _ in environment.loaded}
     marked = []
-    for entry in entries:
-        is_miss = entry.problem is not None and entry.consumer not in loading_consumers
+    for entry in _with_planned(entries, release):
+        is_miss = entry.problem is not None and entry.consumer not in {*loading_consumers, PYTORCH}
         marked.append(replace(entry, lookup=Lookup.MISS) if is_miss else entry)
     asked = set()
     for files, loading in environment.loaded:
@@ -122,8 +133,7 @@ def capture(
         check: Compare the release with this machine's GPU and libraries.
         settings: For `check`. Its `options` can name the libraries.
     """
-    if isinstance(command, str) or not command:
-        raise InputError("expected the command as a list of words, such as ['python', 'train.py']")
+    words = command_words(command)
     if device and not release:
         raise InputError("--device chooses among the devices of --release, which is not given")
     out = Path(out)
@@ -150,13 +160,13 @@ def capture(
                 log.warning("Warning: %s", warning)
 
         application = stack.enter_context(Application(collection.new_filter))
-        application.start([os.fspath(word) for word in command], variables)
+        application.start(words, variables)
         status = _follow(application, collection, out)
         entries = collection.entries(Diagnostics())
         applications = collection.applications()
         _save(out, entries, applications)  # at once, in case looking them up fails
-        if environment:
-            entries = _with_lookups(entries, environment)
+        if environment and release:
+            entries = _with_lookups(entries, environment, release)
             _save(out, entries, applications)
         collection.warn_of_silenced()
         if application.outlived:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from tunery.consumers import Application, Reader
 from tunery.consumers.registry import installed_consumers
 from tunery.errors import InputError
+from tunery.formats.pytorch import PYTORCH
 from tunery.problems.problem import Problem
 from tunery.problems.serialisation import problem_from_json
 from tunery.support.diagnostics import Diagnostics
@@ -55,6 +56,9 @@ def _problems(record: dict[str, object], where: str, diagnostics: Diagnostics) -
         return [problem_from_json(record["problem"])]
     if _APPLICATION in record:
         _application(record)
+        return []
+    if record.get("consumer") == PYTORCH:
+        diagnostics.other_operations[str(record.get("command"))[:60]] += 1
         return []
     if "consumer" in record:
         diagnostics.other_operations[f"a call of {str(record['consumer'])[:60]}"] += 1

@@ -1,49 +1,33 @@
-"""The problem sets that ship with Tunery, at any batch size, data type and layout."""
+"""Data sets, Tunery's and the user's, at any batch size, image size, sequence length, data type and layout."""
 
-import tomllib
+import math
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from functools import cache
 from importlib import resources
-from typing import Any
 
 from tunery.errors import InputError
-from tunery.problems import batchnorm
-from tunery.problems.arguments import as_int, one_of
-from tunery.problems.batchnorm import BatchNorm
-from tunery.problems.builders import attention, fused, layer_norm, matmul
-from tunery.problems.conv import DIRECTIONS, convolution
-from tunery.problems.dtypes import CHECKED_FLOATS
-from tunery.problems.gemm.call import ROW
-from tunery.problems.gemm.problems import gemm
-from tunery.problems.layouts import default_layout
+from tunery.inputs.dataset_files import CHOICES, TOP_KEYS, Dataset, parse_dataset
+from tunery.inputs.dataset_layers import QUANTISED, Layer, Variant, layer_problems
+from tunery.inputs.variants import BATCH, Dims, Point, Request, VariedReader
+from tunery.problems.arguments import as_size, one_of
 from tunery.problems.problem import Problem
+from tunery.support.diagnostics import Diagnostics
+from tunery.support.files import Source
+
+# Layers times points. More would take minutes and gigabytes to list.
+MAX_LAYERS = 200_000
 
 _PACKAGE = "tunery.datasets"
-# Only linear layers have these, and give BF16. The second is the form of AMD's MI300.
-_QUANTISED = ("fp8", "fp8_e4m3_fnuz")
-_CHOICES = {
-    "dtype": (*CHECKED_FLOATS, *_QUANTISED),
-    "layout": ("nchw", "nhwc", "ncdhw", "ndhwc"),
-    "mode": ("training", "inference"),
-}
-# One entry of a data set's file. Most of its keys are the keywords of a builder.
-_Layer = Mapping[str, Any]
+_IMAGE = "image"
+_TOKENS = "tokens"
+_MAX_FILE_BYTES = 4 << 20
+_KEY_LINE = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t\[]*(?:%b)[ \t]*(?:= *[\[{]|\])" % "|".join(TOP_KEYS).encode(),
+    re.IGNORECASE | re.MULTILINE,
+)
 
-
-@dataclass(frozen=True)
-class Variant:
-    """The options of a data set, with which all of its layers are built."""
-
-    batch: int = 1
-    dtype: str = "fp32"
-    layout: str = "nchw"
-    mode: str = "training"
-
-    def layout_of(self, spatial_rank: int) -> str:
-        """The layout for a 2D or a 3D layer. A data set may have both, so only the place of the channels counts."""
-        if self.layout in ("nhwc", "ndhwc"):
-            return "NHWC" if spatial_rank == 2 else "NDHWC"
-        return default_layout(spatial_rank)
+Calls = list[tuple[Problem, int]]
 
 
 def dataset_names() -> list[str]:
@@ -51,115 +35,87 @@ def dataset_names() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
-def _parse_options(spec: str, text: str) -> dict[str, Any]:
-    """From text such as `batch=64,dtype=fp16`. The whole `spec` is for the error message."""
-    options: dict[str, Any] = {}
-    for option in text.split(","):
-        if not option:
-            continue
-        name, _, value = option.strip().partition("=")
-        if name == "batch" and value.isdecimal():
-            options[name] = int(value)
-        elif value in _CHOICES.get(name, ()):
-            options[name] = value
-        else:
-            forms = [f"{known}={'|'.join(values)}" for known, values in _CHOICES.items()]
-            raise InputError(f"{spec}: {option!r} is not an option of a data set; expected batch=N, {', '.join(forms)}")
-    return options
+@cache
+def _shipped(name: str) -> Dataset:
+    text = resources.files(_PACKAGE).joinpath(f"{name}.toml").read_text(encoding="utf-8")
+    return parse_dataset(name, text, dataset_names())
 
 
-def _without(layer: _Layer, *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in layer.items() if key not in keys}
+def _with_parts(dataset: Dataset) -> Iterator[Dataset]:
+    yield dataset
+    for part in dataset.parts:
+        yield from _with_parts(_shipped(part))
 
 
-def _convolutions(layer: _Layer, variant: Variant) -> Iterator[Problem]:
-    shape = _without(layer, "first", "directions")
-    layout = variant.layout_of(len(layer["image"]))
-    for direction in layer.get("directions", DIRECTIONS):
-        if direction != "forward" and variant.mode != "training":
-            continue
-        if direction == "data" and layer.get("first"):  # nothing needs the gradient of a network's input
-            continue
-        yield convolution(n=variant.batch, dtype=variant.dtype, layout=layout, direction=direction, **shape)
+def _written_sizes(dataset: Dataset) -> dict[str, int]:
+    """The image size and the sequence length for which the layers are written, as far as they have either."""
+    layers = [layer.keys for layer in dataset.layers]
+    sizes = {}
+    if sides := [side for layer in layers for side in layer.get(_IMAGE, ())]:
+        sizes[_IMAGE] = dataset.defaults.get(_IMAGE, max(sides))
+    if lengths := [layer[_TOKENS] for layer in layers if _TOKENS in layer]:
+        sizes[_TOKENS] = max(lengths)
+    return sizes
 
 
-def _batch_norms(layer: _Layer, variant: Variant) -> Iterator[Problem]:
-    inference = BatchNorm(
-        op=batchnorm.INFERENCE,
-        dims=(variant.batch, layer["c"], *layer["image"]),
-        dtype=variant.dtype,
-        layout=variant.layout_of(len(layer["image"])),
-    )
-    if variant.mode == "training":
-        yield inference._replace(op=batchnorm.TRAINING, saved=True, running=True).problem()
-        yield inference._replace(op=batchnorm.BACKWARD, saved=True).problem()
-    else:
-        yield inference.problem()
+def _resized(layer: Layer, written: Mapping[str, int], point: Point) -> Layer:
+    """Images round up, as padded layers with a stride do. Only the longest sequences change their length."""
+    resized = dict(layer)
+    if _IMAGE in layer and _IMAGE in point:
+        resized[_IMAGE] = [math.ceil(side * point[_IMAGE] / written[_IMAGE]) for side in layer[_IMAGE]]
+    for key in (_TOKENS, "keys"):
+        if key in layer and _TOKENS in point and layer[key] >= written[_TOKENS]:
+            resized[key] = layer[key] - written[_TOKENS] + point[_TOKENS]
+    return resized
 
 
-def _linears(layer: _Layer, variant: Variant) -> Iterator[Problem]:
-    rows = variant.batch * layer["tokens"]
-    if variant.dtype in _QUANTISED and layer.get("quantised", True):
-        sizes = {"m": layer["outputs"], "n": rows, "k": layer["inputs"]}
-        yield gemm(trans="TN", dtype=variant.dtype, d_type="bf16", scale_a=ROW, scale_b=ROW, **sizes)
-    else:
-        dtype = "bf16" if variant.dtype in _QUANTISED else variant.dtype
-        yield matmul(m=rows, n=layer["outputs"], k=layer["inputs"], dtype=dtype, linear=True)
+def _variant_calls(dataset: Dataset, point: Point) -> Iterator[tuple[Problem, int]]:
+    options = {**dataset.defaults, **point}
+    variant = Variant(**{name: value for name, value in options.items() if name not in (_IMAGE, _TOKENS)})
+    written = _written_sizes(dataset)
+    for section, keys, where in dataset.layers:
+        try:
+            if variant.dtype in QUANTISED and section != "linears":
+                raise InputError(f"only a data set of linear layers alone, such as qwen3-8b, can have {variant.dtype}")
+            problems = layer_problems(section, _resized(keys, written, point), variant)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        yield from ((problem, keys.get("calls", 1)) for problem in problems)
 
 
-def _norms(layer: _Layer, variant: Variant) -> Iterator[Problem]:
-    rows = variant.batch * layer["tokens"]
-    yield layer_norm(rows=rows, dtype=variant.dtype, training=variant.mode == "training", **_without(layer, "tokens"))
+def _calls(name: str, dataset: Dataset, request: Request) -> Calls:
+    datasets = list(_with_parts(dataset))
+    sizes = dict.fromkeys([BATCH, *(size for one in datasets for size in _written_sizes(one))])
+    points = request.points(sizes, CHOICES)
+    layer_count = len(points) * sum(len(one.layers) for one in datasets)
+    if layer_count > MAX_LAYERS:
+        raise InputError(f"{name}: the sweep has {layer_count:,} layers, and the limit is {MAX_LAYERS:,}")
+    return [calls for point in points for one in datasets for calls in _variant_calls(one, point)]
 
 
-def _attentions(layer: _Layer, variant: Variant) -> Iterator[Problem]:
-    yield attention(batch=variant.batch, queries=layer["tokens"], dtype=variant.dtype, **_without(layer, "tokens"))
-
-
-# By the section of a data set's file. Each gives a layer's problems, with the forward pass first.
-_BUILDERS = {
-    "convolutions": _convolutions,
-    "batch_norms": _batch_norms,
-    "linears": _linears,
-    "norms": _norms,
-    "attentions": _attentions,
-}
-
-
-def _calls(document: Mapping[str, Any], variant: Variant) -> Iterator[tuple[Problem, int]]:
-    """Any layer may say how often it is called (`calls`), and which steps are fused to its forward pass (`then`)."""
-    for section, build in _BUILDERS.items():
-        for layer in document.get(section, []):
-            problems = list(build(_without(layer, "calls", "then"), variant))
-            if problems and "then" in layer:
-                problems[0] = fused(problems[0], *layer["then"])
-            for problem in problems:
-                yield problem, layer.get("calls", 1)
-
-
-def read_dataset(spec: str, batch: int | None = None) -> tuple[str, list[tuple[Problem, int]]]:
-    """The workload's name, and each problem with its number of calls.
-
-    A spec is such as `resnet50:batch=64,dtype=fp16,layout=nhwc`. A batch size in it overrides `batch`.
-    """
+def read_shipped(spec: str, dims: Dims) -> tuple[str, Calls]:
+    """The workload's name, and each problem with its number of calls. A spec is such as `resnet50:batch=1+8`."""
     name, _, options_text = spec.lower().partition(":")
     one_of(name, dataset_names(), "a data set's name")
-    document = tomllib.loads(resources.files(_PACKAGE).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
-    options = _parse_options(spec, options_text)
-    if batch is not None:
-        options.setdefault("batch", as_int(batch, "the batch size"))
-    defaults = Variant(**document.get("defaults", {}))
-    variant = replace(defaults, **options)
-    if variant.batch < 1:
-        raise InputError(f"{spec}: the batch size must be 1 or more")
-    if variant.dtype in _QUANTISED and document.keys() - {"defaults", "linears"}:
-        raise InputError(f"{spec}: only a data set of linear layers alone, such as qwen3-8b, can have {variant.dtype}")
+    request = Request(spec, options_text, dims)
+    calls = _calls(spec, _shipped(name), request)
+    return request.labelled(name), calls
 
-    calls = list(_calls(document, variant))
-    for part in document.get("parts", []):
-        _, calls_of_part = read_dataset(f"{part}:{options_text}", batch)
-        calls += calls_of_part
-    if not options:
-        return name, calls
-    suffix = ",".join(f"{option}={value}" for option, value in sorted(options.items()))
-    return f"{name}:{suffix}", calls
+
+def read_dataset(spec: str, batch: int | None = None) -> tuple[str, Calls]:
+    """As `read_shipped`. A batch size in the spec overrides `batch`."""
+    return read_shipped(spec, Dims(batch=None if batch is None else as_size(batch, "the batch size")))
+
+
+class DatasetReader(VariedReader):
+    """Reads a user's data set."""
+
+    title = "a data set in TOML"
+
+    def recognises(self, file: Source, head: bytes) -> bool:
+        return file.plain_name.lower().endswith(".toml") or _KEY_LINE.search(head) is not None
+
+    def variants(self, file: Source, request: Request, diagnostics: Diagnostics) -> Calls:
+        text = file.read(_MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
+        dataset = parse_dataset(file.name, "\n".join(text.splitlines()), dataset_names())
+        return _calls(file.name, dataset, request)

@@ -8,6 +8,8 @@ from tunery.consumers import Reader
 from tunery.consumers.registry import installed_consumers
 from tunery.errors import InputError, one_of
 from tunery.inputs.captures import CaptureReader
+from tunery.inputs.datasets import DatasetReader
+from tunery.inputs.models.readers import ExportedProgramReader, OnnxReader
 from tunery.inputs.problem_files import ProblemFileReader
 from tunery.support.files import Source
 from tunery.support.plugins import PluginGroup, passed_over_if_broken
@@ -27,7 +29,14 @@ class KnownReader(NamedTuple):
 def known_readers() -> Sequence[KnownReader]:
     """In the order in which they are asked."""
     plugins = PluginGroup[Reader](ENTRY_POINT_GROUP, Reader).one_of_each()
-    readers = [CaptureReader(), ProblemFileReader(), *plugins.values()]
+    readers = [
+        CaptureReader(),
+        ProblemFileReader(),
+        *plugins.values(),
+        OnnxReader(),
+        ExportedProgramReader(),
+        DatasetReader(),
+    ]
     known = [KnownReader(reader, None) for reader in readers]
     for name, consumer in installed_consumers().items():
         known += [KnownReader(reader, name) for reader in consumer.readers]

@@ -1,6 +1,7 @@
 """A named set of problems with call counts."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from tunery.consumers import Application
@@ -37,6 +38,8 @@ class Workload:
         self.name = name
         self.applications: list[Application] = []
         """What its inputs say of the applications that they come from."""
+        self.untuned_flops: Counter[str] = Counter()
+        """The FLOPs of a model's operations that cannot be tuned, by name."""
         self._entries: dict[Identity, Entry] = {}
         self.add(calls)
 
@@ -53,6 +56,17 @@ class Workload:
                     known[id(problem)] = entry
             entry.executions += count
 
+    def take_from(self, other: "Workload") -> None:
+        """Count another workload's calls too. It must not be used afterwards."""
+        for identity, entry in other._entries.items():
+            if self._entries.setdefault(identity, entry) is not entry:
+                self._entries[identity].executions += entry.executions
+        self.applications += other.applications
+        self.untuned_flops.update(other.untuned_flops)
+
+    def keep_only(self, identities: Container[Identity]) -> None:
+        self._entries = {identity: entry for identity, entry in self._entries.items() if identity in identities}
+
     @classmethod
     def union(cls, name: str, workloads: Iterable["Workload"]) -> "Workload":
         """One workload with the calls of all."""
@@ -60,6 +74,7 @@ class Workload:
         for workload in workloads:
             united.add((entry.problem, entry.calls) for entry in workload)
             united.applications += workload.applications
+            united.untuned_flops.update(workload.untuned_flops)
         return united
 
     @property

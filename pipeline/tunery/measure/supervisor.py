@@ -11,6 +11,7 @@ import psutil
 
 from tunery.errors import MachineFault, TuneryError, Unavailable
 from tunery.measure.agent import Agent
+from tunery.measure.census import Census, take_census
 from tunery.measure.child import START_S, Variables
 from tunery.measure.children import Children, thread_limit
 from tunery.measure.job_runner import JobRunner
@@ -124,6 +125,11 @@ class Supervisor:
         timeout_s = self._settings.timeout_s
         variables = children.shared({}).ask(Agent.environment, "default", timeout_s=timeout_s)
         return children.shared(variables).ask(Agent.default, problem, timeout_s=timeout_s)
+
+    def census(self, job: Job, times_compiling: bool) -> Census:
+        """Count the job's candidates, and launch none."""
+        info = self._profiles[job.provider]
+        return take_census(job, info, self._children[job.provider], self._settings, times_compiling)
 
     def probe(self) -> Probe | None:
         """Run a known kernel to test the device. None if it has no probe, or one cannot be set up.

@@ -10,7 +10,18 @@ from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
 from tunery.options.publishing import PublishOptions
 from tunery.support.declarations import Option, check_options, documented
 from tunery.support.files import StrPath
-from tunery.support.value_types import NAMES, POSITIVE_COUNT, POSITIVE_SECONDS, SECONDS, SWITCH, Group, Place, Text
+from tunery.support.sweeps import DIMENSIONS, Sizes
+from tunery.support.value_types import (
+    NAMES,
+    PART,
+    POSITIVE_COUNT,
+    POSITIVE_SECONDS,
+    SECONDS,
+    SWITCH,
+    Group,
+    Place,
+    Text,
+)
 
 # The provider whose kernels are compiled ahead of a run, unless another is named.
 DEFAULT_COMPILED_PROVIDER = "kernels"
@@ -52,7 +63,25 @@ class TuneOptions:
     ] = None
     batch: Annotated[
         int | None,
-        Option("The batch size of data sets.", POSITIVE_COUNT, flag="--batch", key="batch"),
+        Option("The batch size of data sets and models.", POSITIVE_COUNT, flag="--batch", key="batch"),
+    ] = None
+    dims: Annotated[
+        Sizes,
+        Option(
+            "Sizes for a dimension of models and data sets, such as 8, 1+8+32 or 512..2048/64.",
+            DIMENSIONS,
+            flag="--dim",
+            key="dims",
+        ),
+    ] = field(default_factory=dict)
+    share: Annotated[
+        float | None,
+        Option(
+            "Keep only the heaviest problems, which make up this share of the estimated time.",
+            PART,
+            flag="--share",
+            key="share",
+        ),
     ] = None
     strict: Annotated[
         bool,
@@ -77,7 +106,7 @@ class TuneOptions:
     ] = None
     dry_run: Annotated[
         bool,
-        Option("Plan the work, and do none.", SWITCH, flag="--dry-run"),
+        Option("Plan the work and estimate its cost, and do none.", SWITCH, flag="--dry-run"),
     ] = False
     remeasure: Annotated[
         bool,
@@ -155,6 +184,8 @@ class TuneKeywords(TypedDict, total=False):
     providers: str | Sequence[str]
     workload: str | None
     batch: int | None
+    dims: Sizes
+    share: float | None
     strict: bool
     address: str | None
     use_ray: bool

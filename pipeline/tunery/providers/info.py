@@ -20,6 +20,11 @@ def _is_location(name: str, value: object) -> bool:
     return name.endswith("path") and _FILE_NAME.fullmatch(str(value)) is not None
 
 
+def build_facts(facts: Mapping[str, str]) -> dict[str, str]:
+    """The facts that make the build id. Where a library lies does not change what it does."""
+    return {name: value for name, value in facts.items() if not _is_location(name, value)}
+
+
 @dataclass(frozen=True)
 class ProviderInfo:
     """A provider as one worker has it: its device, its build, its solvers and its traits."""
@@ -44,8 +49,8 @@ class ProviderInfo:
 
     @property
     def build_facts(self) -> dict[str, str]:
-        """The facts that make the build id. Where a library lies does not change what it does."""
-        return {name: value for name, value in self.facts.items() if not _is_location(name, value)}
+        """Those of `facts` that make the build id."""
+        return build_facts(self.facts)
 
     @cached_property
     def build(self) -> str:

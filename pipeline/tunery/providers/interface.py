@@ -41,6 +41,8 @@ class Setup:
     """A private folder, shared by this device's children and removed after the run."""
     options: Mapping[str, str] = field(default_factory=dict)
     """The user's `--option NAME=VALUE`. Under `verify --live`, `release` is the provider's folder in the release."""
+    ordinal: int = 0
+    """Which of the visible GPUs to open. Only `tunery.apply` asks for another than the first."""
 
     @property
     def databases(self) -> Path:
@@ -181,6 +183,11 @@ class Provider(ABC):
     @abstractmethod
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
         """Load a candidate. `code` is what `compile` returned."""
+
+    def use_stream(self, stream: int) -> None:
+        """For `tunery.apply`: launch on the application's stream from now on, on the GPU `setup.ordinal`."""
+        if self.needs_gpu:
+            raise Unavailable("this provider cannot launch on an application's stream")
 
     def rotated(self, problem: Problem) -> Tensor | None:
         """For a provider that `rotates`: the input that is not in the cache in a real model, such as the weights."""

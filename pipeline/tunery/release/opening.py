@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from tunery.consumers.registry import find_key
 from tunery.errors import InputError
 from tunery.inputs.reading import parse_problem
@@ -16,7 +13,7 @@ from tunery.problems.problem import Problem
 from tunery.providers import Candidate
 from tunery.release.layout import release_folder
 from tunery.release.manifest import Manifest, read_manifest
-from tunery.release.plans import PLANS_NAME, PlanRow
+from tunery.release.plans import PlanRow, plans_table
 from tunery.release.running import LoadedPlan, loaded
 from tunery.runtime import Array
 from tunery.support.files import StrPath
@@ -137,11 +134,15 @@ class Release:
         choices = ", ".join(f"device={name!r} provider={owner!r}" for name, owner in wanted or held)
         raise InputError(f"choose one of the release's folders: {choices}")
 
+    def problem_ids(self) -> set[str]:
+        """Of all that it has a plan for, on any device."""
+        devices = {folder["device"] for folder in self.manifest["folders"]}
+        tables = (plans_table(self.path / device, columns=["problem_id"]) for device in devices)
+        return {problem_id for table in tables for problem_id in table["problem_id"].unique().to_pylist()}
+
     def _plan(self, problem: Problem, device: str, provider: str, max_workspace_bytes: int | None) -> Plan:
-        filters = [("provider", "==", provider), ("problem_id", "==", problem.id)]
-        # With a file of Python's, Arrow's threads need the GIL to let go of it, and abort a process that is exiting.
-        with pa.OSFile(str(self.path / device / PLANS_NAME)) as file:
-            rows = _under_one_key(pq.read_table(file, filters=filters).to_pylist(), problem)
+        table = plans_table(self.path / device, provider=provider, problem_id=problem.id)
+        rows = _under_one_key(table.to_pylist(), problem)
         if max_workspace_bytes is not None:
             rows = [row for row in rows if row["workspace_bytes"] <= max_workspace_bytes]
         return Plan(problem, device, provider, [_ranked(row) for row in rows])

@@ -72,6 +72,14 @@ def plans_schema(release_format: int) -> pa.Schema:
     return schema
 
 
+def plans_table(device: Path, columns: Sequence[str] | None = None, **values: str) -> pa.Table:
+    """The rows of a device's folder whose columns have these values."""
+    filters = [(name, "==", value) for name, value in values.items()]
+    # With a file of Python's, Arrow's threads need the GIL to let go of it, and abort a process that is exiting.
+    with pa.OSFile(str(device / PLANS_NAME)) as file:
+        return pq.read_table(file, columns=columns, filters=filters or None)
+
+
 def _is_written(batch: pa.RecordBatch) -> pa.Array:
     """For each row, whether a consumer wrote it from a race. The others are imported records, carried as they were."""
     is_measured = pc.equal(batch["source"], MEASURED)

@@ -1,5 +1,6 @@
 """The kinds of value that an option can take, and how each is checked."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -73,10 +74,13 @@ class Quantity(ValueType):
     """How the help shows a default."""
     is_whole: bool = False
     may_be_zero: bool = True
+    most: float = math.inf
 
     def checked(self, value: Any) -> float:
         if not self._accepts(value):
             bound = "0 or more" if self.may_be_zero else "more than 0"
+            if self.most < math.inf:
+                bound += f" and at most {self.write(self.most)}"
             raise _wrong(f"{self.description}, {bound}", value)
         number: float = int(value) if self.is_whole else value
         return number
@@ -85,7 +89,7 @@ class Quantity(ValueType):
         if isinstance(value, bool) or not isinstance(value, Real):
             return False
         number = float(value)
-        if self.is_whole and not number.is_integer():
+        if number > self.most or (self.is_whole and not number.is_integer()):
             return False
         # NaN fails both comparisons.
         return number >= 0 if self.may_be_zero else number > 0
@@ -145,6 +149,7 @@ SECONDS = Quantity(description="a number of seconds", placeholder="TIME", parse=
 POSITIVE_SECONDS = replace(SECONDS, may_be_zero=False)
 BYTES = Quantity(description="a number of bytes", placeholder="SIZE", parse=parse_bytes, is_whole=True)
 SHARE = Quantity(description="a share such as 0.01", placeholder="SHARE", parse=parse_share, write=format_share)
+PART = replace(SHARE, description="a share such as 90% or 0.9", may_be_zero=False, most=1)
 
 
 def checked_as(name: str, value_type: ValueType, value: object) -> Any:

@@ -8,6 +8,7 @@ from tunery.cluster.ray_session import ray_session
 from tunery.cluster.workers import LocalPool, Pool, Wanted, Worker
 from tunery.errors import Unavailable, log
 from tunery.options.tuning import TuneOptions
+from tunery.providers.info import ProviderInfo
 
 _POLL_S = 0.05
 
@@ -37,6 +38,8 @@ class Devices:
         self.are_gpus = "cpu" not in vendors
         """Other work on this machine's cores then disturbs no timings."""
         self._first_vendor = min(vendors)
+        if options.dry_run and options.use_ray and self._local is not None and self._local.gpu_count > 1:
+            self._local.share_cores(self._local.gpu_count)  # as in the run whose time is estimated
 
     def prepare_to_measure(self, *, has_work: bool) -> None:
         """Make `pool` the one that measures. `start_other_gpus` must follow."""
@@ -52,6 +55,12 @@ class Devices:
             local.close()
             self.pool = self._open_ray_pool(local.gpu_count)
             self.ready = []
+
+    def count_for(self, info: ProviderInfo) -> int:
+        """How many devices would share a provider's jobs. A machine's other GPUs are taken to be like its first."""
+        if self._local is not None:
+            return info.device_count if self._options.use_ray and info.device.vendor != "cpu" else 1
+        return sum(info.target in worker.targets for worker in self.ready)
 
     @property
     def has_other_gpus(self) -> bool:

@@ -29,6 +29,7 @@ from tunery.store.workloads import store_workloads
 from tunery.support.signals import exit_on_sigterm
 from tunery.tuning.devices import Devices
 from tunery.tuning.dispatch import Dispatcher
+from tunery.tuning.estimating import estimate
 from tunery.tuning.hints import with_hints
 from tunery.tuning.planning import finished_problems, jobs_for, with_known_wrong
 from tunery.tuning.summary import TuneSummary, Work
@@ -88,7 +89,14 @@ class Tuning:
 
     def _read_workloads(self, inputs: Sequence[Input]) -> list[Workload]:
         options = self.options
-        return read_workloads(*inputs, name=options.workload, batch=options.batch, strict=options.strict)
+        return read_workloads(
+            *inputs,
+            name=options.workload,
+            batch=options.batch,
+            strict=options.strict,
+            dims=options.dims,
+            share=options.share,
+        )
 
     @contextmanager
     def head_start(self) -> Iterator[None]:
@@ -140,6 +148,14 @@ class Tuning:
                 for info in worker.profiles.values():
                     self._work_for(info)
             self._require_a_named_solver()
+            if self.options.dry_run:
+                self._estimate(self._devices)
+
+    def _estimate(self, devices: Devices) -> None:
+        for work in self.summary.work:
+            info = work.profile
+            worker = next(worker for worker in devices.ready if info.target in worker.targets)
+            work.estimate = estimate(work.jobs, info, worker, devices.count_for(info), self.options.measure.search_s)
 
     def measure(self) -> None:
         """Run the jobs, and store each result as it arrives."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from tunery.inputs.workload import Workload
 from tunery.measure.jobs import Job
 from tunery.providers.info import ProviderInfo
+from tunery.tuning.estimating import Estimate
 
 _BUSY_PHASES = ("data", "search", "checking", "timing")
 
@@ -21,6 +22,8 @@ class Work:
     """One for each race to run. They stay here when they are done."""
     already_done: int
     """How many of the workload's problems need no job, because the store has their results."""
+    estimate: Estimate | None = None
+    """What the jobs will cost. Only a dry run has it."""
 
 
 @dataclass

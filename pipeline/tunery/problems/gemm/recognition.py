@@ -34,7 +34,9 @@ class Recognised(NamedTuple):
         return {name: tensor for name, tensor in self.tensors.items() if name != "d"} | scales
 
 
-class _Storage(NamedTuple):
+class Storage(NamedTuple):
+    """How a batch of matrices lies in memory."""
+
     trans: str
     ld: int
     batch_stride: int
@@ -58,7 +60,7 @@ def _batch_stride(tensor: Tensor, batch_dims: Sequence[int]) -> int:
     return axes[-1][1] if axes else 0
 
 
-def _storage(tensor: Tensor, batch_dims: Sequence[int], preferred: str) -> _Storage:
+def _storage(tensor: Tensor, batch_dims: Sequence[int], preferred: str) -> Storage:
     """The stride of an axis of size 1 says nothing, so such a matrix may be either way, and is taken as packed."""
     rows, columns = tensor.dims[-2:]
     row_stride, column_stride = tensor.strides[-2:]
@@ -70,7 +72,15 @@ def _storage(tensor: Tensor, batch_dims: Sequence[int], preferred: str) -> _Stor
     sound = [trans for trans, ld in lds.items() if ld >= (columns if trans == "N" else rows)]
     _require(bool(sound) and tensor.has_buffer)
     trans = preferred if preferred in sound else sound[0]
-    return _Storage(trans, lds[trans], _batch_stride(tensor, batch_dims))
+    return Storage(trans, lds[trans], _batch_stride(tensor, batch_dims))
+
+
+def storage_of(tensor: Tensor, preferred: str) -> Storage | None:
+    """How BLAS can address a batch of matrices in place, if it can. `preferred` is `N` or `T`."""
+    try:
+        return _storage(tensor, tensor.dims[:-2], preferred)
+    except _NoGemm:
+        return None
 
 
 def _is_vector(tensor: Tensor, dims: tuple[int, int]) -> bool:

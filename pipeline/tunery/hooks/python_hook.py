@@ -1,9 +1,13 @@
-"""Running the collectors' code in each of an application's Python processes, as it starts."""
+"""Running code in each of an application's Python processes, as it starts."""
 
+import inspect
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
+_OWN_IMPORT = re.compile(r"^from tunery\.hooks\..*$", re.MULTILINE)
 # Python imports the first module of this name, so ours must then import the one that it hides.
 _SITECUSTOMIZE = """
 import sys
@@ -12,7 +16,7 @@ for code in {codes!r}:
     try:
         exec(code, {{"__name__": "tunery_capture"}})
     except Exception as error:
-        print("tunery: a collector failed in this process:", repr(error), file=sys.stderr)
+        print("tunery: a hook failed in this process:", repr(error), file=sys.stderr)
 
 sys.path[:] = [folder for folder in sys.path if folder != {folder!r}]
 ours = sys.modules.pop("sitecustomize")
@@ -23,6 +27,12 @@ except ImportError as error:
     if error.name != "sitecustomize":
         raise
 """
+
+
+def program(modules: Sequence[ModuleType], last_line: str) -> str:
+    """The source of some of this package's modules, and then a line that may use all their names."""
+    source = "\n".join([*map(inspect.getsource, modules), last_line])
+    return _OWN_IMPORT.sub("", source)
 
 
 def hook_variables(folder: Path, codes: Sequence[str]) -> dict[str, str]:
