@@ -1,6 +1,7 @@
 """Running a release's winners in PyTorch: on the CPU with the scripted provider, and on a GPU with the libraries."""
 
 import ctypes
+import os
 import threading
 from copy import deepcopy
 from dataclasses import dataclass
@@ -298,7 +299,8 @@ def test_the_cublaslt_provider_launches_its_published_solution(libraries, monkey
     settings = tunery.MeasureSettings(options=libraries)
     tunery.tune(tunery.read_module(model, TOKENS), providers="cublaslt", use_ray=False, measure=settings)
     monkeypatch.setattr("host_blaslt.HostCublaslt.needs_gpu", False)
+    monkeypatch.setenv("CUBLASLT_LOG_LEVEL", "2")
     with tunery.apply(RELEASE, tunery.ApplyOptions(options=libraries)) as applied:
         torch.testing.assert_close(model(TOKENS), expected)
-    assert applied.launched == 1
+    assert (applied.launched, os.environ["CUBLASLT_LOG_LEVEL"]) == (1, "2")
     assert ctypes.c_int.in_dll(ctypes.CDLL(libraries["cublaslt_lib"]), "last_number").value == 9

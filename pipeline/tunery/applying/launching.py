@@ -1,5 +1,6 @@
 """Launching winners on an application's device, tensors and stream."""
 
+import os
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
@@ -105,8 +106,10 @@ class DeviceWinners:
         self._provider = provider_type(Setup(Path(self._scratch.name), options, ordinal=device.index or 0))
         self._offer: Offer | Fallback = Fallback.OTHER_DEVICE
         if device.type == ("cuda" if provider_type.needs_gpu else "cpu"):
+            variables = dict(os.environ)
             with self._on_the_device():
                 self._offer = self._fitting(offers)
+            os.environ.update(variables)  # a provider removes those of its library's log, which are the application's
 
     def _on_the_device(self) -> Any:
         if self._device.type != "cuda":
