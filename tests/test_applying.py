@@ -40,6 +40,21 @@ class Products(nn.Module):
         ]
 
 
+class Quantised(nn.Module):
+    """FP8 products with one scale for each factor, and with one for each row."""
+
+    def forward(self, x):
+        left, right = x.flatten(0, 1), torch.cat([*x, *x]).flip(1)
+        factors = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn).T
+        scales = left[:, :1].abs() + 1, right[:, :1].abs().T.contiguous() + 1
+        return [
+            torch._scaled_mm(
+                *factors, *(scale.max() for scale in scales), x[0, 0].bfloat16(), out_dtype=torch.bfloat16
+            ),
+            torch._scaled_mm(*factors, *scales, out_dtype=torch.bfloat16),
+        ]
+
+
 # Each is a model, its input, and how it is run.
 CASES = {
     "images": (Images(), IMAGES, {"training": True}),
@@ -48,6 +63,7 @@ CASES = {
     "sound": (nn.Sequential(nn.Conv1d(8, 8, 3), nn.ConvTranspose1d(8, 8, 4, 2)), TOKENS, {"training": True}),
     "video": (nn.Conv3d(8, 8, 2), torch.randn(2, 8, 3, 4, 4), {"channels_last": True}),
     "products": (Products(), TOKENS, {}),
+    "fp8": (Quantised(), TOKENS, {}),
 }
 
 
@@ -115,7 +131,7 @@ def assert_same(ours, theirs, share):
 
 
 def tolerance(tuned, case):
-    return 0.05 if "autocast" in CASES[case][2] else 0.01 if tuned.device == "cuda" else 1e-4
+    return 0.05 if case in ("channels-last", "fp8") else 0.01 if tuned.device == "cuda" else 1e-4
 
 
 @pytest.mark.parametrize("case", CASES)
