@@ -12,6 +12,7 @@ from tunery.errors import log
 from tunery.inputs.models.settings import import_extra
 from tunery.inputs.workload import Workload
 from tunery.options.applying import ApplyOptions
+from tunery.release.layout import intact_release
 from tunery.support.files import StrPath
 
 NOTHING_TO_RUN = "Tunery stands aside, as the release has no measured winners of cuDNN or cuBLASLt for PyTorch to run"
@@ -78,7 +79,7 @@ class Applied:
 
 def _applied(release: StrPath, options: ApplyOptions) -> Applied:
     import_extra("torch", "applying a release")
-    return Applied(read_offers(os.fspath(release), options.dispatch_cost_s, options.provider), options.options)
+    return Applied(read_offers(intact_release(release), options), options.options)
 
 
 def apply(release: StrPath, options: ApplyOptions | None = None) -> Applied:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunery.applying.applied import NOTHING_TO_RUN
 from tunery.applying.winners import read_offers
-from tunery.capturing.application import Application, Filter, command_words
+from tunery.capturing.application import Application, Filter, FilterChain, command_words
 from tunery.deploying.environment import release_environment
 from tunery.errors import log
 from tunery.hooks import importing
@@ -35,23 +35,13 @@ after_import("torch", apply_release)
 """
 
 
-class _Unfiltered:
-    """Passes all output on."""
-
-    def feed(self, data: bytes, *, more: bool) -> bytes:
-        return data
-
-    def flush(self, *, final: bool) -> bytes:
-        return b""
-
-
 @contextmanager
 def variables_under(
     release: StrPath, options: ApplyOptions, device: str | None, check: bool
 ) -> Iterator[dict[str, str]]:
     """Those that bring a release to an application's libraries and to its PyTorch. They hold within the block."""
     root = intact_release(release)
-    offers = read_offers(root, options.dispatch_cost_s, options.provider)
+    offers = read_offers(root, options)
     for offer in offers:
         log.info("%s", offer.verdict)
     # In the working folder, which ranks on other nodes are likelier to reach than our temporary one.
@@ -103,4 +93,4 @@ def run(
     """
     words = command_words(command)
     with variables_under(release, options or ApplyOptions(), device, check) as variables:
-        return run_to_end(words, variables, _Unfiltered)
+        return run_to_end(words, variables, lambda: FilterChain([]))

@@ -8,12 +8,12 @@ from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from tunery.options.applying import ApplyOptions
 from tunery.problems.conv import Conv
 from tunery.problems.gemm.call import UNSTATED
 from tunery.problems.gemm.problems import gemm_of
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate
-from tunery.release.layout import intact_release
 from tunery.release.manifest import FolderRecord, read_manifest
 from tunery.release.plans import PlanRow, plans_table
 from tunery.store.problem_texts import stored_problem
@@ -116,10 +116,9 @@ class Offer:
         return f"{subject}: Tunery stands aside; {count} of {len(self.choices)} winners are faster, but {sums}"
 
 
-def read_offers(release: Path | str, dispatch_cost_s: float, provider: str | None) -> list[Offer]:
-    """`provider` takes the place of the libraries that PyTorch calls. Raises Refused if the release has changed."""
-    root = intact_release(release)
-    wanted = dict.fromkeys(Kind, provider) if provider else _PROVIDERS
+def read_offers(root: Path, options: ApplyOptions) -> list[Offer]:
+    """`root` is what `intact_release` gives."""
+    wanted = dict.fromkeys(Kind, options.provider) if options.provider else _PROVIDERS
     offers = []
     for record in read_manifest(root)["folders"]:
         if record["synthetic"] or record["provider"] not in wanted.values():
@@ -129,5 +128,5 @@ def read_offers(release: Path | str, dispatch_cost_s: float, provider: str | Non
         for kind in Kind:
             of_kind = {lookup_key(choice.problem): choice for choice in choices if _kind_of(choice.problem) is kind}
             if of_kind and wanted[kind] == record["provider"]:
-                offers.append(Offer(kind, record, of_kind, dispatch_cost_s))
+                offers.append(Offer(kind, record, of_kind, options.dispatch_cost_s))
     return offers

@@ -45,6 +45,26 @@ class Filter(Protocol):
         """Return what was held back. It is called when the stream has gone quiet and, with `final`, when it ends."""
 
 
+class FilterChain:
+    """Passes a stream through several filters in turn."""
+
+    def __init__(self, filters: Sequence[Filter]) -> None:
+        self._filters = filters
+
+    def feed(self, data: bytes, *, more: bool) -> bytes:
+        for stream_filter in self._filters:
+            data = stream_filter.feed(data, more=more)
+        return data
+
+    def flush(self, *, final: bool) -> bytes:
+        data = b""
+        for stream_filter in self._filters:
+            if data:
+                data = stream_filter.feed(data, more=False)
+            data += stream_filter.flush(final=final)
+        return data
+
+
 def command_words(command: Sequence[StrPath]) -> list[str]:
     """Raises InputError unless it is a list of words."""
     if isinstance(command, str) or not command:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tunery.capturing.application import FilterChain
 from tunery.capturing.guarded import GuardedCollector
 from tunery.capturing.pytorch import TITLE, PytorchCollector
 from tunery.capturing.redirected_logs import RedirectedLogs
@@ -15,26 +16,6 @@ from tunery.formats.pytorch import PYTORCH
 from tunery.hooks.python_hook import hook_variables
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.plugins import passed_over_if_broken
-
-
-class _FilterChain:
-    """Passes a stream through several filters in turn."""
-
-    def __init__(self, filters: Sequence[StreamFilter]) -> None:
-        self._filters = filters
-
-    def feed(self, data: bytes, *, more: bool) -> bytes:
-        for stream_filter in self._filters:
-            data = stream_filter.feed(data, more=more)
-        return data
-
-    def flush(self, *, final: bool) -> bytes:
-        data = b""
-        for stream_filter in self._filters:
-            if data:
-                data = stream_filter.feed(data, more=False)
-            data += stream_filter.flush(final=final)
-        return data
 
 
 def with_library(entry: Captured) -> Captured:
@@ -92,7 +73,7 @@ class Collection:
 
     def new_filter(self, *, is_file: bool = False) -> StreamFilter:
         filters = [collector.new_filter(is_file=is_file) for collector in self._collectors.values()]
-        return _FilterChain([stream_filter for stream_filter in filters if stream_filter is not None])
+        return FilterChain([stream_filter for stream_filter in filters if stream_filter is not None])
 
     def poll(self, pid: int) -> None:
         """Take what the running application has written to files."""

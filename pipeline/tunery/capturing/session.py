@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -87,23 +87,25 @@ def _follow(application: Application, collection: Collection, out: Path) -> int:
                 _save(out, collection.entries())
 
 
-def _with_planned(entries: Sequence[Captured], release: StrPath) -> Iterator[Captured]:
-    """A call of PyTorch's own is a hit if the release's plans have its problem."""
+def _with_planned_hits(entries: Sequence[Captured], release: StrPath) -> list[Captured]:
+    """PyTorch loads no files, so one of its calls is a hit if the release's plans have the problem."""
     from tunery.release.opening import open_release
 
-    planned = open_release(release).problem_ids()
+    has_pytorch = any(entry.consumer == PYTORCH for entry in entries)
+    planned = open_release(release).problem_ids() if has_pytorch else set()
+    marked = []
     for entry in entries:
-        if entry.consumer == PYTORCH and entry.problem is not None:
-            entry = replace(entry, lookup=Lookup.HIT if entry.problem.id in planned else Lookup.MISS)
-        yield entry
+        is_hit = entry.consumer == PYTORCH and entry.problem is not None and entry.problem.id in planned
+        marked.append(replace(entry, lookup=Lookup.HIT) if is_hit else entry)
+    return marked
 
 
-def _with_lookups(entries: Sequence[Captured], environment: "Environment", release: StrPath) -> list[Captured]:
+def _with_lookups(entries: Sequence[Captured], environment: "Environment") -> list[Captured]:
     """A library that loads nothing from the release misses every problem."""
     loading_consumers = {files.folder.consumer for files, _ in environment.loaded}
     marked = []
-    for entry in _with_planned(entries, release):
-        is_miss = entry.problem is not None and entry.consumer not in {*loading_consumers, PYTORCH}
+    for entry in entries:
+        is_miss = entry.problem is not None and entry.consumer not in loading_consumers
         marked.append(replace(entry, lookup=Lookup.MISS) if is_miss else entry)
     asked = set()
     for files, loading in environment.loaded:
@@ -166,7 +168,7 @@ def capture(
         applications = collection.applications()
         _save(out, entries, applications)  # at once, in case looking them up fails
         if environment and release:
-            entries = _with_lookups(entries, environment, release)
+            entries = _with_planned_hits(_with_lookups(entries, environment), release)
             _save(out, entries, applications)
         collection.warn_of_silenced()
         if application.outlived:

@@ -12,7 +12,7 @@ from tunery.problems.builders import attention, fused, layer_norm, matmul
 from tunery.problems.conv import DIRECTIONS, Conv, convolution
 from tunery.problems.gemm.call import ROW
 from tunery.problems.gemm.problems import gemm
-from tunery.problems.layouts import default_layout
+from tunery.problems.layouts import channels_last_layout, default_layout
 from tunery.problems.problem import Problem
 
 # Only linear layers have these, and give BF16. The second is the form of AMD's MI300.
@@ -36,7 +36,7 @@ class Variant:
     def layout_of(self, spatial_rank: int) -> str:
         """The layout for a 2D or a 3D layer. A data set may have both, so only the place of the channels counts."""
         if self.layout in CHANNELS_LAST:
-            return "NHWC" if spatial_rank == 2 else "NDHWC"
+            return channels_last_layout(spatial_rank)
         return default_layout(spatial_rank)
 
 

@@ -10,7 +10,7 @@ from tunery.errors import InputError
 from tunery.inputs.dataset_files import CHOICES, TOP_KEYS, Dataset, parse_dataset
 from tunery.inputs.dataset_layers import QUANTISED, Layer, Variant, layer_problems
 from tunery.inputs.variants import BATCH, Dims, Point, Request, VariedReader
-from tunery.problems.arguments import as_size, one_of
+from tunery.problems.arguments import one_of
 from tunery.problems.problem import Problem
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source
@@ -104,7 +104,7 @@ def read_shipped(spec: str, dims: Dims) -> tuple[str, Calls]:
 
 def read_dataset(spec: str, batch: int | None = None) -> tuple[str, Calls]:
     """As `read_shipped`. A batch size in the spec overrides `batch`."""
-    return read_shipped(spec, Dims(batch=None if batch is None else as_size(batch, "the batch size")))
+    return read_shipped(spec, Dims(batch=batch))
 
 
 class DatasetReader(VariedReader):

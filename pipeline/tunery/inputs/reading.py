@@ -14,7 +14,6 @@ from tunery.inputs.registry import alternatives, known_readers, name_of, readers
 from tunery.inputs.shares import heaviest, untuned_sentence
 from tunery.inputs.variants import Dims, Request, VariedReader
 from tunery.inputs.workload import Workload
-from tunery.problems.arguments import as_size
 from tunery.problems.problem import Problem
 from tunery.problems.serialisation import is_own_text, problem_from_text
 from tunery.support.diagnostics import Diagnostics
@@ -154,9 +153,7 @@ def read_workloads(
 ) -> list[Workload]:
     """One workload for each input, named after it; or one of all inputs, under `name`."""
     diagnostics = Diagnostics(strict)
-    sizes = Dims(
-        checked_as("dims", DIMENSIONS, dims or {}), None if batch is None else as_size(batch, "the batch size")
-    )
+    sizes = Dims(checked_as("dims", DIMENSIONS, dims or {}), batch)
     workloads: dict[str, Workload] = {}
     causes: dict[str, str] = {}
     for given in inputs:

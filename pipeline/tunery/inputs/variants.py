@@ -10,6 +10,7 @@ from typing import Any
 
 from tunery.consumers import Reader
 from tunery.errors import InputError
+from tunery.problems.arguments import as_size
 from tunery.problems.problem import Problem
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source
@@ -33,6 +34,10 @@ class Dims:
     """Unlike a dimension, it need not be used."""
     offered: set[str] = field(default_factory=set)
     """The dimensions that the inputs so far have had."""
+
+    def __post_init__(self) -> None:
+        if self.batch is not None:
+            self.batch = as_size(self.batch, "the batch size")
 
     def require_all_used(self) -> None:
         if unused := sorted(self.given.keys() - self.offered):

@@ -12,6 +12,10 @@ def default_layout(spatial_rank: int) -> str:
     return "NCHW" if spatial_rank == 2 else "NCDHW"
 
 
+def channels_last_layout(spatial_rank: int) -> str:
+    return "NHWC" if spatial_rank == 2 else "NDHWC"
+
+
 def named_layouts(tensors: Sequence[Tensor]) -> tuple[str, ...]:
     """A layout for each tensor, the same one if any fits them all. Empty if a tensor is packed in none."""
     fitting = [tensor.layouts for tensor in tensors]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tunery.errors import InputError
 from tunery.problems.dtypes import CHECKED_FLOATS, DTYPES, EIGHT_BIT_FLOATS
 from tunery.problems.graph import Dims, packed_strides
-from tunery.problems.layouts import default_layout
+from tunery.problems.layouts import channels_last_layout, default_layout
 
 _DTYPES = {DTYPES[name].numpy_name: name for name in (*CHECKED_FLOATS, *EIGHT_BIT_FLOATS)}
 
@@ -81,5 +81,5 @@ def layout_of(*operands: Operand) -> str:
     """The layout in which PyTorch hands images to a library. One that looks channels-last decides for all."""
     spatial_rank = max(2, len(operands[0].shape) - 2)
     if any(operand.looks_channels_last for operand in operands):
-        return "NHWC" if spatial_rank == 2 else "NDHWC"
+        return channels_last_layout(spatial_rank)
     return default_layout(spatial_rank)

@@ -10,8 +10,7 @@ from tunery.formats.pytorch import attention, convolutions, norms
 from tunery.formats.pytorch.calls import Call, Operand
 from tunery.inputs.models.onnx_shapes import Step, Value
 from tunery.inputs.models.settings import ModelSettings
-
-_CHANNELS_LAST = {4: "NHWC", 5: "NDHWC"}
+from tunery.problems.layouts import channels_last_layout
 
 
 class _Node:
@@ -40,10 +39,14 @@ class _Node:
         return Operand(dtype or value.dtype, value.shape, value.strides)
 
     def image(self, index: int) -> Operand:
-        """ONNX has no layouts, so it gets the one that the user asks for."""
         operand = self.operand(index)
-        layout = _CHANNELS_LAST.get(len(operand.shape)) if self.settings.channels_last else None
-        return Operand.packed(operand.dtype, operand.shape, layout)
+        return self.laid_out(operand.dtype, operand.shape)
+
+    def laid_out(self, dtype: str, shape: Sequence[int]) -> Operand:
+        """ONNX has no layouts, so an image gets the one that the user asks for."""
+        spatial_rank = len(shape) - 2
+        is_channels_last = self.settings.channels_last and spatial_rank in (2, 3)
+        return Operand.packed(dtype, shape, channels_last_layout(spatial_rank) if is_channels_last else None)
 
 
 def _total_padding(node: _Node, image: Operand, reaches: Sequence[int], strides: Sequence[int]) -> list[int]:
@@ -78,8 +81,7 @@ def _convolution(node: _Node) -> Iterator[Call]:
         padding = [total // 2 for total in totals]
         output_padding = [0] * rank
         lengths = [length + total % 2 for length, total in zip(image.shape[2:], totals, strict=True)]
-        layout = _CHANNELS_LAST.get(rank + 2) if node.settings.channels_last else None
-        image = Operand.packed(image.dtype, (*image.shape[:2], *lengths), layout)
+        image = node.laid_out(image.dtype, (*image.shape[:2], *lengths))
     args = {
         "input": image,
         "weight": weight,
