@@ -19,7 +19,7 @@ from tunery.release.plans import PlanRow, plans_table
 from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import MEASURED
 
-# A call that is handed back to PyTorch costs this share of one that runs a winner.
+# A call that is handed back to PyTorch costs about this share of one that runs a winner.
 _FALLBACK_SHARE = 0.5
 
 
