@@ -6,13 +6,15 @@ PIP_INSTALL ?= $(BIN)/pip install
 INSTALL = $(PIP_INSTALL) --quiet --constraint constraints.txt --editable
 # The tests' PyTorch, for pip. A CPU build will do, so it is not among the constraints.
 TORCH ?= torch==2.13.0
+# Likewise. A GPU build of PyTorch chooses the version.
+TRITON ?= 'triton>=3.5,<3.10'
 # What `make run` tunes, with any flags of `tunery tune`.
 INPUT ?= demo
 # Real MIOpen, hipBLASLt and hiprtc on a null device. Setting it up needs root and takes 2 GB.
 ROCM_NULL ?= ../shared/tools/rocm-null
 ROCM_NULL_ROOT ?= $(HOME)/.cache/tunery/rocm-null
 
-.PHONY: run test lint test-models test-gpu test-rocm test-slurm constraints
+.PHONY: run test lint test-models test-triton test-gpu test-rocm test-slurm constraints
 
 run: $(VENV)/.installed
 	$(BIN)/tunery tune $(INPUT)
@@ -33,6 +35,9 @@ test-models:
 	$(PYTHON) -m venv $(VENV)/models
 	$(VENV)/models/bin/pip install --quiet --editable '.[onnx]' hypothesis onnxscript pytest torchvision transformers
 	$(VENV)/models/bin/pytest -m models tests/test_model_zoo.py
+
+test-triton: $(VENV)/.installed-dev $(VENV)/.torch
+	$(BIN)/pytest -m triton -n 2 --dist loadfile
 
 test-gpu: $(VENV)/.installed-dev $(VENV)/.torch
 	$(BIN)/pytest -m gpu
@@ -56,7 +61,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.torch: | $(VENV)/.installed-dev
-	$(BIN)/pip install --quiet --no-compile $(TORCH)
+	$(BIN)/pip install --quiet --no-compile $(TORCH) $(TRITON)
 	touch $@
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip

@@ -73,7 +73,7 @@ def test_choosing_a_device():
     record(RACES, provider="kernels", device=replace(MI210, name="other"))
     tunery.publish()
     assert not loading().variables
-    assert "no folder is one that hipBLASLt, hipDNN, MIOpen or TunableOp reads" in loading().warnings[0]
+    assert "no folder is one that hipBLASLt, hipDNN, MIOpen, Triton or TunableOp reads" in loading().warnings[0]
     record(RACES)
     tunery.publish()
     assert loading().folders["miopen"].parent.name == "mi210"

@@ -58,7 +58,8 @@ def _report_lookups(entries: Sequence["tunery.Captured"]) -> None:
     for entry in misses[:_LISTED_MISSES]:
         if entry.problem:
             problem = f"{entry.problem.op} {describe(entry.problem)}"
-            log.info("  %s %s, %d calls: %s", entry.library, entry.lookup, entry.calls, problem)
+            why = f": {entry.why_missed}" if entry.why_missed else ""
+            log.info("  %s %s, %d calls: %s%s", entry.library, entry.lookup, entry.calls, problem, why)
     for name in sorted({entry.consumer for entry in entries if entry.lookup == "ignored"}):
         consumer = consumer_named(name)
         log.warning("%s ignored records that the release has. %s", consumer.title, consumer.why_ignored)
@@ -71,6 +72,7 @@ def _kind_of_call(entry: "tunery.Captured") -> str:
 
 
 def _report(captured: "tunery.Capture") -> None:
+    from tunery.consumers.collector import CODE_WARNING
     from tunery.consumers.registry import any_library
 
     if not captured.entries:
@@ -80,6 +82,8 @@ def _report(captured: "tunery.Capture") -> None:
     workload = captured.workload
     calls = sum(entry.executions for entry in workload)
     log.info("Captured %d calls of %d problems in %s", calls, len(workload), captured.path)
+    if any(problem.attachment for problem in workload.problems):
+        log.info("It %s", CODE_WARNING)
 
     if kinds := {_kind_of_call(entry) for entry in captured.entries if not entry.problem}:
         log.info("It also holds commands that Tunery does not tune: %s", ", ".join(sorted(kinds)))

@@ -1,7 +1,6 @@
 """Compiling kernels through a cache that all problems, devices and runs on a machine share."""
 
 import hashlib
-import os
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import resources
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tunery.support.caches import cache_root
 from tunery.support.files import replacing
 from tunery_kernels.gpu import vendors
 
@@ -17,11 +17,8 @@ TYPE_NUMBERS = {"fp32": 0, "fp16": 1, "bf16": 2}
 
 
 def cache_folder() -> Path:
-    """Where compiled kernels are kept: under TUNERY_CACHE, or else in the user's cache folder."""
-    if chosen := os.environ.get("TUNERY_CACHE"):
-        return Path(chosen) / "kernels"
-    user_caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(user_caches) / "tunery" / "kernels"
+    """Where compiled kernels are kept."""
+    return cache_root() / "kernels"
 
 
 @cache

@@ -49,7 +49,7 @@ def variables_under(
     with tempfile.TemporaryDirectory(prefix=".tunery-", dir=parent, ignore_cleanup_errors=True) as name:
         settings = MeasureSettings(options=options.options)
         environment = release_environment(
-            root, device=device, user_folder=Path(name, "user-db"), check=check, settings=settings
+            root, device=device, user_folder=Path(name, "user-db"), check=check, settings=settings, keep_caches=True
         )
         variables = dict(environment.variables)
         if variables:

@@ -2,11 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from tunery.consumers import Captured, Collector, Diagnostics
 from tunery.formats.pytorch import convolutions, norms, products
@@ -51,15 +49,9 @@ class PytorchCollector(Collector):
             [importing, describing, intercepting, counting, watching], f"after_import('torch', lambda: {call})"
         )
 
-    def _counted_lines(self) -> Iterator[tuple[str, int]]:
-        for path in self._folder.glob(f"*{counting.CALLS_SUFFIX}"):
-            *lines, _ = path.read_text().split("\n")  # the last may be unfinished
-            counts = np.fromfile(path.with_suffix(counting.COUNTS_SUFFIX), np.uint64, count=len(lines))
-            yield from zip(lines, counts.tolist(), strict=True)
-
     def entries(self, diagnostics: Diagnostics | None) -> Sequence[Captured]:
         calls: Counter[Problem | str] = Counter()
-        for line, count in self._counted_lines():
+        for line, count in counting.counted_lines(self._folder):
             calls.update(dict.fromkeys(self._translated(line), count))
         entries = []
         for called, count in calls.items():

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from tunery.capturing.collection import Collection, with_library
 from tunery.consumers import Captured, Lookup
 from tunery.errors import InputError, log
 from tunery.formats.pytorch import PYTORCH
-from tunery.inputs.captures import application_line, is_capture
+from tunery.inputs.captures import application_line, attachment_lines, is_capture
 from tunery.inputs.workload import Workload
 from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_CAPTURE
@@ -69,7 +70,8 @@ def _prepare_out(out: Path) -> None:
 
 def _save(out: Path, entries: Sequence[Captured], applications: Sequence[consumers.Application] = ()) -> None:
     if entries:
-        write_lines(out, [*(entry.line for entry in entries), *map(application_line, applications)])
+        parts = [attachment_lines(entry.consumer, entry.problem.attachment) for entry in entries if entry.problem]
+        write_lines(out, chain((entry.line for entry in entries), map(application_line, applications), *parts))
 
 
 def _follow(application: Application, collection: Collection, out: Path) -> int:
@@ -84,7 +86,7 @@ def _follow(application: Application, collection: Collection, out: Path) -> int:
             collection.poll(application.pid)
             if time.monotonic() > saved_at + _SAVE_S:
                 saved_at = time.monotonic()
-                _save(out, collection.entries())
+                _save(out, collection.entries(), collection.applications())
 
 
 def _with_planned_hits(entries: Sequence[Captured], release: StrPath) -> list[Captured]:

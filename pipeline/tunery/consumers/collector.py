@@ -1,5 +1,6 @@
 """Collecting what a running application asks of a library."""
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import Any, ClassVar, Protocol
 from tunery.problems.problem import Problem
 from tunery.problems.serialisation import problem_to_json
 from tunery.support.diagnostics import Diagnostics
+
+CODE_WARNING = "holds code and data of the application. Tuning it runs that code"
 
 
 class Lookup(StrEnum):
@@ -40,6 +43,10 @@ class Captured:
     """The fields of its line in the capture, for a consumer with a `capture_field`. Others leave it empty."""
     outline_in: str | None = None
     """For a call of which only a key is known: that key's notation. It is dropped if another call has that key."""
+    why_missed: str | None = None
+    """Why the release did not answer it, if its consumer can tell."""
+    details: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What a collector passes on to `ReleaseFiles.with_lookups`. It is not saved."""
 
     @property
     def line(self) -> str:
@@ -47,11 +54,16 @@ class Captured:
         fields: dict[str, Any] = {"calls": self.calls}
         if self.lookup:
             fields["lookup"] = self.lookup
+        if self.why_missed:
+            fields["why"] = self.why_missed
         if self.record:
             return json.dumps({**fields, **self.record})
         fields["consumer"] = self.consumer
         if self.command is not None:
             fields["command"] = self.command
+        if self.problem and self.problem.attachment:
+            fields["warning"] = CODE_WARNING
+            fields["attachment"] = hashlib.sha256(self.problem.attachment).hexdigest()
         if self.problem:
             fields["problem"] = problem_to_json(self.problem)
         return json.dumps(fields)
@@ -93,7 +105,7 @@ class Collector(ABC):
         return None
 
     def application_facts(self) -> Mapping[str, str]:
-        """As `Application.facts`, once the application has ended. They are kept in the capture."""
+        """As `Application.facts`, as far as they are known yet. They are kept in the capture."""
         return {}
 
     def new_filter(self, *, is_file: bool) -> StreamFilter | None:

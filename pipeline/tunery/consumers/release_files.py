@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tunery.consumers.collector import Captured, Lookup
 from tunery.problems.problem import Problem
@@ -95,6 +95,9 @@ class ReleaseFiles(ABC):
     Making one must be cheap, so read the files when they are first needed.
     """
 
+    keeps_writable_folder: ClassVar[bool] = False
+    """What the library writes is worth keeping, and hides no record. Each start then gets the same folder."""
+
     def __init__(self, folder: PublishedFolder) -> None:
         self.folder = folder
 
@@ -157,6 +160,13 @@ class ReleaseFiles(ABC):
         installed = loading.installed
         if installed and folder.is_measured and installed.device.name != folder.device:
             yield f"{folder.library} was measured on {folder.device}, and this GPU is {installed.device.name}"
+
+    def misses(self, installed: ProviderInfo) -> Iterable[str] | None:
+        """For `verify --live`: why the installed library would not find each record that it would not.
+
+        None has the provider asked what it picks for each problem instead.
+        """
+        return None
 
     def is_ignored(self, loading: Loading) -> bool:
         """Whether it is known that this machine's library will not read the files."""

@@ -1,5 +1,7 @@
 """The variables that make libraries load a release, and what would stop them."""
 
+import hashlib
+import json
 import os
 import shlex
 import tempfile
@@ -19,6 +21,7 @@ from tunery.providers import ProviderInfo
 from tunery.release.folders import loaded_folders, opened_folders
 from tunery.release.layout import intact_release
 from tunery.release.manifest import FolderRecord, Manifest, consumer_reports, read_manifest
+from tunery.support.caches import cache_root
 from tunery.support.files import StrPath
 from tunery.support.plugins import blamed_on
 
@@ -99,6 +102,14 @@ def _writable_folder(given: StrPath | None, root: Path) -> Path:
     return folder
 
 
+def _lasting_folder(manifest: Manifest, record: FolderRecord) -> Path:
+    """One for each content of a release and each GPU model."""
+    digest = hashlib.sha256(json.dumps([record["device"], manifest["checksums"]]).encode()).hexdigest()
+    folder = cache_root().resolve() / "releases" / digest[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def find_installed(providers: Sequence[str], settings: MeasureSettings) -> Mapping[str, ProviderInfo | str]:
     """Each provider as this machine has it, or why it is unavailable."""
     with closing(LocalWorker(settings, [providers])) as worker:
@@ -149,6 +160,7 @@ def release_environment(
     user_folder: StrPath | None = None,
     check: bool = True,
     settings: MeasureSettings | None = None,
+    keep_caches: bool = False,
 ) -> Environment:
     """The environment variables that load a release. Raises Refused if the release is not as it was published.
 
@@ -159,6 +171,8 @@ def release_environment(
             if it is needed, and is left for the application.
         check: Compare the release with this machine's GPU and libraries.
         settings: For `check`. Its `options` can name the libraries.
+        keep_caches: A library that compiles kernels gets a lasting folder for this release, as it does without a
+            `user_folder`.
     """
     root = intact_release(release)
     manifest = read_manifest(root)
@@ -174,9 +188,11 @@ def release_environment(
     loaded = []
     for folder in folders:
         installed = found.get(folder.record["provider"])
+        is_lasting = folder.files.keeps_writable_folder and (keep_caches or user_folder is None)
+        lasting_folder = partial(_lasting_folder, manifest, folder.record)
         with blamed_on(f"the consumer {folder.files.folder.consumer}"):
             loading = Loading(
-                variables=folder.files.variables(writable_folder),
+                variables=folder.files.variables(lasting_folder if is_lasting else writable_folder),
                 installed=installed if isinstance(installed, ProviderInfo) else None,
             )
             warnings += folder.files.warnings(loading)

@@ -1,4 +1,4 @@
-"""Counting a process's calls of PyTorch's operators, in files that are whole however the process ends.
+"""Counting a process's calls of a library, in files that are whole however the process ends.
 
 NAME.calls has a line of JSON for each distinct call. NAME.counts has their counts, as 64-bit numbers in the same order.
 """
@@ -9,13 +9,22 @@ import os
 import sys
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 CALLS_SUFFIX = ".calls"
 COUNTS_SUFFIX = ".counts"
 MAX_DISTINCT_CALLS = 1 << 18
+
+
+def counted_lines(folder: Path) -> Iterator[tuple[str, int]]:
+    """Each distinct call of each process so far, with its count."""
+    for path in sorted(folder.glob(f"*{CALLS_SUFFIX}")):
+        *lines, _ = path.read_text().split("\n")  # the last may be unfinished
+        with path.with_suffix(COUNTS_SUFFIX).open("rb") as file:
+            counts = memoryview(file.read(8 * len(lines))).cast("Q")
+        yield from zip(lines, counts)  # noqa: B905 (for Python 3.9)
 
 
 class CallCounter:
@@ -41,7 +50,7 @@ class CallCounter:
                     self._add(key, json.dumps(describe()))
                 except (OSError, OverflowError) as error:  # the application must run all the same
                     self._has_stopped = True
-                    print(f"tunery: new calls of PyTorch are no longer captured here: {error}", file=sys.stderr)
+                    print(f"tunery: new calls are no longer captured here: {error}", file=sys.stderr)
             if key in self._numbers:
                 self._counts[self._numbers[key]] += 1
 

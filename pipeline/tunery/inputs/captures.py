@@ -1,13 +1,17 @@
 """The file that a capture leaves: one JSON object a line, with a count of calls and what was called."""
 
+import base64
+import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from tunery.consumers import Application, Reader
+from tunery.consumers.collector import CODE_WARNING
 from tunery.consumers.registry import installed_consumers
-from tunery.errors import InputError
+from tunery.errors import InputError, log
 from tunery.formats.pytorch import PYTORCH
 from tunery.problems.problem import Problem
 from tunery.problems.serialisation import problem_from_json
@@ -16,6 +20,8 @@ from tunery.support.files import Source
 
 _OBJECT_WITH_CALLS = rb'(?:^|\r|\xef\xbb\xbf)[ \t]*\{(?=[^\r\n]*"calls" *:)'
 _APPLICATION = "application"
+# An attachment has lines of its own, each with this many of its bytes.
+_PART_BYTES = 1 << 19
 _MAX_CALLS = 10**15  # so that sums stay within the store's 64 bits
 
 
@@ -40,6 +46,42 @@ def _checked_calls(calls: object) -> int:
 
 def application_line(application: Application) -> str:
     return json.dumps({"calls": 0, "consumer": application.consumer, _APPLICATION: dict(application.facts)})
+
+
+def attachment_lines(consumer: str, attachment: bytes) -> Iterator[str]:
+    fields = {"calls": 0, "consumer": consumer, "part_of": hashlib.sha256(attachment).hexdigest()}
+    for start in range(0, len(attachment), _PART_BYTES):
+        part = base64.b64encode(attachment[start : start + _PART_BYTES]).decode()
+        yield json.dumps(fields | {"start": start, "base64": part})
+
+
+class _Attachments:
+    """Joins a capture's problems with their attachments, whose lines may stand anywhere."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, dict[int, bytes]] = defaultdict(dict)
+        self._waiting: list[tuple[str, str, Problem, int]] = []
+
+    def add_part(self, record: dict[str, object]) -> None:
+        start = record.get("start")
+        if not isinstance(start, int):
+            raise InputError('a part of an attachment needs a number as its "start"')
+        self._parts[str(record["part_of"])][start] = base64.b64decode(str(record.get("base64")))
+
+    def add_problem(self, where: str, record: dict[str, object], calls: int) -> None:
+        self._waiting.append((where, str(record["attachment"]), problem_from_json(record.get("problem")), calls))
+
+    def problems(self, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+        joined = {}
+        while self._parts:
+            _, parts = self._parts.popitem()
+            attachment = b"".join(parts[start] for start in sorted(parts))
+            joined[hashlib.sha256(attachment).hexdigest()] = attachment
+        for where, digest, problem, calls in self._waiting:
+            if digest in joined:
+                yield problem.with_attachment(joined[digest]), calls
+            else:
+                diagnostics.damaged(where, f"the lines that are part of {digest[:12]} are missing or have been changed")
 
 
 def _application(record: dict[str, object]) -> Application:
@@ -73,7 +115,7 @@ def _expected() -> str:
     return f'expected an object with "calls", and with one of {json.dumps(_marking_fields())[1:-1]}'
 
 
-def _read_line(line: str, where: str, diagnostics: Diagnostics) -> list[tuple[Problem, int]]:
+def _read_line(line: str, where: str, attachments: _Attachments, diagnostics: Diagnostics) -> list[tuple[Problem, int]]:
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:
@@ -81,6 +123,12 @@ def _read_line(line: str, where: str, diagnostics: Diagnostics) -> list[tuple[Pr
     if not isinstance(record, dict) or "calls" not in record:
         raise InputError(_expected())
     calls = _checked_calls(record["calls"])
+    if "part_of" in record:
+        attachments.add_part(record)
+        return []
+    if "attachment" in record:
+        attachments.add_problem(where, record, calls)
+        return []
     return [(problem, calls) for problem in _problems(record, where, diagnostics)]
 
 
@@ -93,14 +141,19 @@ class CaptureReader(Reader):
         return is_capture(head)
 
     def problems(self, file: Source, diagnostics: Diagnostics) -> Iterator[tuple[Problem, int]]:
+        attachments = _Attachments()
         for number, line in file.lines(diagnostics):
             if not line.strip():
                 continue
             where = f"{file.name}:{number}"
             try:
-                yield from _read_line(line, where, diagnostics)
+                yield from _read_line(line, where, attachments, diagnostics)
             except (ValueError, RecursionError) as error:
                 diagnostics.damaged(where, error)
+        attached = list(attachments.problems(diagnostics))
+        if attached:
+            log.info("%s %s", file.name, CODE_WARNING)
+        yield from attached
 
     def applications(self, file: Source) -> Iterator[Application]:
         for _, line in file.lines(Diagnostics(is_silent=True)):

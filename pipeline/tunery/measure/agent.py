@@ -11,21 +11,34 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TypeVar
 
 from tunery.errors import MachineFault, TuneryError
-from tunery.measure.checking.checker import Check, Checker
+from tunery.measure.checking.checker import Check
 from tunery.measure.checking.input_sets import write_input_sets
 from tunery.measure.device_buffers import DeviceBuffers, Sample, Unchecked
 from tunery.measure.generated_data import GeneratedSets, can_generate
 from tunery.measure.hopeless import Cutoff, FirstLaunch
+from tunery.measure.open_problems import InBuffers, InTrial, OpenProblem
 from tunery.measure.problem_data import InputSet, ProblemData, Reference, write_problem_data
 from tunery.measure.rotation import ROTATED
 from tunery.problems.operations import CUSTOM
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Provider, Purpose, Setup, Solver, Status, provider_class
+from tunery.providers import (
+    Candidate,
+    CandidateError,
+    Provider,
+    Purpose,
+    SearchPlan,
+    Setup,
+    Solver,
+    Status,
+    provider_class,
+)
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions, Device, Probe
 from tunery.support.processes import die_with_parent
@@ -34,6 +47,10 @@ from tunery.support.processes import die_with_parent
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.ENFILE)
 # A request to launch many candidates begins no further one after this long, so that each has nearly its whole deadline.
 _LAUNCHING_S = 0.5
+# Ends the name of a timing method in which the cache is emptied before each launch.
+FLUSHED = "+flushed"
+
+Opened = TypeVar("Opened", bound=OpenProblem)
 
 
 def _consumer_names(provider: Provider) -> tuple[str, ...] | None:
@@ -51,8 +68,7 @@ class Agent:
         self._provider_name = provider_name
         self._setup = setup
         self._loaded_provider: Provider | None = None
-        self._open_buffers: DeviceBuffers | None = None
-        self._generated: GeneratedSets | None = None
+        self._problem: OpenProblem | None = None
 
     @property
     def _provider(self) -> Provider:
@@ -62,14 +78,24 @@ class Agent:
         return self._loaded_provider
 
     @property
+    def _opened(self) -> OpenProblem:
+        assert self._problem is not None, "`open` comes first"
+        return self._problem
+
+    def _opened_as(self, kind: type[Opened]) -> Opened:
+        assert isinstance(self._problem, kind), f"this request is only for a problem {kind.__name__}"
+        return self._problem
+
+    @property
     def _buffers(self) -> DeviceBuffers:
-        assert self._open_buffers is not None, "`open` comes first"
-        return self._open_buffers
+        return self._opened_as(InBuffers).buffers
 
     def describe(self) -> ProviderInfo:
         provider = self._provider
         runtime = provider.runtime
         timing = runtime.timing + ROTATED if provider.rotates else runtime.timing
+        if provider.brings_data:
+            timing += FLUSHED
         return ProviderInfo(
             provider=self._provider_name,
             device=runtime.device,
@@ -85,6 +111,8 @@ class Agent:
             runners_up=provider.runners_up,
             makes_data=runtime.generator is not None,
             sweeps=provider.sweeps,
+            brings_data=provider.brings_data,
+            variant=provider.variant(),
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
@@ -114,6 +142,12 @@ class Agent:
 
     def reserves(self, problem: Problem) -> list[Candidate]:
         return list(self._provider.reserves(problem))
+
+    def search_plan(self, problem: Problem) -> SearchPlan | None:
+        return self._provider.search_plan(problem)
+
+    def voters(self, problem: Problem) -> list[Candidate]:
+        return list(self._provider.voters(problem))
 
     def candidates_for(self, device: Device, problem: Problem) -> list[Candidate]:
         """The problem's candidates on a device that this machine need not have."""
@@ -155,20 +189,31 @@ class Agent:
     def open(self, problem: Problem, data: ProblemData, flush_cache: bool) -> None:
         """Put a problem on the device, in place of the last one. The requests below work on it."""
         self.close()
-        self._open_buffers = DeviceBuffers(self._provider, problem, data, flush_cache)
+        self._problem = InBuffers(DeviceBuffers(self._provider, problem, data, flush_cache))
 
     def open_generated(self, problem: Problem, verify: bool, flush_cache: bool) -> None:
         """`open` with data that the device makes."""
         self.close()
         generator = self._provider.runtime.generator
         assert generator is not None, "`can_generate` comes first"
-        self._generated = GeneratedSets(problem, generator, verify)
-        self._open_buffers = DeviceBuffers(self._provider, problem, self._generated.first, flush_cache)
+        with ExitStack() as on_failure:
+            generated = on_failure.enter_context(closing(GeneratedSets(problem, generator, verify)))
+            self._problem = InBuffers(DeviceBuffers(self._provider, problem, generated.first, flush_cache), generated)
+            on_failure.pop_all()
+
+    def open_trial(self, problem: Problem, verify: bool) -> None:
+        """`open` with the provider's own data."""
+        self.close()
+        self._problem = InTrial(self._provider, problem, verify)
+
+    def adopt(self, candidate: Candidate, code: bytes) -> bool:
+        return self._opened_as(InTrial).adopt(candidate, code)
+
+    def agrees(self, candidate: Candidate, code: bytes) -> bool:
+        return self._opened_as(InTrial).agrees(candidate, code)
 
     def prepare(self, candidate: Candidate, code: bytes, cutoff: Cutoff) -> tuple[FirstLaunch, Check]:
-        """Load a candidate and check it quickly, which also warms it up."""
-        self._buffers.load(candidate, code)
-        return Checker(self._buffers, candidate).launch_first(cutoff)
+        return self._opened.prepare(candidate, code, cutoff)
 
     def launch_unchecked(self, candidates: Sequence[Candidate]) -> list[Unchecked | None]:
         """Load and launch the first of them, and perhaps more. None for one that the library declines."""
@@ -186,17 +231,14 @@ class Agent:
                 break
         return results
 
-    def _further_sets(self, of_the_host: Sequence[InputSet]) -> Sequence[InputSet]:
-        return of_the_host if self._generated is None else self._generated.further
-
     def check_sums(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
-        return Checker(self._buffers, candidate).check_sums(self._further_sets(sets))
+        return self._opened_as(InBuffers).check_sums(candidate, sets)
 
     def check_thoroughly(self, candidate: Candidate, sets: Sequence[InputSet]) -> Check:
-        return Checker(self._buffers, candidate).check_thoroughly(self._further_sets(sets))
+        return self._opened.check_thoroughly(candidate, sets)
 
     def sample(self, candidate: Candidate, rough: bool) -> Sample:
-        time_ms = self._buffers.sample(candidate, rough)
+        time_ms = self._opened.sample(candidate, rough)
         return Sample(time_ms, self._provider.runtime.held_up_ms)
 
     def samples(self, candidates: Sequence[Candidate], rough: bool) -> list[float]:
@@ -208,12 +250,10 @@ class Agent:
 
     def close(self) -> None:
         """Free the open problem, if there is one."""
-        open_parts = self._open_buffers, self._generated
-        self._open_buffers = None
-        self._generated = None
-        for part in open_parts:
-            if part is not None:
-                part.close()
+        problem = self._problem
+        self._problem = None
+        if problem is not None:
+            problem.close()
 
 
 def _as_failure(error: Exception) -> Exception:

@@ -23,15 +23,19 @@ def _done(result: Reply) -> Future[Reply]:
 class BackgroundData:
     """The random inputs of one problem, and the further sets of the thorough check."""
 
-    def __init__(self, problem: Problem, children: Children, verify: bool, device_can: Callable[[], bool]) -> None:
+    def __init__(
+        self, problem: Problem, children: Children, verify: bool, device_can: Callable[[], bool], is_brought: bool
+    ) -> None:
         """`device_can` says whether the device can make the data. It is asked only about a checkable problem."""
+        self.is_brought = is_brought
+        """The provider has the data, so there is nothing to make."""
         self._problem = problem
         self._children = children
         self._verify = verify
         self._device_can = device_can
         self._folder = Path(tempfile.mkdtemp(prefix="data-", dir=children.setup.scratch))
-        self._first: Future[Any] | None = None
-        self._sets: Future[list[InputSet]] | None = None
+        self._first: Future[Any] | None = _done(None) if is_brought else None
+        self._sets: Future[list[InputSet]] | None = _done([]) if is_brought else None
 
     def first(self) -> Future[ProblemData | None]:
         """None if the device makes the data.

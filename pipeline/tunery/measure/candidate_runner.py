@@ -86,7 +86,13 @@ class Entrant:
             math=self.check.math,
             tied=tied,
             check_level=self.check_level,
+            checked_against=self.check.against if self.check_level else None,
         )
+
+    @property
+    def compiled(self) -> bytes:
+        """Its code, once that has been waited for."""
+        return b"" if self.code is None else self.code.result()
 
     def cancel_compiling(self) -> None:
         if self.code is not None and self.code.cancel():
@@ -120,6 +126,8 @@ class CandidateRunner:
         self._opened: set[Child] = set()
         """The children that have the problem on the device."""
         self._prepared: set[Entrant] = set()
+        self._standard: Entrant | None = None
+        """For a problem that has no reference: the one whose output is expected."""
 
     def start_compiling(self, entrant: Entrant) -> None:
         """On a spare core, unless that is under way or not needed."""
@@ -128,8 +136,10 @@ class CandidateRunner:
                 self._problem, entrant.candidate, self._arch, timeout_s=self._settings.timeout_s
             )
 
-    def admit(self, entrant: Entrant, cutoff: Cutoff, *, even_if_late: bool = False) -> bool:
-        """Whether the candidate compiles, runs, and is right or else cut off. After the deadline it is skipped."""
+    def _can_launch(self, entrant: Entrant, even_if_late: bool = False) -> bool:
+        """Wait for its code. After the deadline it is skipped."""
+        if entrant.candidate in self._failures:
+            return False
         if self._clock.is_out_of_time and not even_if_late:
             self._failures.add(entrant.candidate, self._clock.cut_short())
             return False
@@ -139,6 +149,34 @@ class CandidateRunner:
             except CandidateError as error:
                 self._failures.add(entrant.candidate, error)
                 return False
+        return True
+
+    def adopt(self, entrant: Entrant) -> bool | None:
+        """Make its output the one that is expected, unless it fails (None) or does not repeat that itself (False)."""
+        self._standard = None
+        is_sound = self._poll(Agent.adopt, entrant)
+        if is_sound:
+            self._standard = entrant
+        return is_sound
+
+    def agrees(self, entrant: Entrant) -> bool | None:
+        """Whether its output is the adopted one. None if it fails to run."""
+        return self._poll(Agent.agrees, entrant)
+
+    def _poll(self, method: Callable[[Agent, Candidate, bytes], bool], entrant: Entrant) -> bool | None:
+        def ask(child: Child, entrant: Entrant) -> bool:
+            child.kernels_loaded += 1
+            return self._clock.ask(child, method, entrant.candidate, entrant.compiled)
+
+        if not self._can_launch(entrant):
+            return None
+        with self._clock.phase("checking"):
+            return self._attempt(ask, entrant)
+
+    def admit(self, entrant: Entrant, cutoff: Cutoff, *, even_if_late: bool = False) -> bool:
+        """Whether the candidate compiles, runs, and is right or else cut off."""
+        if not self._can_launch(entrant, even_if_late):
+            return False
         with self._clock.phase("checking"):
             self._attempt(partial(self._prepare, cutoff=cutoff), entrant)
         if entrant.candidate not in self._failures and entrant.check.is_doubtful:
@@ -282,6 +320,9 @@ class CandidateRunner:
         return child
 
     def _open(self, child: Child) -> None:
+        if self._data.is_brought:
+            self._open_trial(child)
+            return
         flush_cache = self._settings.flush_cache
         with self._clock.phase("reference"):
             data = self._data.first().result()
@@ -296,9 +337,17 @@ class CandidateRunner:
             self._data.make_on_host()  # whose expected outputs need not be on the device
             self._open(child)
 
+    def _open_trial(self, child: Child) -> None:
+        child.ask(Agent.open_trial, self._problem, self._settings.verify, timeout_s=START_S + self._settings.timeout_s)
+        standard = self._standard
+        if standard and not self._clock.ask(child, Agent.adopt, standard.candidate, standard.compiled):
+            raise CandidateError(
+                Status.ERROR, f"the output of {standard.candidate.params} has changed between launches"
+            )
+
     def _prepare(self, child: Child, entrant: Entrant, cutoff: Cutoff = NO_CUTOFF) -> None:
         """Load the entrant into the child, which also checks it once."""
-        code = b"" if entrant.code is None else entrant.code.result()
+        code = entrant.compiled
         entrant.first_launch, entrant.check = self._clock.ask(child, Agent.prepare, entrant.candidate, code, cutoff)
         entrant.child = child
         self._prepared.add(entrant)

@@ -33,8 +33,9 @@ def take_census(
     job: Job, info: ProviderInfo, children: Children, settings: MeasureSettings, times_compiling: bool
 ) -> Census:
     """With `times_compiling`, one candidate is compiled. A job whose candidates cannot be listed has nothing to do."""
+    problem = children.unloaded(job.problem)
     lister = CandidateLister(
-        job.problem,
+        problem,
         searches=False,
         children=children,
         settings=settings,
@@ -47,6 +48,8 @@ def take_census(
         return Census()
     held_back = set() if settings.exhaustive else lister.reserves
     tried = [entrant for entrant in entrants if entrant.candidate not in held_back][: settings.max_candidates]
+    if plan := lister.search_plan:
+        tried = tried[: plan.sure + plan.tries]
     compiled = [entrant.candidate for entrant in tried if entrant.needs_compiling]
     untunable = {solver.name for solver in info.solvers if solver.tunable is False}
     searched = {entrant.candidate.solver for entrant in entrants} - untunable if info.searches else set()
@@ -56,6 +59,6 @@ def take_census(
         started = time.monotonic()
         with suppress(CandidateError):  # a failure takes its time too
             middle = compiled[len(compiled) // 2]
-            children.compile_ahead(job.problem, middle, info.device.arch, timeout_s=settings.timeout_s).result()
+            children.compile_ahead(problem, middle, info.device.arch, timeout_s=settings.timeout_s).result()
         compile_s = (time.monotonic() - started) / children.compiler_count
     return Census(len(entrants), len(tried), len(compiled), len(searched), compile_s)

@@ -13,6 +13,7 @@ from tunery.measure.problem_data import InputSet, ProblemData
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Setup, provider_class
 from tunery.providers.info import ProviderInfo
+from tunery.support.files import replacing
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # A reference is no candidate, so a candidate's time limit does not apply.
@@ -139,6 +140,16 @@ class Children:
         kept = {frozenset(variables.items()) for variables in [{}, *needed]}
         for key in self._shared.keys() - kept:
             self._shared.pop(key).kill()
+
+    def unloaded(self, problem: Problem) -> Problem:
+        """The problem without its attachment, which is put where the provider reads it."""
+        if not problem.attachment:
+            return problem
+        path = self.setup.attachment_path(problem)
+        if not path.exists():
+            with replacing(path) as staged:
+                staged.write_bytes(problem.attachment)
+        return problem.with_attachment(b"")
 
     def compile_ahead(self, problem: Problem, candidate: Candidate, arch: str, *, timeout_s: float) -> Future[bytes]:
         """Compile a candidate on a spare core."""

@@ -69,7 +69,7 @@ class Failures:
     def add_wrong(self, candidate: Candidate, check: Check) -> None:
         level = THOROUGH if check.is_thorough else QUICK
         wrong = Failed(candidate, Status.WRONG_RESULT, check.fault, check.error, check.failed_check, check_level=level)
-        self._by_candidate[candidate] = wrong
+        self._by_candidate[candidate] = replace(wrong, checked_against=check.against)
 
     def add_hopeless(
         self,
@@ -87,6 +87,9 @@ class Failures:
             skip_reason=skip_reason,
             workspace_bytes=workspace_bytes,
         )
+
+    def forget(self, candidate: Candidate) -> None:
+        self._by_candidate.pop(candidate, None)
 
     def note_time(self, candidate: Candidate, rejected_ms: float) -> None:
         """How long a candidate takes although it has failed."""

@@ -32,15 +32,17 @@ class GuidedSearch:
         entrants: Sequence[Entrant],
         *,
         tries: int,
+        sure_count: int = 0,
         compiler_count: int,
         admission: Admission,
         runner: CandidateRunner,
         clock: JobClock,
     ) -> None:
-        """The default and the hints lead `entrants`."""
+        """The default and the hints lead `entrants`. The first `sure_count` are tried before any other."""
         self._job = job
         self._entrant_of = {entrant.candidate: entrant for entrant in entrants}
         self._tries_left = tries
+        self._sure_count = sure_count
         self._compiler_count = compiler_count
         self._admission = admission
         self._runner = runner
@@ -52,7 +54,7 @@ class GuidedSearch:
         """Another thread calls `give_away`."""
 
         candidates = list(self._entrant_of)
-        first_count = 1 if job.known_times_ms else max(compiler_count, 1 + len(job.hints))
+        first_count = 1 if job.known_times_ms else max(compiler_count, 1 + len(job.hints), sure_count)
         self._guide = Guide(candidates, first=candidates[:first_count])
         for candidate, time_ms in self._times_ms.items():
             if candidate not in self._entrant_of:  # the default is timed on each device
@@ -123,7 +125,7 @@ class GuidedSearch:
             tried_count = len(self._times_ms) - len(self._job.known_times_ms)
             moment = time.monotonic()
             spent_s = moment - self._started
-            if tried_count <= 0 or tries_left < 2:
+            if tried_count <= self._sure_count or tries_left < 2:
                 return None
             if not is_worth_splitting(spent_s, min(spent_s / tried_count * tries_left, self._stop_at - moment)):
                 return None

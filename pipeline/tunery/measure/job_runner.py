@@ -9,6 +9,7 @@ from typing import Any
 
 from tunery.measure.admission import SCREEN_ABOVE, Admission, may_skip
 from tunery.measure.agent import Agent
+from tunery.measure.agreement import Vote
 from tunery.measure.background_data import BackgroundData
 from tunery.measure.candidate_runner import CandidateRunner, Entrant
 from tunery.measure.children import Children
@@ -54,17 +55,18 @@ class JobRunner:
         self._settings = settings
         self._clock = JobClock(settings.timeout_s)
         self._failures = Failures(children.setup.scratch)
+        problem = children.unloaded(job.problem)
         self._lister = CandidateLister(
-            job.problem,
+            problem,
             searches=info.searches,
             children=children,
             settings=settings,
             clock=self._clock,
             failures=self._failures,
         )
-        self._data = BackgroundData(job.problem, children, settings.verify, self._device_makes_data)
+        self._data = BackgroundData(problem, children, settings.verify, self._device_makes_data, info.brings_data)
         self._candidate_runner = CandidateRunner(
-            job.problem,
+            problem,
             arch=info.device.arch,
             children=children,
             settings=settings,
@@ -182,7 +184,7 @@ class JobRunner:
         sure_to_run = self._entrants
         if self._is_guided(self._entrants):
             # Only the start of a guided search is known. One entrant for each compiler gets them all started.
-            sure_to_run = self._entrants[: self._children.compiler_count]
+            sure_to_run = self._entrants[: max(self._children.compiler_count, self._sure_count)]
         skips = may_skip(self._job, self._info, self._settings)
         for entrant in sure_to_run:
             if not entrant.needs_compiling:
@@ -193,11 +195,17 @@ class JobRunner:
                 self._candidate_runner.start_compiling(entrant)
         return self._entrants
 
+    @property
+    def _sure_count(self) -> int:
+        """How many of the first entrants a guided search must try."""
+        plan = self._lister.search_plan
+        return 0 if plan is None else plan.sure + len(set(self._job.hints))
+
     def _is_guided(self, entrants: Sequence[Entrant]) -> bool:
         """Whether there are too many entrants to try them all."""
         if self._job.is_final:
             return False
-        if self._job.tries is not None:
+        if self._job.tries is not None or self._lister.search_plan is not None:
             return True
         if self._job.budget_s is None:
             return len(entrants) - len(self._reserves(entrants)) > self._settings.max_candidates
@@ -247,7 +255,20 @@ class JobRunner:
             return [entrant.timed(samples_ms=()) for entrant in passed]
         return self._decide(admission)
 
+    def _hold_vote(self, entrants: Sequence[Entrant]) -> None:
+        """Every job of a problem has the same voters, so that its parts and its final expect the same output."""
+        voters = self._lister.voters(entrants)
+        try:
+            if voters:
+                Vote(voters, self._candidate_runner).hold()
+        finally:
+            for outsider in set(voters).difference(entrants):
+                outsider.cancel_compiling()
+                self._failures.forget(outsider.candidate)
+
     def _begin_admission(self, entrants: Sequence[Entrant]) -> Admission:
+        if self._info.brings_data and self._settings.verify:
+            self._hold_vote(entrants)
         self._admission = Admission(
             self._job,
             self._info,
@@ -335,11 +356,14 @@ class JobRunner:
             self._postpone_unless_done("compiling", work, awaited)
 
     def _admit_guided(self, admission: Admission, entrants: Sequence[Entrant]) -> None:
+        plan = self._lister.search_plan
+        tries = self._settings.max_candidates if self._job.tries is None else 1 + self._job.tries
         with self._clock.phase("choosing"):
             self._search = GuidedSearch(
                 self._job,
                 entrants,
-                tries=self._settings.max_candidates if self._job.tries is None else 1 + self._job.tries,
+                tries=tries if plan is None else min(tries, self._sure_count + plan.tries),
+                sure_count=self._sure_count,
                 compiler_count=self._children.compiler_count,
                 admission=admission,
                 runner=self._candidate_runner,

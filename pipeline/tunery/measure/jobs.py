@@ -104,6 +104,8 @@ class Timed:
     """It cannot be told from the winner; or it is the winner, and another cannot."""
     check_level: str | None = None
     """QUICK or THOROUGH. None if the output was not checked."""
+    checked_against: str | None = None
+    """REFERENCE or AGREEMENT, likewise."""
 
     @property
     def time_ms(self) -> float:
@@ -129,6 +131,8 @@ class Failed:
     """SLOW, SLOW_BEFORE or SLOW_NEIGHBOURS, for a candidate that was skipped as too slow."""
     workspace_bytes: int | None = None
     """For a candidate that is SLOW."""
+    checked_against: str | None = None
+    """For a wrong result, as in `Timed`."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job
 from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Solver
+from tunery.providers import Candidate, CandidateError, SearchPlan, Solver
 
 
 class CandidateLister:
@@ -41,6 +41,8 @@ class CandidateLister:
         """What the library picks untuned. `entrants` finds it."""
         self.reserves: set[Candidate] = set()
         """As `Provider.reserves`, without the hints. `entrants` finds them."""
+        self.search_plan: SearchPlan | None = None
+        """As `Provider.search_plan`. `entrants` finds it."""
         self.unsearched: StealableQueue[Solver] = StealableQueue()
         """The solvers whose search has not begun, of which another device may take some."""
 
@@ -61,6 +63,7 @@ class CandidateLister:
         hints = set(job.hints)
         if solvers:
             self.reserves = set(self.ask({}, Agent.reserves, self._problem)) - hints
+            self.search_plan = self.ask({}, Agent.search_plan, self._problem)
         # False sorts first. A solver's parameters may have changed with the build.
         hinted_solvers = {hint.solver for hint in hints} - {candidate.solver for candidate in hints & listed.keys()}
         candidates.sort(key=lambda candidate: candidate not in hints and candidate.solver not in hinted_solvers)
@@ -70,6 +73,14 @@ class CandidateLister:
             variables.insert(0, default_variables)
         need_compiling = self.ask({}, Agent.need_compiling, self._problem, candidates)
         return list(map(Entrant, candidates, variables, need_compiling))
+
+    def voters(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+        """As `Provider.voters`. Those that are among the entrants are the same objects."""
+        candidates = self.ask({}, Agent.voters, self._problem)
+        variables = self.ask({}, Agent.environments, candidates)
+        need_compiling = self.ask({}, Agent.need_compiling, self._problem, candidates)
+        known = {entrant.candidate: entrant for entrant in entrants}
+        return [known.get(voter.candidate, voter) for voter in map(Entrant, candidates, variables, need_compiling)]
 
     def ask(
         self,

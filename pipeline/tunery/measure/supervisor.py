@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from tunery.errors import MachineFault, TuneryError, Unavailable
-from tunery.measure.agent import Agent
+from tunery.measure.agent import FLUSHED, Agent
 from tunery.measure.census import Census, take_census
 from tunery.measure.child import START_S, Variables
 from tunery.measure.children import Children, thread_limit
@@ -82,8 +82,8 @@ class Supervisor:
             if provider in self._children:
                 self._children.pop(provider).close()
             raise Unavailable(str(error)) from error
-        if self._settings.flush_cache:
-            info = replace(info, method=f"{info.method}+flushed")
+        if self._settings.flush_cache and not info.brings_data:
+            info = replace(info, method=info.method + FLUSHED)
         self._profiles[provider] = info
         return info
 

@@ -165,8 +165,8 @@ class MeasureSettings:
                 return True
         return False
 
-    def scope_for(self, *, searches: bool) -> str:
-        """The settings that limit a race, as the store records them. `searches` is as the provider has it.
+    def scope_for(self, *, searches: bool, variant: str = "") -> str:
+        """The settings that limit a race, as the store records them. The arguments are as the provider has them.
 
         The macro `is_narrowed` of the store's views reads this text, and so does planning.
         """
@@ -185,6 +185,8 @@ class MeasureSettings:
             words.append(f"search-up-to={self.search_s}")
         if searches and self.search_s < MeasureSettings.search_s:
             words.append(f"search-time={self.search_s}")
+        if variant:
+            words.append(f"with={variant}")
         return " ".join([*words, *sorted(self.solvers)])
 
     @property

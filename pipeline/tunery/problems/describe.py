@@ -5,7 +5,7 @@ from tunery.problems.conv import Conv
 from tunery.problems.gemm.call import Gemm, gemm_call
 from tunery.problems.gemm.problems import gemm_of
 from tunery.problems.graph import Dims
-from tunery.problems.operations import CUSTOM, Operation, is_built_in, operation
+from tunery.problems.operations import Operation, is_built_in, operation
 from tunery.problems.problem import Problem
 
 _SHOWN_TENSORS = 2
@@ -27,7 +27,7 @@ def describe(problem: Problem) -> str:
         shape = ", ".join(_by(tensor.dims) for tensor in largest if tensor.value is None)
     words = [largest[0].dtype, shape]
     first = problem.nodes[0]
-    if first.op == CUSTOM and "kernel" in first.attributes:  # all users' kernels have one `op`
+    if "kernel" in first.attributes:  # all users' kernels of one language have one `op`
         words.insert(0, str(first.attributes["kernel"]))
     if any(tensor.ragged_offset_uid is not None for tensor in problem.tensors.values()):
         words.append("ragged")

@@ -72,9 +72,13 @@ _TABLE = (
     DataType("fp4_e2m1", 4, None, other_names=("fp4",)),
     DataType("int64", 64, "int64", other_names=("long", "i64")),
     DataType("int32", 32, "int32", other_names=("int", "i32")),
+    DataType("int16", 16, "int16", other_names=("short", "i16")),
     DataType("int8", 8, "int8", other_names=("i8",)),
     # Channels lie in groups of four, but the dims count single bytes.
     DataType("int8x4", 8, "int8"),
+    DataType("uint64", 64, "uint64"),
+    DataType("uint32", 32, "uint32"),
+    DataType("uint16", 16, "uint16"),
     DataType("uint8", 8, "uint8", other_names=("u8",)),
     DataType("int4", 4, None),
     DataType("boolean", 8, "uint8", tolerance=0.0, other_names=("bool",)),

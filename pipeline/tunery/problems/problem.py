@@ -1,6 +1,7 @@
 """A problem: a graph that has been found sound, with an id that hashes its meaning."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 
 from tunery.errors import InputError
@@ -35,7 +36,16 @@ class Problem:
     The constructor trusts its arguments; `Problem.of` checks a graph from outside.
     """
 
-    __slots__ = ("id", "is_override_shape_enabled", "min_engine_api", "name", "nodes", "tensors", "unknown")
+    __slots__ = (
+        "attachment",
+        "id",
+        "is_override_shape_enabled",
+        "min_engine_api",
+        "name",
+        "nodes",
+        "tensors",
+        "unknown",
+    )
 
     def __init__(
         self,
@@ -54,6 +64,8 @@ class Problem:
         self.is_override_shape_enabled = as_flag(is_override_shape_enabled, "is_override_shape_enabled")
         self.min_engine_api = _as_version(min_engine_api)
         self.unknown = () if unknown == () else as_unknown_fields(unknown, "a problem's unknown fields")
+        self.attachment = b""
+        """What a provider needs besides the graph, such as a captured kernel's code. It is no part of the id."""
         try:
             self.id = digest(self._meaning())
         except KeyError as error:
@@ -165,6 +177,12 @@ class Problem:
         for node in self.nodes:
             written += [self.tensors[node.outputs[role]] for role in sorted(node.outputs)]
         return [tensor for tensor in written if not tensor.virtual]
+
+    def with_attachment(self, attachment: bytes) -> "Problem":
+        """An equal problem that has this `attachment`."""
+        problem = copy(self)
+        problem.attachment = attachment
+        return problem
 
     def operands(self, node: Node) -> dict[str, Tensor]:
         """A node's tensors by role."""

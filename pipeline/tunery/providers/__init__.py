@@ -2,8 +2,9 @@
 
 from tunery.providers.candidates import Candidate, CandidateError, Solver, Status
 from tunery.providers.info import ProviderInfo
-from tunery.providers.interface import LOOK_AHEAD, Kernel, Provider, Purpose, Setup
+from tunery.providers.interface import LOOK_AHEAD, Kernel, Provider, Purpose, SearchPlan, Setup
 from tunery.providers.registry import ENTRY_POINT_GROUP, provider_class, provider_names
+from tunery.providers.trials import Trial, Verdict
 
 __all__ = [
     "ENTRY_POINT_GROUP",
@@ -14,9 +15,12 @@ __all__ = [
     "Provider",
     "ProviderInfo",
     "Purpose",
+    "SearchPlan",
     "Setup",
     "Solver",
     "Status",
+    "Trial",
+    "Verdict",
     "provider_class",
     "provider_names",
 ]

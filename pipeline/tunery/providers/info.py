@@ -46,6 +46,8 @@ class ProviderInfo:
     makes_data: bool = False
     """Its device can make the test data of some problems."""
     sweeps: bool = False
+    brings_data: bool = False
+    variant: str = ""
 
     @property
     def build_facts(self) -> dict[str, str]:

@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from tunery.errors import InputError, Unavailable
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers.candidates import Candidate, CandidateError, Solver, Status
+from tunery.providers.trials import Trial
 from tunery.runtime import Array, Device, Launch, Runtime
 
 # How many problems are compiled, and have their references computed, while a GPU works on the one before.
@@ -33,6 +34,15 @@ class Kernel:
     close: Callable[[], None] = lambda: None
 
 
+class SearchPlan(NamedTuple):
+    """How a guided search goes through one problem's candidates."""
+
+    sure: int
+    """This many, from the start of the list, are all tried."""
+    tries: int
+    """How many of the others are."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a provider is given when it is made."""
@@ -48,6 +58,10 @@ class Setup:
     def databases(self) -> Path:
         """For a provider that `follows` another: a folder with that one's winners for the problem in hand."""
         return self.scratch / "databases"
+
+    def attachment_path(self, problem: Problem) -> Path:
+        """A provider gets `Problem.attachment` as this file, and not with each request."""
+        return self.scratch / "attachments" / problem.id
 
 
 class Provider(ABC):
@@ -77,6 +91,8 @@ class Provider(ABC):
     """Each timed launch reads another copy of the input that `rotated` names. That is a timing method of its own."""
     sweeps: ClassVar[bool] = False
     """It has many candidates that are quick to load, so they are timed roughly first, and only the best are checked."""
+    brings_data: ClassVar[bool] = False
+    """Its problems have attachments, and it checks and times candidates in a `trial` of its own, on a cold cache."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -87,7 +103,15 @@ class Provider(ABC):
 
         It is called in Tunery's own process, so it must load no library.
         """
-        return True
+        return cls.brings_data == bool(problem.attachment)
+
+    @classmethod
+    def options_for_workers(cls, options: Mapping[str, str], problems: Sequence[Problem]) -> Mapping[str, str]:
+        """Further options, such as the text of a file that an option names and that workers do not have.
+
+        It is called in Tunery's own process before a run, and may raise InputError.
+        """
+        return {}
 
     @property
     @abstractmethod
@@ -101,6 +125,10 @@ class Provider(ABC):
         A fact that says where a file lies is recorded, but does not count: its name ends in `path`, and its value is
         empty, an absolute path or the name of a shared library.
         """
+
+    def variant(self) -> str:
+        """A hash of options that add candidates or checks. Problems that were raced without them are raced again."""
+        return ""
 
     @abstractmethod
     def all_solvers(self) -> Sequence[Solver]:
@@ -144,6 +172,10 @@ class Provider(ABC):
         """
         return []
 
+    def search_plan(self, problem: Problem) -> SearchPlan | None:
+        """For a problem that gets a guided search however few candidates it has."""
+        return None
+
     def valid_params(self, problem: Problem, solver: Solver, params: str) -> bool:
         """For programs that use a provider directly. Tuning tries only the sets that the provider lists."""
         return params == self.default_params(problem, solver) or params in self.all_params(problem, solver)
@@ -183,6 +215,14 @@ class Provider(ABC):
     @abstractmethod
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
         """Load a candidate. `code` is what `compile` returned."""
+
+    def trial(self, problem: Problem) -> Trial:
+        """For a provider that `brings_data`: put the problem on the device."""
+        raise NotImplementedError
+
+    def voters(self, problem: Problem) -> Sequence[Candidate]:
+        """For such a provider, if the problem has no reference: the candidates whose majority says what is right."""
+        return []
 
     def use_stream(self, stream: int) -> None:
         """For `tunery.apply`: launch on the application's stream from now on, on the GPU `setup.ordinal`."""

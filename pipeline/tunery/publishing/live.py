@@ -57,7 +57,8 @@ def _folder_faults(record: FolderRecord, loaded: Sequence[ReleaseFiles], setting
             log.warning("The release was measured with another build of %s than this one", provider)
         faults: list[str] = []
         for files in loaded:
-            faults += _wrong_picks(worker, files, record["imported"])
+            misses = files.misses(installed)
+            faults += _wrong_picks(worker, files, record["imported"]) if misses is None else misses
         return faults
 
 

@@ -88,6 +88,7 @@ def _outcome_columns(outcome: Timed | Failed) -> ResultRow:
             rejected_ms=outcome.rejected_ms,
             skip_reason=outcome.skip_reason,
             workspace_bytes=outcome.workspace_bytes,
+            checked_against=outcome.checked_against,
         )
     return ResultRow(
         status=Status.OK.value,
@@ -100,6 +101,7 @@ def _outcome_columns(outcome: Timed | Failed) -> ResultRow:
         tied=outcome.tied,
         math=outcome.math,
         check_level=outcome.check_level,
+        checked_against=outcome.checked_against,
     )
 
 

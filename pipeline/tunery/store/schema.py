@@ -162,6 +162,8 @@ class ResultRow(TypedDict, total=False):
     """What disturbed the race, if anything did."""
     skip_reason: str | None
     """`slow`, `slow_before` or `slow_neighbours`, for a candidate that was skipped as too slow."""
+    checked_against: str | None
+    """`reference`, or `agreement` for the output that most of the problem's candidates give."""
 
 
 _ARROW_TYPES = {

@@ -5,7 +5,7 @@ SET VARIABLE catalog = coalesce(getvariable('catalog'), (SELECT tables FROM read
 -- Files of format 1 lack these.
 CREATE VIEW newer_result_columns AS
 SELECT NULL::TEXT AS check_level, NULL::TEXT AS failed_check, NULL::DOUBLE AS rejected_ms, NULL::TEXT AS noise,
-    NULL::TEXT AS skip_reason
+    NULL::TEXT AS skip_reason, NULL::TEXT AS checked_against
 WHERE false;
 CREATE VIEW stored_runs WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').runs, hive_partitioning = false);
@@ -77,22 +77,25 @@ FROM stored_results WHERE status = 'params_only' GROUP BY ALL;
 -- The `message` of an imported row is no message, but the entry as its file spells it.
 -- Rows of format 1 had the one check that there was then, which is called `basic`.
 CREATE VIEW results WITH (defer_binding) AS
-SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise, skip_reason)
+SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise, skip_reason, checked_against)
     REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
     if(r.status = 'ok', r.place, NULL) AS rank,
     coalesce(check_level, if(checked OR status = 'wrong_result', 'basic', NULL)) AS check_level,
-    failed_check, rejected_ms, noise, skip_reason
+    failed_check, rejected_ms, noise, skip_reason,
+    coalesce(checked_against, if(checked OR status = 'wrong_result', 'reference', NULL)) AS checked_against
 -- The condition changes no row. It makes DuckDB expect few parameters, and so build its hash table on them.
 FROM stored_results r LEFT JOIN (FROM parameters WHERE params NOT NULL) p USING (device, perf_key, solver);
 
 -- A candidate that any race or recheck found wrong stays so for that build, because it may be wrong only sometimes.
 -- The basic check also rejected right kernels, so its word falls if the candidate passes the thorough one later.
+-- So does that of a majority or of a user's reference, which may have been the wrong party.
 -- A stand-in for a device may execute no kernels, so an output that was left unwritten there is no evidence.
 CREATE VIEW wrong_candidates WITH (defer_binding) AS
 WITH findings AS (
     SELECT device, provider, build, problem_id, engine, solver, params, arg_max(run_id, finished_at) AS run_id,
         max(finished_at) AS found_at, arg_max(failed_check, finished_at) AS failed_check,
-        arg_max(message, finished_at) AS message, count(check_level) = 0 AS is_basic
+        arg_max(message, finished_at) AS message,
+        bool_and(check_level IS NULL OR coalesce(failed_check IN ('agreement', 'reference'), false)) AS is_basic
     FROM stored_results
     WHERE status = 'wrong_result' AND NOT (method LIKE 'synthetic%' AND error IS NOT DISTINCT FROM 'inf'::DOUBLE)
     GROUP BY ALL
@@ -105,7 +108,7 @@ ON (r.device, r.provider, r.build, r.problem_id, r.engine, r.solver, r.params)
 -- A race's scope lists the settings that limited it. It is narrowed if candidates were left out on the user's
 -- word: by `--solver`, or a lower `--max-candidates` or `--search-time`.
 CREATE MACRO is_narrowed(scope) AS
-    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-verify|no-tf32|no-16-bit-sums|(search-)?up-to=\S+) ?)*'), false);
+    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-verify|no-tf32|no-16-bit-sums|((search-)?up-to|with)=\S+) ?)*'), false);
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from enum import Enum, auto
 
@@ -18,6 +19,7 @@ from tunery.measure.jobs import Job, JobKey, RaceResult
 from tunery.options.tuning import TuneOptions
 from tunery.providers.info import ProviderInfo
 from tunery.store import rows
+from tunery.store.attachments import with_attachments
 from tunery.store.runs import Run
 from tunery.store.schema import table_of
 from tunery.store.store import Store
@@ -98,7 +100,7 @@ class Dispatcher:
         # Some problems must share one parameter set, so each races the sets that the others' searches have found.
         for work in self._summary.work:
             if work.profile.searches:
-                scope = self._options.measure.scope_for(searches=True)
+                scope = self._options.measure.scope_for(searches=True, variant=work.profile.variant)
                 jobs = sharer_jobs(self._store, self._summary.workload, work.profile, scope)
                 jobs = with_known_wrong(jobs, work.profile, self._store)
                 work.jobs += jobs
@@ -112,7 +114,7 @@ class Dispatcher:
                 if jobs:
                     jobs = with_known_wrong(jobs, work.profile, self._store)
                     work.jobs += jobs
-                    self._scheduler.add(work.profile, jobs)
+                    self._scheduler.add(work.profile, self._attached(jobs, work.profile))
                     self._run_queued_jobs(progress)
 
         self._stage = _Stage.FOLLOWERS
@@ -136,10 +138,17 @@ class Dispatcher:
                     progress(summary.measured, summary.measured + summary.remaining)
             recorder.flush()
 
+    def _attached(self, jobs: list[Job], info: ProviderInfo) -> list[Job]:
+        """A problem that was read from the store has no attachment yet."""
+        if not info.brings_data:
+            return jobs
+        problems = with_attachments(self._store, [job.problem for job in jobs])
+        return [replace(job, problem=problem) for job, problem in zip(jobs, problems, strict=True)]
+
     def _runnable_now(self, jobs: list[Job], info: ProviderInfo) -> list[Job]:
         """A follower's jobs wait for their stage, and then carry the winners of the provider that it follows."""
         if not info.follows:
-            return jobs
+            return self._attached(jobs, info)
         if self._stage is _Stage.LEADERS:
             return []
         return with_databases(jobs, info, self._store, self._options.publish)

@@ -51,25 +51,29 @@ class _Scope(NamedTuple):
     """The words that another scope must share."""
     max_candidates: float
     search_s: float
+    variant: str
 
     @classmethod
     def of(cls, text: str) -> "_Scope":
         limits = []
         max_candidates: float = MeasureSettings.max_candidates
         search_s = MeasureSettings.search_s
+        variant = ""
         for word in text.split():
             name, _, value = word.partition("=")
             if name == "up-to":
                 max_candidates = float(value)
             elif name in ("search-time", "search-up-to"):
                 search_s = float(value)
+            elif name == "with":
+                variant = value
             else:
                 limits.append(word)
-        return cls(tuple(limits), max_candidates, search_s)
+        return cls(tuple(limits), max_candidates, search_s, variant)
 
     def covers(self, wanted: "_Scope") -> bool:
         is_as_wide = self.max_candidates >= wanted.max_candidates and self.search_s >= wanted.search_s
-        return is_as_wide and self.limits == wanted.limits
+        return is_as_wide and self.limits == wanted.limits and wanted.variant in ("", self.variant)
 
 
 def finished_problems(

@@ -77,7 +77,7 @@ class Recorder:
         retracted: list[tuple[str, datetime]] = []
         for race in batch:
             if isinstance(race, Finished):
-                scope = self._settings.scope_for(searches=race.info.searches)
+                scope = self._settings.scope_for(searches=race.info.searches, variant=race.info.variant)
                 rows += race_rows(self._run_id, race.info, race.job, race.result, scope, race.finished_at)
             else:
                 retracted.append((self._run_id, race.finished_at))

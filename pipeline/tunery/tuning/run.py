@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from tunery.providers import provider_class
 from tunery.providers.info import ProviderInfo
 from tunery.publishing.publisher import publish_with
 from tunery.store.applications import application_settings
+from tunery.store.attachments import keep_attachments
 from tunery.store.catalog import CATALOG
 from tunery.store.healing import heal
 from tunery.store.runs import recorded_run
@@ -55,6 +57,14 @@ def _input_name(given: Input) -> str:
     return given.name if isinstance(given, Workload) else str(given)
 
 
+def _for_workers(options: TuneOptions, wanted: Wanted, workload: Workload) -> TuneOptions:
+    """With what `Provider.options_for_workers` adds."""
+    given = dict(options.measure.options)
+    for name in chain(*wanted.gpu, *wanted.cpu):
+        given.update(provider_class(name).options_for_workers(given, workload.problems))
+    return replace(options, measure=replace(options.measure, options=given))
+
+
 class Tuning:
     """One tuning run. Its stages are methods, so that a flow can wrap each as a task.
 
@@ -74,6 +84,7 @@ class Tuning:
         self.workloads = self._read_workloads(inputs)
         self.summary = TuneSummary(Workload.union("all", self.workloads))
         self._wanted = Wanted.of(options.providers, self.summary.workload.problems)
+        self.options = _for_workers(options, self._wanted, self.summary.workload)
         self._cleanup = ExitStack()
         """Stops the workers and Ray at the end."""
         self._devices: Devices | None = None
@@ -185,6 +196,7 @@ class Tuning:
         options = self.options
         store = Store(options.store, create=True)
         settings = asdict(options) | application_settings(self.summary.workload.applications)
+        settings |= keep_attachments(store, self.summary.workload.problems)
         with self._timed_stage("measure"), recorded_run(store, self.kind, self._input_names, settings) as run:
             self.summary.run_id = run.id
             store_workloads(store, run, self.workloads)
@@ -240,7 +252,7 @@ class Tuning:
         store = Store(options.store) if Path(options.store, CATALOG).exists() else None
         finished = set()
         if store is not None and not options.remeasure:
-            scope = options.measure.scope_for(searches=info.searches)
+            scope = options.measure.scope_for(searches=info.searches, variant=info.variant)
             finished = finished_problems(
                 store,
                 info,

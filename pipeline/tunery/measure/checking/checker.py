@@ -20,6 +20,8 @@ from tunery.measure.problem_data import InputSet
 from tunery.problems.dtypes import SIXTEEN_BIT_FLOATS
 from tunery.problems.graph import Tensor
 from tunery.providers import Candidate, CandidateError
+from tunery.providers.trials import REFERENCE
+from tunery.runtime import Runtime
 
 # A kernel that is wrong one time in ten survives this many launches about once in a million times.
 REPEATS = 128
@@ -64,6 +66,8 @@ class Check:
     is_thorough: bool = False
     is_cut_off: bool = False
     """Its first launch was hopeless, so nothing was checked."""
+    against: str = REFERENCE
+    """What its output was compared with."""
 
 
 class _Fault(NamedTuple):
@@ -81,6 +85,12 @@ def _with_fault(check: Check, fault: _Fault | None) -> Check:
     if fault is None:
         return check
     return replace(check, fault=fault.message, failed_check=fault.check, is_doubtful=False)
+
+
+def has_repeated_enough(runtime: Runtime, count: int, spent_s: float) -> bool:
+    if count >= _ENOUGH_REPEATS:
+        return spent_s > runtime.usual_repeating_s
+    return count >= _MIN_REPEATS and spent_s > runtime.max_repeating_s
 
 
 class Checker:
@@ -273,12 +283,6 @@ class Checker:
             if worst > limit:
                 message = f"in one of {number + 1} launches on the same inputs, {_describe(worst, limit)}"
                 return self._trespass() or _Fault("repeats", message)
-            if self._has_repeated_enough(number, time.monotonic() - started):
+            if has_repeated_enough(self._buffers.runtime, number, time.monotonic() - started):
                 break
         return self._trespass()
-
-    def _has_repeated_enough(self, count: int, spent_s: float) -> bool:
-        runtime = self._buffers.runtime
-        if count >= _ENOUGH_REPEATS:
-            return spent_s > runtime.usual_repeating_s
-        return count >= _MIN_REPEATS and spent_s > runtime.max_repeating_s

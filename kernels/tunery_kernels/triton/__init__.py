@@ -1,0 +1,1 @@
+"""The providers `triton` and `triton-interpreter`: captured kernels under `triton.autotune`."""

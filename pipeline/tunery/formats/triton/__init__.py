@@ -1,0 +1,1 @@
+"""Triton's configs and autotune cache, and its captured calls as problems."""

@@ -1,0 +1,10 @@
+"""The versions of Triton whose internals Tunery has been tested with."""
+
+SUPPORTED_TRITON = ("3.5", "3.6", "3.7", "3.8", "3.9")
+
+
+def why_unsupported(version: str) -> str:
+    """Empty if it is supported."""
+    if ".".join(version.split(".")[:2]) in SUPPORTED_TRITON:
+        return ""
+    return f"Triton {version} is not supported, only {SUPPORTED_TRITON[0]} to {SUPPORTED_TRITON[-1]}"
