@@ -191,7 +191,7 @@ def test_workers_get_the_reference_that_the_id_stands_for():
     kernel = declare(reference=lambda x: factors[0] * x)
     problem = kernel.problem
     factors[0] = 4
-    workers_kernel, workers_problem = from_options(kernel.options)
+    [(workers_problem, workers_kernel)] = from_options(kernel.options).items()
     assert workers_problem == problem
     assert workers_kernel.reference(x=1) == 3
 

@@ -192,7 +192,7 @@ def _print_results(store: Store, summary: TuneSummary, work: Work) -> None:
     workload = summary.workload
     with reading(store.path) as db:
         won = _won_problems(db, workload, work)
-        print(f"\n{_heading(work)}: winners for {len(won)} of {len(workload)} problems")
+        print(f"\n{_heading(work)}: winners for {len(won)} of {len(workload) - work.left_to_others} problems")
         _print_winners(won)
         _print_gain(db, won)
         _print_cautions(won)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from tunery.tuning.summary import TuneSummary
 
 MAX_COMBINATIONS = 1_000_000
+KERNEL_OPTION = "kernel"
 # Between the values in a candidate's `params`.
 _SEPARATOR = ","
 
@@ -88,7 +90,7 @@ class TunableKernel:
             text = Path(self.source).read_text(encoding="utf-8-sig")
         except (OSError, TypeError, ValueError) as error:
             raise InputError(f"a kernel's source must be the path of a text file: {str(error)[:200]}") from None
-        object.__setattr__(self, "text", text)
+        object.__setattr__(self, "text", sys.intern(text))  # the shapes of a sweep then share it, in a pickle too
         as_str(self.name, "a kernel's name")
         as_size(self.terms, "terms")
         _check_buffers(self.inputs, self.outputs)
@@ -131,17 +133,16 @@ class TunableKernel:
     @property
     def options(self) -> dict[str, str]:
         """The provider's options, which carry the whole declaration to workers that have none of its files."""
-        return {"kernel": self._snapshot.pickled}
+        return {KERNEL_OPTION: self._snapshot.pickled}
 
     @cached_property
     def _snapshot(self) -> _Snapshot:
         # Workers get the problem ready made. Their copy of the reference need not hash as the driver's does.
         problem = self._build_problem()
-        try:
-            pickled = cloudpickle.dumps((self, problem))
-        except (TypeError, PicklingError) as error:
-            raise InputError(f"the kernel's functions must be picklable, to reach a worker: {error}") from None
-        return _Snapshot(problem, base64.b64encode(pickled).decode())
+        return _Snapshot(problem, pickled({problem: self}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_snapshot"}
 
     def _build_problem(self) -> Problem:
         buffers = {**self.inputs, **self.outputs}
@@ -181,11 +182,14 @@ class TunableKernel:
         """Tune this kernel. It takes the keywords of `tunery.tune`."""
         from tunery.tuning.api import tune
 
-        settings = options.get("measure", MeasureSettings())
-        options["measure"] = replace(settings, options={**settings.options, **self.options})
-        options.setdefault("providers", ["custom"])
-        options.setdefault("workload", self.name)
-        return tune(self.problem, progress=progress, **options)
+        return tune(self.problem, progress=progress, **keywords_for(self.name, self.options, options))
+
+
+def keywords_for(name: str, provider_options: Mapping[str, str], given: TuneKeywords) -> TuneKeywords:
+    """The user's keywords of `tunery.tune`, with what a run of this provider needs."""
+    settings = given.get("measure", MeasureSettings())
+    settings = replace(settings, options={**settings.options, **provider_options})
+    return {"providers": ["custom"], "workload": name, **given, "measure": settings}
 
 
 class LaunchShape(NamedTuple):
@@ -212,10 +216,17 @@ def _three_axes(sizes: Sequence[int]) -> tuple[int, int, int]:
     return x, y, z
 
 
-def from_options(options: Mapping[str, str]) -> tuple[TunableKernel, Problem]:
-    """The kernel whose `options` these are, and its problem."""
-    kernel, problem = cloudpickle.loads(base64.b64decode(options["kernel"]))
-    return kernel, problem
+def pickled(kernels: Mapping[Problem, TunableKernel]) -> str:
+    """The value of the provider's option."""
+    try:
+        return base64.b64encode(cloudpickle.dumps(list(kernels.items()))).decode()
+    except (TypeError, PicklingError) as error:
+        raise InputError(f"the kernel's functions must be picklable, to reach a worker: {error}") from None
+
+
+def from_options(options: Mapping[str, str]) -> dict[Problem, TunableKernel]:
+    """The kernels whose `options` these are."""
+    return dict(cloudpickle.loads(base64.b64decode(options[KERNEL_OPTION])))
 
 
 def _argument_identity(argument: str | np.generic) -> object:

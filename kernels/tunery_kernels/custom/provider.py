@@ -10,7 +10,7 @@ from tunery.ops.base import Arrays, in_doubles
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Kernel, Solver
 from tunery.runtime import Launch
-from tunery_kernels.custom.declaration import TunableKernel, from_options, launch_shape
+from tunery_kernels.custom.declaration import KERNEL_OPTION, TunableKernel, from_options, launch_shape
 from tunery_kernels.gpu.compiling import compiled
 from tunery_kernels.gpu.provider import CompilingProvider
 
@@ -25,44 +25,40 @@ def _packed(values: Sequence[np.generic]) -> bytes:
 
 
 class CustomProvider(CompilingProvider):
-    """Has one solver: the TunableKernel that comes in its options."""
+    """Has one solver: the TunableKernel that comes in its options, for one shape or for many."""
 
     @cached_property
-    def _declared(self) -> tuple[TunableKernel, Problem]:
-        if "kernel" not in self.setup.options:
+    def _kernels(self) -> Mapping[Problem, TunableKernel]:
+        if KERNEL_OPTION not in self.setup.options:
             raise Unavailable("it runs your own kernels, through TunableKernel.tune")
         return from_options(self.setup.options)
 
-    @property
-    def _kernel(self) -> TunableKernel:
-        kernel, _ = self._declared
-        return kernel
-
     def all_solvers(self) -> Sequence[Solver]:
-        return [Solver(self._kernel.name, 1, "Direct", "CUSTOM_ENGINE", dynamic=False, tunable=True)]
+        kernel = next(iter(self._kernels.values()))
+        return [Solver(kernel.name, 1, "Direct", "CUSTOM_ENGINE", dynamic=False, tunable=True)]
 
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
-        _, kernels_problem = self._declared
-        return problem == kernels_problem
+        return problem in self._kernels
 
     def default_params(self, problem: Problem, solver: Solver) -> str:
-        return next(self._kernel.param_sets())
+        return next(self._kernels[problem].param_sets())
 
     def all_params(self, problem: Problem, solver: Solver) -> Sequence[str]:
-        return list(self._kernel.param_sets())
+        return list(self._kernels[problem].param_sets())
 
     def reference(self, problem: Problem, inputs: Arrays) -> Arrays:
-        result = self._kernel.reference(**in_doubles(inputs))
+        kernel = self._kernels[problem]
+        result = kernel.reference(**in_doubles(inputs))
         if isinstance(result, Mapping):
             return in_doubles(result)
-        return in_doubles(dict.fromkeys(self._kernel.outputs, result))
+        return in_doubles(dict.fromkeys(kernel.outputs, result))
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
-        macros = vars(self._kernel.point(candidate.params))
-        return compiled(self._kernel.text, macros, arch)
+        kernel = self._kernels[problem]
+        return compiled(kernel.text, vars(kernel.point(candidate.params)), arch)
 
     def prepare(self, problem: Problem, candidate: Candidate, code: bytes) -> Kernel:
-        kernel = self._kernel
+        kernel = self._kernels[problem]
         function = self.runtime.function(code, kernel.name)
         shape = launch_shape(kernel, kernel.point(candidate.params))
         uids = problem.nodes[0].uids

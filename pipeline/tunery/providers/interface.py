@@ -101,7 +101,8 @@ class Provider(ABC):
     def is_for(cls, problem: Problem) -> bool:
         """False if no solver could apply. Without `--provider`, it is not started for a run with only such problems.
 
-        It is called in Tunery's own process, so it must load no library.
+        It gets no job for one that another of the run's providers is for. This is called in Tunery's own process, so it
+        must load no library.
         """
         return cls.brings_data == bool(problem.attachment)
 

@@ -17,6 +17,7 @@ from tunery.comparing.gate import retiming_job
 from tunery.errors import log
 from tunery.measure.jobs import Job, JobKey, RaceResult
 from tunery.options.tuning import TuneOptions
+from tunery.providers import Status
 from tunery.providers.info import ProviderInfo
 from tunery.store import rows
 from tunery.store.attachments import with_attachments
@@ -33,7 +34,7 @@ from tunery.tuning.shared_candidates import shared_candidate_jobs
 from tunery.tuning.shared_keys import sharer_jobs
 from tunery.tuning.summary import TuneSummary, Work
 
-# Under a budget, the gate's re-timing may take this share of it on top, and is given at least this long.
+# Under a budget, all re-timing together may take this share of it on top, and is given at least this long.
 _RETIMING_SHARE = 0.1
 _MIN_RETIMING_S = 30.0
 
@@ -82,6 +83,7 @@ class Dispatcher:
         self._work_for = work_for
         self._budget_s = math.inf if options.budget_s is None else options.budget_s
         self._stage = _Stage.LEADERS
+        self._retiming_deadline = math.inf
         self._scheduler = Scheduler(
             pool,
             self._on_new_target,
@@ -188,9 +190,7 @@ class Dispatcher:
 
     def retime(self, suspects: Sequence[Difference]) -> list[RaceResult | None]:
         """Race each suspect's old and new winner side by side. None where this run lacks the device or the build."""
-        self._stage = _Stage.RETIMING
-        retiming_s = max(_MIN_RETIMING_S, _RETIMING_SHARE * self._budget_s)
-        self._scheduler.start_afresh(deadline=time.monotonic() + retiming_s)
+        self._begin_retiming()
         queued = self._queue_retiming(suspects)
         if queued:
             log.info("Timing the old and new winners of %d problems side by side", len(queued))
@@ -200,6 +200,19 @@ class Dispatcher:
         results = {(race.info.target, race.job.key): race.result for race in races}
         by_suspect = {suspect: results.get(key) for suspect, key in queued.items()}
         return [by_suspect.get(suspect) for suspect in suspects]
+
+    def race_apart(self, info: ProviderInfo, jobs: list[Job]) -> None:
+        """Run races that decide no problem, into the view `stored_retimed`. Without a worker for them, nothing runs."""
+        self._begin_retiming()
+        if self._scheduler.serves(info):
+            self._scheduler.add(info, self._runnable_now(jobs, info))
+            self._store_retimed(self._trusted_races())
+
+    def _begin_retiming(self) -> None:
+        if self._stage is not _Stage.RETIMING:
+            self._stage = _Stage.RETIMING
+            self._retiming_deadline = time.monotonic() + max(_MIN_RETIMING_S, _RETIMING_SHARE * self._budget_s)
+        self._scheduler.start_afresh(deadline=self._retiming_deadline)
 
     def _queue_retiming(self, suspects: Sequence[Difference]) -> dict[Difference, tuple[Target, JobKey]]:
         """Returns the suspects that got a job, each with what identifies that job's race."""
@@ -231,6 +244,12 @@ class Dispatcher:
     def _store_retimed(self, races: Iterable[Finished]) -> None:
         scope = ""  # these races go to a table apart, and decide no problem
         retimed = []
+        findings = []
         for race in races:
             retimed += rows.race_rows(self._run.id, race.info, race.job, race.result, scope, race.finished_at)
-        self._store.append(retimed=table_of("retimed", retimed))
+            # A wrong candidate stays wrong, so it also gets a row as from a recheck.
+            wrong = tuple(failed for failed in race.result.failed if failed.status is Status.WRONG_RESULT)
+            if wrong:
+                job = replace(race.job, is_timed=False)
+                findings += rows.race_rows(self._run.id, race.info, job, RaceResult((), wrong), scope, race.finished_at)
+        self._store.append(retimed=table_of("retimed", retimed), results=table_of("results", findings))

@@ -15,7 +15,7 @@ import pyarrow as pa
 from tunery.cluster.workers import Wanted
 from tunery.errors import InputError, Refused, log
 from tunery.inputs.reading import Input, read_workloads
-from tunery.inputs.workload import Workload
+from tunery.inputs.workload import Entry, Workload
 from tunery.measure.jobs import Job
 from tunery.options.tuning import TuneOptions
 from tunery.providers import provider_class
@@ -89,6 +89,8 @@ class Tuning:
         """Stops the workers and Ray at the end."""
         self._devices: Devices | None = None
         """Set by `plan`."""
+        self._providers_at_hand: set[str] = set()
+        """Those of the workers that `plan` has found."""
         self._dispatcher: Dispatcher | None = None
         """Set by `measure`."""
         self._has_head_start = False
@@ -155,6 +157,7 @@ class Tuning:
                 heal(Store(self.options.store))  # so that the plan includes what damage has cost
             self._thread.submit(pa.array, [0])  # its first use imports pandas where that is installed, which is slow
             self._devices = Devices(self._wanted, self.options, self._cleanup)
+            self._providers_at_hand = {name for worker in self._devices.ready for name in worker.profiles}
             for worker in self._devices.ready:
                 for info in worker.profiles.values():
                     self._work_for(info)
@@ -241,11 +244,22 @@ class Tuning:
         if unknown := self._unknown_solvers(info):
             log.warning("%s has no solver called %s", info.provider, ", ".join(sorted(unknown)))
         jobs = self._plan_jobs(info)
-        work = Work(info, jobs, already_done=max(0, len(self.summary.workload) - len(jobs)))
+        own_count = len(self._entries_for(info))
+        work = Work(info, jobs, max(0, own_count - len(jobs)), left_to_others=len(self.summary.workload) - own_count)
         if jobs and self.options.measure.is_narrowed(searches=info.searches):
             self.summary.is_narrowed = True
         self.summary.work.append(work)
         return work
+
+    def _entries_for(self, info: ProviderInfo) -> list[Entry]:
+        """A problem that is for none of the run's providers goes to all, so that a row says why it has no winner."""
+        own = provider_class(info.provider)
+        others = list(map(provider_class, self._providers_at_hand))
+        entries = []
+        for entry in self.summary.workload:
+            if own.is_for(entry.problem) or not any(other.is_for(entry.problem) for other in others):
+                entries.append(entry)
+        return entries
 
     def _plan_jobs(self, info: ProviderInfo) -> list[Job]:
         options = self.options
@@ -262,7 +276,7 @@ class Tuning:
                 options.keep_noisy,
                 options.measure.exhaustive,
             )
-        jobs = jobs_for(self.summary.workload, info, finished, by_calls=options.budget_s is not None)
+        jobs = jobs_for(self._entries_for(info), info, finished, by_calls=options.budget_s is not None)
         if store is not None and jobs:
             jobs = with_known_wrong(with_hints(jobs, info, store), info, store)
         return jobs

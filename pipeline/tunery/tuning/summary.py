@@ -24,6 +24,8 @@ class Work:
     """How many of the workload's problems need no job, because the store has their results."""
     estimate: Estimate | None = None
     """What the jobs will cost. Only a dry run has it."""
+    left_to_others: int = 0
+    """How many of the workload's problems are not of this provider's kind, but of another's in the run."""
 
 
 @dataclass
