@@ -61,7 +61,8 @@ def run_application(application, folder, variables, title):
 def tune(name, application, folder):
     variables = empty_caches(folder / "ours")
     (folder / "tuning.py").write_text(TUNING_FILE)
-    flags = ["--option", "triton_file=tuning.py"] if name == "others" else []
+    flags = ["--provider", "triton"]  # the application's own check has products and attention for other providers
+    flags += ["--option", "triton_file=tuning.py"] if name == "others" else []
     capture_s, _ = timed([*TUNERY, "capture", "--", *application], folder, variables)
     tune_s, summary = timed([*TUNERY, "tune", "tunery-capture.jsonl", *flags], folder, variables)
     print(summary)

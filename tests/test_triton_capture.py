@@ -10,6 +10,7 @@ import pytest
 import tunery
 from commands import cli_here
 from triton_runs import APPLICATION, capture, copy_of_application, private_triton_cache, run_under, tune  # noqa: F401
+from tunery.formats.triton.calls import Identity
 
 pytestmark = pytest.mark.triton
 
@@ -40,6 +41,13 @@ def test_one_key_keeps_a_limited_number_of_calls_and_counts_them_all():
     entries = capture("sm_90", "many_sizes").entries
     assert (len(entries), sum(entry.calls for entry in entries)) == (17, 31)
     assert max(entry.problem.inputs[0].size for entry in entries) == 1000
+
+
+def test_a_list_that_is_pruned_to_one_config_gets_an_entry_only_if_triton_would_read_it(monkeypatch):
+    monkeypatch.setenv("SIZE", "8192")
+    call = Identity.of(capture("sm_90", "twice").workload.problems[0])
+    printed = subprocess.check_output([sys.executable, APPLICATION / "main.py", "sm_90", "twice"], text=True)
+    assert call.uncached == ("" if "benchmarked" in printed else "it has one config")
 
 
 def test_indices_over_the_limit_leave_the_call_out(caplog):

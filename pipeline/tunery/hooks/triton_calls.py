@@ -11,6 +11,7 @@ from typing import Any
 
 from tunery.hooks.triton_pickling import KernelPickler, compiled_kind, stable_repr
 from tunery.hooks.triton_tensors import ALIGNMENT, NotCaptured, described_tensors, named_tensors, places
+from tunery.hooks.triton_versions import tunes_a_lone_survivor
 
 MAX_CONFIGS = 4096
 # A larger pickle of a function holds much of the application, as through `self`.
@@ -109,8 +110,14 @@ class KernelCall:
             return [int(size) for size in (self._grid(known) if callable(self._grid) else self._grid)]
         return None
 
+    def has_no_choice(self, pruned_configs: list[Any]) -> bool:
+        """Triton then runs the one config that there is, whatever its cache holds."""
+        import triton
+
+        return len(self.tuner.configs if tunes_a_lone_survivor(triton.__version__) else pruned_configs) == 1
+
     def _why_uncached(self, configs: list[Any]) -> str:
-        if len(self.tuner.configs) == 1:
+        if self.has_no_choice(configs):
             return "it has one config"
         if any(config.pre_hook for config in configs):
             return "a config has a pre_hook"

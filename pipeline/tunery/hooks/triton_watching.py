@@ -76,6 +76,8 @@ class _TunerWatcher:
         if len(tuner.configs) == 1 or call.tuning_key in tuner.cache:
             return []
         configs = call.pruned_configs()
+        if call.has_no_choice(configs):
+            return []
         try:
             is_cached = tuner.cache_results and tuner.check_disk_cache(call.tuning_key, configs, _refuse_to_benchmark)
         except _NotCached:

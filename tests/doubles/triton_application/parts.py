@@ -16,7 +16,7 @@ def offsets_of(BLOCK: tl.constexpr):
 
 @triton.jit
 def doubled(values):
-    return FACTOR * values
+    return values * FACTOR
 
 
 def blocks(size, block):
