@@ -99,7 +99,7 @@ def compare(name, folder, only_ours):
         same = "the same config" if our["config"] == their["config"] else f"Triton's {their['config']}"
         errors = f"errors {our['error']:.1e} and {their['error']:.1e}"
         print(f"{call.name}: ours {our_ms:.4f} ms, Triton's {their_ms:.4f} ms, {ratios[-1]:.3f}x; {errors}; {same}")
-    print(f"Our winners are {geometric_mean(ratios):.3f}x as fast")
+    print(f"Our winners are {geometric_mean(ratios):.3f}x as fast as Triton's, whether or not those are right")
 
 
 if __name__ == "__main__":

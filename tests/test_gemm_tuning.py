@@ -268,6 +268,16 @@ def test_they_run_unasked_only_where_there_is_a_matrix_product():
     assert {"hipblaslt", "cublaslt"} <= set(Wanted.of((), [conv(), PLAIN]).gpu[0])
 
 
+def test_a_problem_of_another_kind_is_left_to_another_provider_or_else_gets_a_row(tune):
+    summary = tune(conv(), PLAIN, provider=["cublaslt", "cpu"])
+    counts = {work.profile.provider: (len(work.jobs), work.already_done, work.left_to_others) for work in summary.work}
+    assert counts == {"cublaslt": (1, 0, 1), "cpu": (2, 0, 0)}
+    of_convolution = "SELECT status FROM results WHERE provider = 'cublaslt' AND find_key NOT NULL"
+    assert query(of_convolution) == []
+    tune(conv(), PLAIN, provider="cublaslt")
+    assert query(of_convolution) == [("skipped",)]
+
+
 def test_the_list_of_solvers_says_why_it_has_none_of_hipblaslts(libraries, caplog):
     assert tunery.solvers("hipblaslt", settings=tunery.MeasureSettings(options=libraries)) == {"hipblaslt": []}
     assert "hipblaslt names its solvers only for a given problem" in caplog.text

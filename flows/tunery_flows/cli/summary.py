@@ -20,7 +20,7 @@ from tunery_flows.cli.output import print_table
 
 _ROWS_SHOWN = 25
 _SOLVER_WIDTH = 64
-_PARAMS_WIDTH = 40
+_PARAMS_WIDTH = 60
 _MESSAGE_WIDTH = 100
 _OF_THE_WORK = "device = $device AND provider = $provider AND problem_id IN (SELECT unnest($problems::TEXT[]))"
 _WINNERS = f"""
@@ -112,7 +112,8 @@ def _won_problems(db: DuckDBPyConnection, workload: Workload, work: Work) -> lis
 
 
 def _winner_row(won: _WonProblem) -> tuple[object, ...]:
-    winner = f"{won.solver[:_SOLVER_WIDTH]} {won.params[:_PARAMS_WIDTH]}".strip()
+    params = won.params if len(won.params) <= _PARAMS_WIDTH else f"{won.params[:_PARAMS_WIDTH]}..."
+    winner = f"{won.solver[:_SOLVER_WIDTH]} {params}".strip()
     if won.tied:
         winner += " (tie)"
     if won.noise:
