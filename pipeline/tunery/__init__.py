@@ -49,6 +49,9 @@ if TYPE_CHECKING:
     from tunery.report.inspection import ShownCandidate, ShownRace, show
     from tunery.report.page import write_report
     from tunery.runtime import Device
+    from tunery.selecting.learning import Learned, learn
+    from tunery.selecting.predicting import Prediction, predict
+    from tunery.selecting.selector import Guess, Losses, Score
     from tunery.store.combining import combine
     from tunery.store.importer import ImportSummary, import_files
     from tunery.store.repairing import RepairSummary, repair
@@ -79,13 +82,16 @@ __all__ = [
     "Environment",
     "Estimate",
     "Graph",
+    "Guess",
     "ImportSummary",
     "Input",
     "InputError",
+    "Learned",
     "Listed",
     "LoadedPlan",
     "Lookup",
     "LossBounds",
+    "Losses",
     "Manifest",
     "MeasureSettings",
     "MergePolicy",
@@ -93,6 +99,7 @@ __all__ = [
     "MiopenTarget",
     "Node",
     "Plan",
+    "Prediction",
     "Problem",
     "Progress",
     "Proof",
@@ -106,6 +113,7 @@ __all__ = [
     "Regression",
     "Release",
     "RepairSummary",
+    "Score",
     "SelfTest",
     "ShownCandidate",
     "ShownRace",
@@ -135,12 +143,14 @@ __all__ = [
     "gemm",
     "import_files",
     "layer_norm",
+    "learn",
     "matmul",
     "merge",
     "open_release",
     "open_store",
     "pack",
     "parse_problem",
+    "predict",
     "prove",
     "publish",
     "push",

@@ -17,9 +17,10 @@ from tunery.errors import InputError, log
 from tunery.measure.jobs import QUICK
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Candidate, Status
-from tunery.publishing.builds import ChosenBuild
 from tunery.publishing.installed_copies import InstalledCopies, imported_copies
 from tunery.store.applications import stored_applications
+from tunery.store.chosen_builds import ChosenBuild
+from tunery.store.deciding import IMPORTED_KEY, IMPORTED_ROWS, MEASURED_ROWS
 from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import IMPORTED, MEASURED
 from tunery.store.store import Store, records
@@ -29,17 +30,6 @@ from tunery.support.files import Source
 # A winner that takes this many times as long as a rejected default is published only on the user's word.
 FAR_SLOWER = 3
 _NO_LIMIT = 2**63 - 1
-
-
-def _deciding_rows(columns: str, condition: str, key: str) -> str:
-    """A query for the rows of the race that decides each key, among the races that meet a condition."""
-    precedence = "precedence(source, complete, finished_at, scope)"
-    return f"""
-        SELECT {columns} FROM (FROM stored_results WHERE provider = $provider AND {condition})
-        SEMI JOIN (
-            SELECT {key} AS key, max({precedence}) AS precedence
-            FROM stored_results WHERE provider = $provider AND place = 1 AND {condition} GROUP BY ALL
-        ) deciding ON {key} = deciding.key AND {precedence} = deciding.precedence"""
 
 
 def _with_graphs_and_calls(query: str) -> str:
@@ -52,19 +42,6 @@ def _with_graphs_and_calls(query: str) -> str:
         ORDER BY problem_id, find_key, place"""
 
 
-_MEASURED_ROWS = _deciding_rows(
-    columns="*",
-    condition=f"source = '{MEASURED}' AND device = $device AND build = $build AND method = $method",
-    key="problem_id || coalesce(find_key, '')",
-)
-# An imported record serves every problem of its find key.
-_IMPORTED_KEY = "coalesce(find_key, problem_id)"
-_IMPORTED_ROWS = _deciding_rows(
-    columns="""run_id, source, finished_at, problem_id, find_key, perf_key, place, engine, solver, algorithm, params,
-        status, time_ms, workspace_bytes, message""",
-    condition=f"source = '{IMPORTED}' AND list_contains($devices, device)",
-    key=_IMPORTED_KEY,
-)
 _IMPORTED_PARAMETERS = """
     SELECT perf_key, solver, params, run_id FROM stored_results
     WHERE status = 'params_only' AND provider = ? AND list_contains(?, device)
@@ -221,11 +198,11 @@ class _Selector:
         """Makes a temporary table of that name, for the imported rankings that no measured race replaces."""
         build = self._build
         target = {"provider": build.provider, "device": build.device, "build": build.build, "method": build.method}
-        races = self._races(_MEASURED_ROWS, target)
+        races = self._races(MEASURED_ROWS, target)
         self._db.execute(
-            f"""CREATE TEMP TABLE {table} AS FROM ({_IMPORTED_ROWS})
+            f"""CREATE TEMP TABLE {table} AS FROM ({IMPORTED_ROWS})
             WHERE status = 'ok' AND workspace_bytes <= $limit
-                AND {_IMPORTED_KEY} NOT IN (SELECT unnest($decided::TEXT[]))""",
+                AND {IMPORTED_KEY} NOT IN (SELECT unnest($decided::TEXT[]))""",
             {
                 "provider": build.provider,
                 "devices": build.import_names,

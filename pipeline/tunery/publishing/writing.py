@@ -17,7 +17,6 @@ from tunery.consumers.registry import consumer_named
 from tunery.errors import Refused, Unavailable, log, some_of
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Status
-from tunery.publishing.builds import ChosenBuild, choose_builds
 from tunery.publishing.gains import gain_of
 from tunery.publishing.plan_rows import plan_tables
 from tunery.publishing.selection import FAR_SLOWER, Selection, selected
@@ -32,6 +31,7 @@ from tunery.release.manifest import (
     write_manifest,
 )
 from tunery.release.plans import PLANS_NAME, plans_schema
+from tunery.store.chosen_builds import ChosenBuild, choose_builds
 from tunery.store.store import Store
 from tunery.support.files import sha256
 from tunery.support.plugins import blamed_on

@@ -9,8 +9,8 @@ from tunery.consumers.registry import consumer_named
 from tunery.measure.jobs import Job
 from tunery.options.publishing import PublishOptions
 from tunery.providers import ProviderInfo
-from tunery.publishing.builds import choose_builds
 from tunery.publishing.selection import selected
+from tunery.store.chosen_builds import choose_builds
 from tunery.store.rows import job_perf_key
 from tunery.store.store import Store, reading
 

@@ -14,9 +14,9 @@ from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
 from tunery.options.publishing import PublishOptions
 from tunery.options.tuning import TuneOptions
 from tunery.providers import ProviderInfo
-from tunery.publishing.builds import ChosenBuild, choose_builds
 from tunery.publishing.selection import selected
 from tunery.release.layout import CURRENT
+from tunery.store.chosen_builds import ChosenBuild, choose_builds
 from tunery.store.schema import IMPORTED
 from tunery.store.store import Store
 from tunery.support.files import StrPath

@@ -1,4 +1,4 @@
-"""Choosing the build that each folder of a release is written from."""
+"""Choosing the build that each folder of a release is written from, and each selector learned from."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -36,6 +36,11 @@ class ChosenBuild:
     consumers: Sequence[str]
 
     @property
+    def target(self) -> tuple[str, str, str, str]:
+        """As `ProviderInfo.target`."""
+        return self.device, self.provider, self.build, self.method
+
+    @property
     def import_names(self) -> list[str]:
         """The devices whose imported results serve this one.
 
@@ -69,3 +74,14 @@ def choose_builds(db: duckdb.DuckDBPyConnection, wanted: Sequence[str]) -> list[
     for row in wanted_rows + rows:
         chosen.setdefault((row["device"], row["provider"]), row)
     return [_chosen_build(chosen[key]) for key in sorted(chosen)]
+
+
+def named_builds(builds: Sequence[ChosenBuild], device: str | None, provider: str | None) -> list[ChosenBuild]:
+    """Those of one device or one provider, if any is named. Raises InputError if that leaves none."""
+    named = [one for one in builds if device in (None, one.device, one.db_name) and provider in (None, one.provider)]
+    if builds and not named:
+        held = ", ".join(f"{one.provider} on {one.device}" for one in builds)
+        raise InputError(
+            f"the store has no results of {provider or 'a provider'} on {device or 'a device'}, only of {held}"
+        )
+    return named
