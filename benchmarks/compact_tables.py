@@ -8,15 +8,22 @@ lists. That also runs when a rule names an algorithm that the record does not li
 
 import random
 import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import geometric_mean
 
+from xopen import xopen
+
+import tunery
 from tunery.consumers.hipdnn.compaction import compact_rules
 from tunery.consumers.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules
 from tunery.formats.hipdnn.policy import graph_keys
 from tunery.formats.hipdnn.table import Table
 from tunery.formats.miopen.records import ranking, read_find_db
 from tunery.options.publishing import LossBounds
+from tunery.publishing.predictions import imagined_races
+from tunery.selecting.files import read_selector
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import source
 
@@ -25,20 +32,32 @@ OVERALL_BOUND = 0.01
 PER_PROBLEM_BOUNDS = (None, 1.0, 0.25)
 
 
+def observation_of(name, problem, ranked):
+    """`ranked` has pairs of an algorithm and a time, the fastest first."""
+    times_ms = dict(reversed(ranked))
+    default = min(times_ms, key=DEFAULT_ORDER.index)
+    return Observation(problem_id=name, keys=graph_keys(problem.graph), calls=1, times_ms=times_ms, default=default)
+
+
 def read_observations(path):
     with source(path) as file:
         for find_key, conv, entries in read_find_db(file, Diagnostics()):
-            times_ms = {}
-            for entry in ranking(entries):
-                times_ms.setdefault(entry.algorithm, entry.time_ms)  # the fastest solver of each algorithm
-            if times_ms and len(conv.image) == 2:
-                yield Observation(
-                    problem_id=find_key,
-                    keys=graph_keys(conv.problem().graph),
-                    calls=1,
-                    times_ms=times_ms,
-                    default=min(times_ms, key=DEFAULT_ORDER.index),
-                )
+            ranked = [(entry.algorithm, entry.time_ms) for entry in ranking(entries)]
+            if ranked and len(conv.image) == 2:
+                yield observation_of(find_key, conv.problem(), ranked)
+
+
+def imagined_observations(path, seen_keys):
+    """By a selector that has learned only from the records of these keys."""
+    with tempfile.TemporaryDirectory() as folder, xopen(path) as lines:
+        seen = Path(folder, Path(path).name.removesuffix(".bz2"))
+        seen.write_text("".join(line for line in lines if line.partition("=")[0] in seen_keys))
+        tunery.import_files(seen, store=Path(folder, "store"))
+        (learned,) = tunery.learn(store=Path(folder, "store"))
+        selector = read_selector(learned.path)
+    for race in imagined_races(selector, list(map(tunery.parse_problem, sorted(seen_keys)))):
+        ranked = [(result.candidate.algorithm, result.time_ms) for result in race.ranked]
+        yield observation_of(race.problem_id, race.problem, ranked)
 
 
 def slowdowns(rules, observations):
@@ -74,7 +93,7 @@ def compare_on_measured_problems(observations, groups, exact):
         )
 
 
-def compare_on_held_out_problems(groups, exact):
+def compare_on_held_out_problems(path, groups, exact):
     """Whole groups are held out: a problem whose twin in another data type was seen would be no test."""
     held_out_keys = set(random.Random(0).sample(list(groups), len(groups) // 10))
     seen_groups = {}
@@ -85,14 +104,19 @@ def compare_on_held_out_problems(groups, exact):
         else:
             seen_groups[key] = members
 
+    seen_keys = {member.problem_id for members in seen_groups.values() for member in members}
+    imagined = list(imagined_observations(path, seen_keys))
     tables = {
         "exact": exact_rules(seen_groups),
         "compact": compact_rules(seen_groups, LossBounds(OVERALL_BOUND)),
+        "compact with a selector": compact_rules(seen_groups, LossBounds(OVERALL_BOUND), imagined),
         "exact of all": exact,
     }
     for name, rules in tables.items():
         ratios = slowdowns(rules, unseen)
-        print(f"held-out tenth, {name}: {mean_loss(ratios)} behind the best, worst {max(ratios):.0f}x")
+        print(
+            f"held-out tenth, {name}: {len(rules)} rules, {mean_loss(ratios)} behind the best, worst {max(ratios):.0f}x"
+        )
 
 
 def main():
@@ -101,7 +125,7 @@ def main():
     exact = exact_rules(groups)
     print(f"{len(observations)} problems in {len(groups)} groups")
     compare_on_measured_problems(observations, groups, exact)
-    compare_on_held_out_problems(groups, exact)
+    compare_on_held_out_problems(sys.argv[1], groups, exact)
 
 
 if __name__ == "__main__":

@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from tunery.store.withdrawal import withdraw
     from tunery.support.files import StrPath
     from tunery.tuning.api import tune
+    from tunery.tuning.covering import Covered, CoverSummary, cover
     from tunery.tuning.estimating import Estimate
     from tunery.tuning.rechecking import RecheckSummary, recheck
     from tunery.tuning.run import Progress
@@ -74,6 +75,8 @@ __all__ = [
     "Capture",
     "Captured",
     "CompileSummary",
+    "CoverSummary",
+    "Covered",
     "Decision",
     "Device",
     "Diff",
@@ -136,6 +139,7 @@ __all__ = [
     "combine",
     "compile_kernels",
     "convolution",
+    "cover",
     "diff",
     "doctor",
     "explain",

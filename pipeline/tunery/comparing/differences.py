@@ -25,10 +25,11 @@ _PAIRS = """
     CREATE TABLE pairs AS
     SELECT o, n, row_number() OVER () - 1 AS number FROM old o FULL JOIN new n
         ON (o.device, o.provider, o.problem_id, o.key) IS NOT DISTINCT FROM (n.device, n.provider, n.problem_id, n.key)
-    WHERE (o.engine, o.solver, o.params, o.time_ms, o.samples_ms)
-        IS DISTINCT FROM (n.engine, n.solver, n.params, n.time_ms, n.samples_ms);
+    WHERE (o.engine, o.solver, o.params, o.time_ms, o.samples_ms, o.predicted)
+        IS DISTINCT FROM (n.engine, n.solver, n.params, n.time_ms, n.samples_ms, n.predicted);
     DELETE FROM pairs WHERE n.solver IS NULL AND EXISTS (
-        FROM new WHERE new.key = o.key AND (new.device, new.provider) IS NOT DISTINCT FROM (o.device, o.provider)
+        FROM new WHERE new.key = o.key AND NOT new.predicted
+            AND (new.device, new.provider) IS NOT DISTINCT FROM (o.device, o.provider)
     )"""
 # The variance is that of the samples' logarithms, with the slowest quarter clipped to the next sample.
 _SAMPLED_PAIRS = """
@@ -46,10 +47,12 @@ class Winner:
     candidate: Candidate
     time_ms: float | None
     build: str | None
-    """None for an imported record."""
+    """None for an imported or a predicted record."""
+    predicted: bool = False
 
     def __str__(self) -> str:
-        return f"{self.candidate.solver} {self.candidate.params}".strip()
+        name = f"{self.candidate.solver} {self.candidate.params}".strip()
+        return f"{name} (predicted, unchecked)" if self.predicted else name
 
 
 def _with_time(winner: Winner) -> str:
@@ -97,8 +100,9 @@ class Diff:
 
     @property
     def regressions(self) -> list[Difference]:
-        """The problems that are lost or slower."""
-        return [difference for difference in self.differences if difference.verdict in ("lost", "slower")]
+        """The problems that are lost or slower. A predicted entry is there only on request, so its loss is none."""
+        worse = [difference for difference in self.differences if difference.verdict in ("lost", "slower")]
+        return [difference for difference in worse if not (difference.old and difference.old.predicted)]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -127,10 +131,12 @@ class _Side(NamedTuple):
     basis: str | None
     build: str | None
     graph: str | None
+    predicted: bool
 
     @property
     def winner(self) -> Winner:
-        return Winner(Candidate(self.engine or "", self.solver, self.params or ""), self.time_ms, self.build)
+        candidate = Candidate(self.engine or "", self.solver, self.params or "")
+        return Winner(candidate, None if self.predicted else self.time_ms, self.build, self.predicted)
 
 
 def _side(fields: dict[str, object] | None) -> _Side | None:
@@ -165,6 +171,8 @@ def _classify(old: _Side | None, new: _Side | None, is_sure: bool | None, thresh
         return "new"
     if new is None:
         return "lost"
+    if old.predicted != new.predicted:
+        return "new" if old.predicted else "lost"
     shift = _log_ratio(old, new)
     threshold = thresholds.unsampled if is_sure is None else thresholds.sampled
     if abs(shift) <= math.log1p(threshold):

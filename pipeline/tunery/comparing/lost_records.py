@@ -47,13 +47,13 @@ class _Side:
             return {}
         return open_folder(self._root, self._manifest, self.folders[folder], consumer).record_keys()
 
-    def measured_keys(self, folder: str, consumer: str) -> set[str | None]:
+    def measured_keys(self, folder: str, consumer: str, *, or_predicted: bool = False) -> set[str | None]:
         if consumer not in self.consumers(folder):
             return set()
         record = self.folders[folder]
         keys = set()
         for plan in read_plans(self._root / record["device"], record["provider"], consumer, skip_carried=True):
-            if plan.is_measured:
+            if plan.is_measured or (or_predicted and plan.is_predicted):
                 keys.update([plan.find_key, plan.perf_key])
         return keys
 
@@ -65,7 +65,7 @@ def _lost_in_folder(old: _Side, new: _Side, folder: str, consumer: str) -> Itera
         lost.difference_update(new_keys.get(kind, ()))
         if lost:
             # Measured problems are judged by their plans. A new winner that has no parameters may need no record.
-            lost -= old.measured_keys(folder, consumer)
+            lost -= old.measured_keys(folder, consumer, or_predicted=True)
             lost -= new.measured_keys(folder, consumer)
         if lost:
             yield LostRecords(folder, kind, len(lost), min(lost))

@@ -16,13 +16,14 @@ from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, StrPath, sha256, source
 from tunery.support.plugins import blamed_on
 
-# Only times of the same `basis` can be compared: a timing method, or `imported`. Synthetic ones have none.
+# Only times of the same `basis` can be compared: a timing method, or `imported`. Made-up ones have none.
 _COLUMNS = """device TEXT, provider TEXT, problem_id TEXT, key TEXT, engine TEXT, solver TEXT, params TEXT,
-    time_ms DOUBLE, samples_ms DOUBLE[], basis TEXT, build TEXT, graph TEXT"""
+    time_ms DOUBLE, samples_ms DOUBLE[], basis TEXT, build TEXT, graph TEXT, predicted BOOLEAN DEFAULT false"""
 # A library picks the best candidate that its files list. Where problems share a key, that may not be the race's winner.
 _RELEASE_WINNERS = """
     SELECT $device AS device, provider, problem_id, find_key AS key, engine, solver, params, time_ms, samples_ms,
-        if(source = 'measured', $method, source) AS basis, if(source = 'measured', $build, NULL) AS build, graph
+        CASE source WHEN 'measured' THEN $method WHEN 'imported' THEN source END AS basis,
+        if(source = 'measured', $build, NULL) AS build, graph, source = 'predicted' AS predicted
     FROM (
         SELECT * REPLACE (max(graph) OVER (PARTITION BY problem_id, find_key) AS graph) FROM plans
         WHERE provider = $provider AND (rank = 1 OR source = 'measured')

@@ -54,6 +54,8 @@ class Race:
     """Every candidate by place, failures too."""
     ranked: Sequence[Result]
     """The candidates that may be published, the winner first. Empty if there is none."""
+    is_confirmed: bool = False
+    """For one of `Draft.predicted`: a worker has found that its candidates apply."""
 
     @property
     def default(self) -> Result | None:
@@ -111,6 +113,10 @@ class Draft:
     """What the inputs of the store's runs have said, the latest first."""
     sharers: Callable[[str], Mapping[str, Collection[str]]] = _no_sharers
     """Takes a notation's name. Gives, by key, the ids of all problems of the store's workloads that have it."""
+    predicted: Sequence[Race] = ()
+    """Rankings for problems that have no race. They are unchecked, and must replace no other record."""
+    imagined: Callable[[], Sequence[Race]] = tuple
+    """Gives predicted rankings for made-up problems like the measured ones, for a consumer that writes wildcards."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,8 @@ class Written:
     out_of_reach: Collection[Result] | None = None
     """The results that do not count towards the reported gain, since the library cannot be made to pick them.
     None stands for those that are ranked above their race's best listed one."""
+    shadowed: Collection[str] = ()
+    """The ids of predicted problems for which the files have another record. The plans leave them out."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class PublishedPlan:
     """As `Written.engines` said."""
     read_problem: Callable[[], Problem]
     """A function, since most checks of a large database need only the keys."""
+    is_predicted: bool = False
 
     @property
     def name(self) -> str:
@@ -134,6 +135,8 @@ class ReleaseFiles(ABC):
 
     def faults(self, plan: PublishedPlan) -> Iterable[str]:
         """A sentence for each way in which the files differ from the plan. A release with one is not published."""
+        if plan.is_predicted and not plan.listed:
+            return []  # another problem's record may answer it
         found = self.look_up(plan.read_problem())
         expected = self.expected(plan)
         if found is None and expected is None:

@@ -198,6 +198,8 @@ def release_environment(
             warnings += folder.files.warnings(loading)
         loaded.append(LoadedFiles(folder.files, loading))
         warnings += _build_warnings(folder, installed)
+    if any("predicted" in folder.record for folder in folders):
+        warnings.append("the release holds predicted entries, which are neither timed nor checked")
     if any(folder.record["unverified"] or folder.record["synthetic"] for folder in folders):
         warnings.append("the release holds results that are unchecked or synthetic")
     variables, clashes = _merged_variables(loaded)

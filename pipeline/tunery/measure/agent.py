@@ -140,6 +140,9 @@ class Agent:
     def all_listed(self, problem: Problem, solvers: Sequence[Solver]) -> list[list[str]]:
         return [self.listed(problem, solver) for solver in solvers]
 
+    def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
+        return self._provider.workspace_bytes(problem, candidate)
+
     def reserves(self, problem: Problem) -> list[Candidate]:
         return list(self._provider.reserves(problem))
 

@@ -44,6 +44,7 @@ class Decision:
         self._runner = runner
         self._failures = failures
         self._clock = clock
+        self._is_quick = settings.quick and bool(job.predicted)
         self._read_conditions = read_conditions
         self.conditions = Conditions()
         """The device's, at the end of the race."""
@@ -53,6 +54,8 @@ class Decision:
     def decide(self) -> list[Timed]:
         """The winner, and then all others by time."""
         rules = self._settings.rules
+        if self._is_quick:
+            rules = replace(rules, max_heats=rules.first_heats, max_final_rounds=2 * rules.min_final_rounds)
         entrants = self._admission.settle()
         while entrants:
             if self._clock.is_out_of_time:
@@ -100,7 +103,7 @@ class Decision:
         if self._job.checks_all:
             candidates = [timed.candidate for timed in ranking]
         else:
-            candidates = shortlist(ranking, self._default, self._info.runners_up)
+            candidates = shortlist(ranking, self._default, 0 if self._is_quick else self._info.runners_up)
             needed = set(self._job.also_checks).difference(candidates)
             candidates += [timed.candidate for timed in ranking if timed.candidate in needed]
         raced = [standing.entrant for standing in standings]

@@ -199,7 +199,9 @@ class JobRunner:
     def _sure_count(self) -> int:
         """How many of the first entrants a guided search must try."""
         plan = self._lister.search_plan
-        return 0 if plan is None else plan.sure + len(set(self._job.hints))
+        if plan is None and not self._lister.leader_count:
+            return 0
+        return (1 if plan is None else plan.sure) + self._lister.leader_count + len(set(self._job.hints))
 
     def _is_guided(self, entrants: Sequence[Entrant]) -> bool:
         """Whether there are too many entrants to try them all."""

@@ -22,6 +22,8 @@ SLOW_BEFORE = "slow_before"
 SLOW_NEIGHBOURS = "slow_neighbours"
 
 JobKey = tuple[str, str, str | None, tuple[Candidate, ...], tuple[str, ...]]
+Predicted = tuple[str, str | None]
+"""A solver with its parameters, or with None for any."""
 
 
 class LikeProblem(NamedTuple):
@@ -76,6 +78,10 @@ class Job:
     """For such a part, what the search had found before. None is a failure."""
     also_checks: tuple[Candidate, ...] = ()
     """These race and get the thorough check, however they do here. Other problems need them."""
+    predicted: tuple[Predicted, ...] = ()
+    """A selector's ranking. Its leaders are tried first, and a quick race has no others."""
+    is_unpredictable: bool = False
+    """No selector has answered, so it gets a full race even in a quick run."""
 
     @property
     def key(self) -> JobKey:

@@ -9,10 +9,14 @@ from tunery.measure.children import Children
 from tunery.measure.failures import Failures
 from tunery.measure.job_clock import JobClock, Phase
 from tunery.measure.jobs import NO_CANDIDATE, SEARCH_PARAMS, Job
+from tunery.measure.leaders import in_predicted_order, leading_solvers
 from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, SearchPlan, Solver
+
+# How many solvers a library searches in a quick race.
+_SEARCHED_QUICKLY = 2
 
 
 class CandidateLister:
@@ -39,6 +43,8 @@ class CandidateLister:
         self._failures = failures
         self.default: Candidate | None = None
         """What the library picks untuned. `entrants` finds it."""
+        self.leader_count = 0
+        """How many predicted candidates follow the default. `entrants` finds it."""
         self.reserves: set[Candidate] = set()
         """As `Provider.reserves`, without the hints. `entrants` finds them."""
         self.search_plan: SearchPlan | None = None
@@ -47,13 +53,16 @@ class CandidateLister:
         """The solvers whose search has not begun, of which another device may take some."""
 
     def entrants(self, job: Job) -> list[Entrant]:
-        """The default first, then the hints, then every other parameter set of every applicable solver."""
+        """The default first, then the predicted best, the hints, and all other sets of every applicable solver."""
+        is_quick = self._settings.quick and bool(job.predicted) and not job.candidates
         solvers: list[Solver] = []
         if not job.candidates:
             applicable = self.ask({}, Agent.applicable, self._problem)
             if not applicable:
                 return []
             solvers = self._wanted(applicable, job.solvers or self._settings.solvers)
+        if job.predicted and self._searches:  # a search takes long, and a budget may not last for all
+            solvers = leading_solvers(solvers, job.predicted, _SEARCHED_QUICKLY if is_quick else len(solvers))
 
         default_variables = self.ask({}, Agent.environment, "default")
         self.default = self._find_default(default_variables)
@@ -61,18 +70,29 @@ class CandidateLister:
         listed = dict.fromkeys([*job.candidates, *self._candidates_of_all(solvers)])
         candidates = [candidate for candidate in listed if candidate != self.default]
         hints = set(job.hints)
-        if solvers:
-            self.reserves = set(self.ask({}, Agent.reserves, self._problem)) - hints
+        leaders = in_predicted_order(candidates, job.predicted)[: self._settings.top]
+        self.leader_count = len(leaders)
+        if solvers and not is_quick:
+            self.reserves = set(self.ask({}, Agent.reserves, self._problem)) - hints - set(leaders)
             self.search_plan = self.ask({}, Agent.search_plan, self._problem)
         # False sorts first. A solver's parameters may have changed with the build.
         hinted_solvers = {hint.solver for hint in hints} - {candidate.solver for candidate in hints & listed.keys()}
         candidates.sort(key=lambda candidate: candidate not in hints and candidate.solver not in hinted_solvers)
+        candidates = list(dict.fromkeys([*leaders, *candidates]))
+        if is_quick and not self._searches:
+            # The nearest problem may have been tuned in this run, which the selector has not seen.
+            nearest_winner = [hint for hint in candidates if hint in job.hints[:1]]
+            candidates = list(dict.fromkeys([*candidates[: self._settings.top], *nearest_winner]))
         variables = self.ask({}, Agent.environments, candidates)
         if self.default is not None:
             candidates.insert(0, self.default)
             variables.insert(0, default_variables)
         need_compiling = self.ask({}, Agent.need_compiling, self._problem, candidates)
         return list(map(Entrant, candidates, variables, need_compiling))
+
+    def applicable(self) -> list[Candidate]:
+        """All, as the provider lists them. The library is not asked for its default, which may take it a search."""
+        return self._candidates_of_all(self._wanted(self.ask({}, Agent.applicable, self._problem), ()))
 
     def voters(self, entrants: Sequence[Entrant]) -> list[Entrant]:
         """As `Provider.voters`. Those that are among the entrants are the same objects."""

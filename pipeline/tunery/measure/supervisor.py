@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ from tunery.measure.agent import FLUSHED, Agent
 from tunery.measure.census import Census, take_census
 from tunery.measure.child import START_S, Variables
 from tunery.measure.children import Children, thread_limit
+from tunery.measure.confirming import Confirmed, confirmed_candidates
 from tunery.measure.job_runner import JobRunner
 from tunery.measure.jobs import Job, JobKey, Postponed, RaceResult
 from tunery.options.measuring import MeasureSettings
@@ -130,6 +132,10 @@ class Supervisor:
         """Count the job's candidates, and launch none."""
         info = self._profiles[job.provider]
         return take_census(job, info, self._children[job.provider], self._settings, times_compiling)
+
+    def confirm(self, job: Job, count: int) -> list[Confirmed]:
+        """The first few of the job's predicted candidates that apply. None is launched."""
+        return list(islice(confirmed_candidates(job, self._children[job.provider], self._settings), count))
 
     def probe(self) -> Probe | None:
         """Run a known kernel to test the device. None if it has no probe, or one cannot be set up.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING, Annotated
 
+from tunery.errors import InputError
 from tunery.support.declarations import Option, check_options, documented
 from tunery.support.value_types import (
     COUNT,
@@ -152,9 +153,19 @@ class MeasureSettings:
         bool,
         Option("Check and time hopeless candidates too.", SWITCH, flag="--exhaustive", key="exhaustive"),
     ] = False
+    quick: Annotated[
+        bool,
+        Option("Race only the default and a selector's top few.", SWITCH, flag="--quick", key="quick"),
+    ] = False
+    top: Annotated[
+        int,
+        Option("How many predicted candidates a quick race has.", POSITIVE_COUNT, flag="--top", key="top"),
+    ] = 5
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.quick and self.exhaustive:
+            raise InputError("quick (--quick) and exhaustive (--exhaustive) contradict each other")
 
     def allows(self, device: "Device") -> bool:
         """Whether `devices` lets this device be used."""
@@ -185,6 +196,8 @@ class MeasureSettings:
             words.append(f"search-up-to={self.search_s}")
         if searches and self.search_s < MeasureSettings.search_s:
             words.append(f"search-time={self.search_s}")
+        if self.quick:
+            words.append(f"top={self.top}")
         if variant:
             words.append(f"with={variant}")
         return " ".join([*words, *sorted(self.solvers)])
@@ -198,4 +211,4 @@ class MeasureSettings:
         """Whether a race leaves out candidates that it would have under the default settings."""
         is_search_short = searches and self.search_s < MeasureSettings.search_s
         has_few_candidates = bool(self.solvers) or self.max_candidates < MeasureSettings.max_candidates
-        return is_search_short or has_few_candidates
+        return is_search_short or has_few_candidates or self.quick

@@ -155,6 +155,15 @@ class PublishOptions:
             key="publish.consumer_options",
         ),
     ] = field(default_factory=dict)
+    predicted: Annotated[
+        bool,
+        Option(
+            "Also publish the entries that `cover` has predicted. The plans and the manifest say so.",
+            SWITCH,
+            flag="--predicted",
+            key="publish.predicted",
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -176,3 +185,4 @@ class PublishKeywords(TypedDict, total=False):
     force: bool
     replace_rejected_defaults: bool
     consumer_options: Mapping[str, str]
+    predicted: bool

@@ -194,7 +194,7 @@ class Provider(ABC):
         return {}
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
-        """For programs that use a provider directly. Tuning takes the size from the prepared `Kernel`."""
+        """For `cover`, and programs that use a provider directly. Tuning takes the size from the prepared `Kernel`."""
         return 0
 
     def aim_at(self, device: Device) -> None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tunery.consumers import Race, Result, Written
 from tunery.publishing.selection import Selection
 from tunery.release.plans import PlanRow
-from tunery.store.schema import IMPORTED, MEASURED
+from tunery.store.schema import IMPORTED, MEASURED, PREDICTED
 
 _BATCH_ROWS = 1 << 17
 # Imported rankings are carried whole, each with the parameters that were imported for its perf key.
@@ -26,7 +26,7 @@ _IMPORTED_ROWS = """
     ORDER BY find_key, rank"""
 
 
-def _row(provider: str, race: Race, rank: int, result: Result) -> PlanRow:
+def _row(provider: str, race: Race, source: str, rank: int, result: Result) -> PlanRow:
     """As yet listed by no consumer."""
     return PlanRow(
         provider=provider,
@@ -37,7 +37,7 @@ def _row(provider: str, race: Race, rank: int, result: Result) -> PlanRow:
         engine=result.candidate.engine,
         solver=result.candidate.solver,
         params=result.candidate.params,
-        source=MEASURED if race.is_measured else IMPORTED,
+        source=source,
         time_ms=result.time_ms,
         workspace_bytes=result.workspace_bytes,
         samples_ms=None if result.samples_ms is None else list(result.samples_ms),
@@ -53,14 +53,22 @@ def _row(provider: str, race: Race, rank: int, result: Result) -> PlanRow:
     )
 
 
+def unshadowed(selection: Selection, written: Mapping[str, Written]) -> list[Race]:
+    """The predicted rankings that the folder holds."""
+    shadowed = {problem_id for files in written.values() for problem_id in files.shadowed}
+    return [race for race in selection.predicted if race.problem_id not in shadowed]
+
+
 def _race_rows(selection: Selection, written: Mapping[str, Written]) -> Iterator[PlanRow]:
     listed = {consumer: set(files.listed) for consumer, files in written.items()}
     engines: dict[str, str | None] = {}
     for files in written.values():
         engines.update(files.engines)
-    for race in selection.races:
+    sources = [(race, MEASURED if race.is_measured else IMPORTED) for race in selection.races]
+    sources += [(race, PREDICTED) for race in unshadowed(selection, written)]
+    for race, source in sources:
         for rank, result in enumerate(race.ranked, 1):
-            row = _row(selection.build.provider, race, rank, result)
+            row = _row(selection.build.provider, race, source, rank, result)
             row["listed_by"] = [consumer for consumer, results in listed.items() if result in results]
             row["in_find_db"] = bool(row["listed_by"])
             if rank == 1:

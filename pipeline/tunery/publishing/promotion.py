@@ -86,6 +86,8 @@ def _objections(old: Path | None, draft: Path, gate: Gate) -> _Objections:
         wrong = wrong_holdings(old, db)
     problems = regressions(old, draft, gate.options.thresholds, gate.retime, wrong)
     records = lost_records(old, draft)
+    if not gate.options.predicted and any("predicted" in folder for folder in read_manifest(old)["folders"]):
+        log.warning("The predicted entries of the current release are left out; --predicted keeps them")
     if not gate.options.use_base and read_manifest(old)["tunery_version"].startswith(_LENIENT_VERSIONS):
         for lost in records:
             log.warning("With --no-base, in %s", lost)

@@ -18,6 +18,8 @@ from tunery.measure.jobs import QUICK
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Candidate, Status
 from tunery.publishing.installed_copies import InstalledCopies, imported_copies
+from tunery.publishing.predictions import imagined_races, predicted_races
+from tunery.selecting.keeping import Kept, kept_selectors, selector_for
 from tunery.store.applications import stored_applications
 from tunery.store.chosen_builds import ChosenBuild
 from tunery.store.deciding import IMPORTED_KEY, IMPORTED_ROWS, MEASURED_ROWS
@@ -69,6 +71,17 @@ class Selection:
     too_slow: Sequence[str]
     """The ids of problems whose default is wrong, and whose winner is left out for being far slower than that."""
     db: duckdb.DuckDBPyConnection
+    predicted: Sequence[Race]
+
+    @property
+    def selector(self) -> Kept | None:
+        return selector_for(kept_selectors(self.db), self.build.target, self.build.import_names)
+
+    def _imagined(self, store: Store) -> list[Race]:
+        kept = self.selector
+        return (
+            imagined_races(kept.load(store), [race.problem for race in self.races if race.is_measured]) if kept else []
+        )
 
     def _imported_files(self, store: Store) -> list[Source]:
         rows = self.db.execute(_KEPT_FILES, [self.build.provider, self.build.import_names]).fetchall()
@@ -92,6 +105,8 @@ class Selection:
             options=options,
             applications=stored_applications(self.db),
             sharers=self._sharers,
+            predicted=self.predicted,
+            imagined=partial(self._imagined, store),
         )
 
 
@@ -222,7 +237,10 @@ class _Selector:
             parameters=[ImportedParameters(*row) for row in parameters],
             file_names=self._imported_file_names(),
         )
-        return Selection(build, races, imported, self._unreadable, self._too_slow, self._db)
+        raced = {race.find_key or race.problem_id for race in races}
+        predicted = predicted_races(self._db, build, self._options, imported.rankings)
+        predicted = [race for race in predicted if (race.find_key or race.problem_id) not in raced]
+        return Selection(build, races, imported, self._unreadable, self._too_slow, self._db, predicted)
 
 
 @contextmanager

@@ -18,15 +18,17 @@ from tunery.errors import Refused, Unavailable, log, some_of
 from tunery.options.publishing import PublishOptions
 from tunery.providers import Status
 from tunery.publishing.gains import gain_of
-from tunery.publishing.plan_rows import plan_tables
+from tunery.publishing.plan_rows import plan_tables, unshadowed
 from tunery.publishing.selection import FAR_SLOWER, Selection, selected
-from tunery.release.layout import release_files
+from tunery.release.layout import release_files, selector_path
 from tunery.release.manifest import (
     FIRST_FORMAT,
     FolderRecord,
     Manifest,
+    Predictions,
     RunRecord,
     format_for,
+    is_unverified,
     with_reports,
     write_manifest,
 )
@@ -47,6 +49,8 @@ def _recorded_options(options: PublishOptions) -> dict[str, Any]:
     recorded["bases"] = [Path(base).name for base in options.bases]  # where they lay changes nothing
     if options.replace_rejected_defaults:
         recorded["replace_rejected_defaults"] = True
+    if options.predicted:
+        recorded["predicted"] = True
     if options.consumer_options:
         recorded["consumer_options"] = dict(sorted(options.consumer_options.items()))
     return recorded
@@ -85,6 +89,10 @@ def _folder_record(selection: Selection, imported_keys: int, written: Mapping[st
         without_winner=[*without_winner, *selection.unreadable],
         gain=gain_of(measured, written.values()),
     )
+    if predicted := unshadowed(selection, written):
+        record["predicted"] = Predictions(
+            problems=len(predicted), confirmed=sum(race.is_confirmed for race in predicted)
+        )
     return with_reports(record, {consumer: files.report for consumer, files in written.items()})
 
 
@@ -150,7 +158,18 @@ class ReleaseWriter:
         written = {name: _written_by(name, draft) for name in selection.build.consumers}
         for table in plan_tables(self._db, selection, written, plans.schema):
             plans.write_table(table)
+        self._run_ids.update(race.run_id for race in unshadowed(selection, written))
         self._folders.append(_folder_record(selection, sum(keys_by_run.values()), written))
+        self._copy_selector(path, selection)
+
+    def _copy_selector(self, path: Path, selection: Selection) -> None:
+        kept = selection.selector
+        if kept is None:
+            return
+        if self._store.blob_damage(kept.digest):
+            log.warning("The selector of %s is damaged, and is left out; `tunery learn` makes a new one", path.name)
+        else:
+            shutil.copyfile(self._store.blob_path(kept.digest), selector_path(path.parent, path.name))
 
     def _manifest(self) -> Manifest:
         runs = []
@@ -161,7 +180,7 @@ class ReleaseWriter:
         return Manifest(
             format=self._format,
             tunery_version=__version__,
-            unverified=any(folder["unverified"] or folder["synthetic"] for folder in self._folders),
+            unverified=any(map(is_unverified, self._folders)),
             inputs=sorted(inputs),
             runs=runs,
             options=_recorded_options(self._options),

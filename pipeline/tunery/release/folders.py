@@ -44,6 +44,8 @@ def loaded_folders(root: Path, manifest: Manifest, record: FolderRecord) -> list
 def folder_summary(record: FolderRecord) -> str:
     """One line on what a folder holds, with what each of its consumers has to say."""
     parts = [f"{record['measured']} measured and {record['imported']} imported problems"]
+    if "predicted" in record:
+        parts.append(f"{record['predicted']['problems']} predicted and unchecked")
     for name, report in consumer_reports(record).items():
         with passed_over_if_broken(f"the consumer {name}"):
             summary = consumer_named(name).summary(report)

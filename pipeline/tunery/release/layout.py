@@ -87,3 +87,8 @@ def point_current(out: Path, name: str) -> None:
     link = out / f".{uuid4().hex}.tmp"
     link.symlink_to(name)
     link.replace(out / CURRENT)
+
+
+def selector_path(device: Path, provider: str) -> Path:
+    """Beside the provider's folder, of which a library may read every file."""
+    return device / f"{provider}.selector.npz"

@@ -30,6 +30,14 @@ class Gain(TypedDict):
     geomean: float
 
 
+class Predictions(TypedDict):
+    """The problems whose entries are predicted, and so neither timed nor checked."""
+
+    problems: int
+    confirmed: int
+    """For how many of them a worker has found that the solvers apply."""
+
+
 class FolderRecord(TypedDict):
     """One provider's results on one device. The default consumers' reports are under further keys."""
 
@@ -46,6 +54,7 @@ class FolderRecord(TypedDict):
     without_winner: list[str]
     """The ids of problems that were raced, but have nothing that may be published."""
     gain: Gain | None
+    predicted: NotRequired[Predictions]
     consumers: NotRequired[dict[str, dict[str, Any]]]
     """In format 2: the reports of the other consumers, by name."""
 
@@ -76,7 +85,7 @@ class Manifest(TypedDict):
     format: int
     tunery_version: str
     unverified: bool
-    """Some results are unchecked or synthetic."""
+    """Some results are unchecked, synthetic or predicted."""
     inputs: list[str]
     runs: list[RunRecord]
     """The oldest first."""
@@ -93,6 +102,10 @@ _MANIFEST_TYPE = TypeAdapter(Manifest)
 def format_for(consumers: Collection[str]) -> int:
     """The oldest format that can hold a folder with these consumers."""
     return FIRST_FORMAT if set(consumers) == set(DEFAULT_CONSUMERS) else FORMAT
+
+
+def is_unverified(folder: FolderRecord) -> bool:
+    return bool(folder["unverified"] or folder["synthetic"] or "predicted" in folder)
 
 
 def consumer_reports(folder: FolderRecord) -> dict[str, Mapping[str, Any]]:

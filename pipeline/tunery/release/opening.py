@@ -1,5 +1,6 @@
 """Using a release from Python: the ranked plan for a problem."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from tunery.errors import InputError
 from tunery.inputs.reading import parse_problem
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate
+from tunery.release.forecasting import Forecaster
 from tunery.release.layout import release_folder
 from tunery.release.manifest import Manifest, read_manifest
 from tunery.release.plans import PlanRow, plans_table
 from tunery.release.running import LoadedPlan, loaded
 from tunery.runtime import Array
+from tunery.store.schema import PREDICTED
 from tunery.support.files import StrPath
 
 
@@ -32,7 +35,7 @@ class Ranked:
     time_ms: float
     workspace_bytes: int
     source: str
-    """`measured` or `imported`."""
+    """`measured`, `imported` or `predicted`."""
     checked: bool
     """Its output was compared with the reference."""
     is_default: bool
@@ -47,6 +50,10 @@ class Plan(Sequence[Ranked]):
     device: str
     provider: str
     candidates: Sequence[Ranked]
+    confidence: float | None = None
+    """Of a plan that `select` has predicted just now: how likely its first is to be within 5% of the best."""
+    abstained: str | None = None
+    """Why a prediction that was asked for has not been made."""
 
     @overload
     def __getitem__(self, index: int) -> Ranked: ...
@@ -104,6 +111,7 @@ class Release:
     def __init__(self, path: StrPath) -> None:
         self.path: Path = release_folder(path)
         self.manifest: Manifest = read_manifest(self.path)
+        self._forecasters: dict[tuple[str, str], Forecaster] = {}
 
     def select(
         self,
@@ -112,6 +120,7 @@ class Release:
         device: str | None = None,
         provider: str | None = None,
         max_workspace_bytes: int | None = None,
+        predict: bool = False,
     ) -> Plan:
         """The plan for a problem. It is empty if the release lacks the problem.
 
@@ -120,12 +129,15 @@ class Release:
             device: Needed if the release has the problem for several devices.
             provider: Needed if it has the problem from several providers.
             max_workspace_bytes: Leave out the candidates that need more.
+            predict: For a problem that no folder has, ask the release's selector. Its answer is unchecked.
         """
         if isinstance(problem, str):
             problem = parse_problem(problem)
         held = [(folder["device"], folder["provider"]) for folder in self.manifest["folders"]]
         wanted = [(name, owner) for name, owner in held if device in (None, name) and provider in (None, owner)]
-        plans = [self._plan(problem, name, owner, max_workspace_bytes) for name, owner in wanted]
+        is_unseen = predict and not any(self._forecaster(*folder).holds(problem) for folder in wanted)
+        plan_in = self._predicted_plan if is_unseen else self._plan
+        plans = [plan_in(problem, name, owner, max_workspace_bytes) for name, owner in wanted]
         answers = [plan for plan in plans if plan.candidates]
         if len(answers) == 1:
             return answers[0]
@@ -139,6 +151,27 @@ class Release:
         devices = {folder["device"] for folder in self.manifest["folders"]}
         tables = (plans_table(self.path / device, columns=["problem_id"]) for device in devices)
         return {problem_id for table in tables for problem_id in table["problem_id"].unique().to_pylist()}
+
+    def _forecaster(self, device: str, provider: str) -> Forecaster:
+        if (device, provider) not in self._forecasters:
+            self._forecasters[device, provider] = Forecaster(self.path, self.manifest, device, provider)
+        return self._forecasters[device, provider]
+
+    def _predicted_plan(self, problem: Problem, device: str, provider: str, max_workspace_bytes: int | None) -> Plan:
+        selector = self._forecaster(device, provider).selector
+        if selector is None:
+            return Plan(
+                problem, device, provider, [], abstained="the release has no selector; learn, and publish again"
+            )
+        answer = selector.rank(problem)
+        limit = math.inf if max_workspace_bytes is None else max_workspace_bytes
+        candidates = []
+        for rank, guess in enumerate(answer.ranking, 1):
+            if guess.workspace_bytes <= limit:
+                fields = guess.engine, guess.solver, guess.params, guess.time_ms, guess.workspace_bytes
+                candidates.append(Ranked(rank, *fields, source=PREDICTED, checked=False, is_default=False))
+        confidence = selector.confidence(answer) if candidates and candidates[0].rank == 1 else None
+        return Plan(problem, device, provider, candidates, confidence, answer.abstained)
 
     def _plan(self, problem: Problem, device: str, provider: str, max_workspace_bytes: int | None) -> Plan:
         table = plans_table(self.path / device, provider=provider, problem_id=problem.id)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from tunery.consumers import Pick, PublishedPlan
 from tunery.release.manifest import FIRST_FORMAT
 from tunery.store.problem_texts import stored_problem
-from tunery.store.schema import MEASURED, Int32, schema_of
+from tunery.store.schema import IMPORTED, MEASURED, PREDICTED, Int32, schema_of
 
 PLANS_NAME = "plans.parquet"
 
@@ -82,10 +82,10 @@ def plans_table(device: Path, columns: Sequence[str] | None = None, **values: st
 
 def _is_written(batch: pa.RecordBatch) -> pa.Array:
     """For each row, whether a consumer wrote it from a race. The others are imported records, carried as they were."""
-    is_measured = pc.equal(batch["source"], MEASURED)
+    is_our_own = pc.not_equal(batch["source"], IMPORTED)
     if "listed_by" not in batch.schema.names:
-        return is_measured
-    return pc.or_(is_measured, pc.is_valid(batch["listed_by"]))
+        return is_our_own
+    return pc.or_(is_our_own, pc.is_valid(batch["listed_by"]))
 
 
 def _rows(device: Path, provider: str, skip_carried: bool) -> Iterator[PlanRow]:
@@ -112,6 +112,7 @@ def _plan(rows: Sequence[PlanRow], consumer: str) -> PublishedPlan:
         perf_key=first["perf_key"],
         graph=first["graph"],
         is_measured=first["source"] == MEASURED,
+        is_predicted=first["source"] == PREDICTED,
         ranked=ranked,
         listed=[pick for pick, row in zip(ranked, rows, strict=True) if _is_listed(row, consumer)],
         engine=first["override_engine"],

@@ -41,6 +41,9 @@ _FAILURES = f"""
         min(message) AS message
     FROM weighted_races w JOIN latest r ON {_SAME_RACE} WHERE status <> 'ok'
     GROUP BY ALL ORDER BY min(status) = 'skipped', count(*) DESC, status, solver"""
+_PREDICTIONS = f"""
+    SELECT {_TARGET}, problem_id, find_key, perf_key, graph, solver, params, confirmed, confidence
+    FROM predictions WHERE rank = 1 ORDER BY problem_id, find_key"""
 _NUMBERED = """
     CREATE TABLE numbered AS
     SELECT row_number() OVER (ORDER BY device, provider, find_key, problem_id) - 1 AS race, *
@@ -134,11 +137,24 @@ def _by_selection(db: duckdb.DuckDBPyConnection, query: str) -> dict[object, lis
     return groups
 
 
+def _predictions(db: duckdb.DuckDBPyConnection) -> dict[object, list[dict[str, Any]]]:
+    """By target. They are no races, so they count in no figure."""
+    by_target: dict[object, list[dict[str, Any]]] = defaultdict(list)
+    for row in records(db, _PREDICTIONS):
+        problem = problem_from_row(row)
+        shown = {name: row[name] for name in ("problem_id", "solver", "params", "confirmed", "confidence")}
+        shown["shape"] = f"{problem.op} {describe(problem)}"
+        by_target[row["device"], row["provider"], row["build"], row["method"]].append(shown)
+    return by_target
+
+
 def _selections(db: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
     solvers = _by_selection(db, _SOLVERS)
     failures = _by_selection(db, _FAILURES)
+    predictions = _predictions(db)
     selections = records(db, _SELECTIONS)
     for selection in selections:
+        selection["predictions"] = predictions[_selection_of(selection)[:-1]]
         selection["solvers"] = solvers[_selection_of(selection)]
         selection["failures"] = failures[_selection_of(selection)]
     return selections

@@ -35,6 +35,10 @@ function warningsOf({ summary, races, solvedRows }) {
   } else if (unchecked > 0) {
     warnings.push(warning("Unchecked.", `The output of ${plural(unchecked, "winner")} was not checked.`));
   }
+  if (summary.predictions.length > 0) {
+    const text = `${plural(summary.predictions.length, "problem")} with predicted entries, which count in no figure.`;
+    warnings.push(warning("Predicted and unchecked.", `There is a table of ${text}`));
+  }
   if (summary.failed_defaults > 0) {
     const text = `The default failed on ${plural(summary.failed_defaults, "problem")}, which the gain leaves out.`;
     warnings.push(warning("Failing defaults.", text));
@@ -98,6 +102,7 @@ async function showSelection(selection, candidates) {
   byId("tiles").replaceChildren(...TILES.map((tileOf) => tileOf(selection)));
   showSolvers(byId("solvers"), summary.solvers);
   showFailures(byId("failures"), summary.failures);
+  showPredictions(byId("predictions"), summary.predictions);
 
   const searchBox = byId("search");
   const problems = problemsTable(byId("problems"), selection, candidates);

@@ -255,3 +255,15 @@ function showFailures(node, failures) {
   ];
   new Table(node, columns, { emptyText: "No candidate failed." }).show(failures);
 }
+
+function showPredictions(node, predictions) {
+  const columns = [
+    textColumn("Problem", predictions, (row) => row.problem_id),
+    textColumn("Shape", predictions, (row) => row.shape),
+    textColumn("Predicted winner", predictions, (row) => `${row.solver} ${row.params}`.trim()),
+    numberColumn("Confidence", (row) => row.confidence, formatPercent),
+    textColumn("Applies", predictions, (row) => (row.confirmed ? "Confirmed by a worker" : "Not confirmed")),
+  ];
+  node.closest("section").hidden = predictions.length === 0;
+  new Table(node, columns).show(predictions);
+}

@@ -34,6 +34,11 @@ _MARGIN = {"objective": "l2", "num_iterations": 160, "learning_rate": 0.08, "fea
 _DEFAULT_LOSS = {"objective": "l2", "num_iterations": 40, "learning_rate": 0.08, "feature_fraction": 0.25}
 _PRESENCE = {"objective": "binary", "num_iterations": 40, "learning_rate": 0.3, "feature_fraction": 0.4}
 _PRESENCE |= {"max_delta_step": 3, "lambda_l2": 1, "max_bin": 63}
+# With a middling number of rows there is both time for more careful trees, and something to gain by them.
+_MIDDLING_ROWS = range(200, 5000)
+_CAREFUL = {"num_iterations": 360, "feature_fraction": 1.0, "feature_fraction_bynode": 0.15}
+_CAREFUL_TIME = _TIME | _CAREFUL | {"learning_rate": 0.075}
+_CAREFUL_MARGIN = _MARGIN | _CAREFUL | {"learning_rate": 0.04}
 
 # A margin beyond this, as the logarithm of a ratio, says little more than that the contest is decided.
 _MARGIN_SCALE = 0.7
@@ -92,7 +97,8 @@ def _speed_tasks(examples: Examples, times: _Times, solver: int) -> list[_Task]:
     rows = times.example[own]
     log_times = times.log_ms[own] - np.log(examples.problems["cost"][rows] + LAUNCH_COST)
     margins = np.tanh(times.margin[own] / _MARGIN_SCALE)
-    return [_Task(_TIME, rows, log_times, times.weight[own]), _Task(_MARGIN, rows, margins, times.weight[own])]
+    of_time, of_margin = (_CAREFUL_TIME, _CAREFUL_MARGIN) if len(rows) in _MIDDLING_ROWS else (_TIME, _MARGIN)
+    return [_Task(of_time, rows, log_times, times.weight[own]), _Task(of_margin, rows, margins, times.weight[own])]
 
 
 def _default_task(examples: Examples, times: _Times) -> _Task:

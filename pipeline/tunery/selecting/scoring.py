@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from tunery.selecting.examples import Examples
-from tunery.selecting.selector import Answer, Losses, Score, Selector
+from tunery.selecting.selector import Answer, Guess, Losses, Score, Selector
 
 # A first choice that loses no more than this counts as nearly the best.
 _NEARLY_BEST = 1.05
@@ -41,7 +41,7 @@ def _outcome(answer: Answer, record: Sequence[_Recorded]) -> Outcome:
     """An imported time is its solver's, whatever the parameters. So is the best time for a guess without any."""
     by_choice = {(one.solver, one.params): one for one in record}
     by_solver = {one.solver: one for one in sorted(record, key=lambda one: -one.time_ms)}
-    matches = {}
+    matches: dict[_Recorded, Guess] = {}
     for guess in answer.ranking:
         is_any = guess.params is None or (guess.solver, None) in by_choice
         if match := by_solver.get(guess.solver) if is_any else by_choice.get((guess.solver, guess.params)):

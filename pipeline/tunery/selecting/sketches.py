@@ -91,7 +91,7 @@ def _conv_sketch(conv: Conv) -> Sketch:
     return Sketch(
         kind=conv.op,
         traits=("/".join(dict.fromkeys(conv.dtypes)), "/".join(dict.fromkeys(conv.layouts)) or "strided", conv.variant),
-        sizes=(n, c, k, groups, out_pixels, taps, prod(conv.stride) * prod(conv.dilation)),
+        sizes=(n, c, k, groups, out_pixels, taps, max(conv.stride) * max(conv.dilation)),
         features=found,
         layer=_conv_layer(conv),
         cost=cost(work, x + w + y),

@@ -11,6 +11,8 @@ FORMAT = 2
 # The sources of a result.
 MEASURED = "measured"
 IMPORTED = "imported"
+# Only in a release's plans. The store has a table apart for these.
+PREDICTED = "predicted"
 
 Int32 = Annotated[int, "32 bits"]
 
@@ -166,6 +168,34 @@ class ResultRow(TypedDict, total=False):
     """`reference`, or `agreement` for the output that most of the problem's candidates give."""
 
 
+class PredictedRow(TypedDict):
+    """One place in the ranking that `cover` has predicted for a problem."""
+
+    run_id: str
+    device: str
+    provider: str
+    build: str
+    method: str
+    recorded_at: datetime
+    problem_id: str
+    find_key: str | None
+    perf_key: str | None
+    graph: str | None
+    """On a problem's first row."""
+    calls: int
+    rank: Int32
+    engine: str
+    solver: str
+    algorithm: str
+    params: str
+    time_ms: float
+    workspace_bytes: int
+    """As the library gave it, or else a learned bound."""
+    confirmed: bool
+    """A worker has found that the candidate applies. It has neither launched nor checked it."""
+    confidence: float
+
+
 _ARROW_TYPES = {
     str: pa.string(),
     Int32: pa.int32(),
@@ -204,6 +234,7 @@ TABLES = {
     "benched": schema_of(ResultRow),
     # The gate's races of an old and a new winner, which decide no problem.
     "retimed": schema_of(ResultRow),
+    "predicted": schema_of(PredictedRow),
 }
 RESULT_TABLES = ("results", "withdrawn", "benched", "retimed")
 

@@ -31,6 +31,8 @@ UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_retimed WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').retimed, hive_partitioning = false, union_by_name = true)
 UNION ALL BY NAME FROM newer_result_columns;
+CREATE VIEW stored_predicted WITH (defer_binding) AS
+FROM read_parquet(getvariable('catalog').predicted, hive_partitioning = false);
 
 CREATE VIEW runs WITH (defer_binding) AS
 SELECT DISTINCT ON (run_id)
@@ -170,3 +172,14 @@ ON r.device = d.device AND r.provider = d.provider AND r.problem_id = d.problem_
     AND r.find_key IS NOT DISTINCT FROM d.find_key AND r.precedence = d.precedence
 WHERE r.status = 'ok'
 UNION ALL FROM corrected_races(wrong) WHERE place = 1 AND status = 'ok';
+
+-- Each problem's latest prediction, until that build races the problem or a record of its key is imported.
+CREATE VIEW predictions WITH (defer_binding) AS
+SELECT p.* FROM (
+    FROM stored_predicted ANTI JOIN (FROM runs WHERE status = 'withdrawn') USING (run_id)
+    QUALIFY recorded_at = max(recorded_at) OVER (PARTITION BY device, provider, build, method, problem_id, find_key)
+) p JOIN devices d USING (device)
+ANTI JOIN (FROM stored_results WHERE place = 1) r
+ON r.provider = p.provider AND coalesce(r.find_key, r.problem_id) = coalesce(p.find_key, p.problem_id) AND if(
+    r.source = 'imported', r.device IN (d.device, d.db_name), (r.device, r.build, r.method) = (p.device, p.build, p.method)
+);

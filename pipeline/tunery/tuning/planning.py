@@ -1,5 +1,6 @@
 """Planning a run: which problems the store lacks, and in which order to race them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class _Scope(NamedTuple):
     max_candidates: float
     search_s: float
     variant: str
+    top: float
 
     @classmethod
     def of(cls, text: str) -> "_Scope":
@@ -59,6 +61,7 @@ class _Scope(NamedTuple):
         max_candidates: float = MeasureSettings.max_candidates
         search_s = MeasureSettings.search_s
         variant = ""
+        top = math.inf
         for word in text.split():
             name, _, value = word.partition("=")
             if name == "up-to":
@@ -67,12 +70,15 @@ class _Scope(NamedTuple):
                 search_s = float(value)
             elif name == "with":
                 variant = value
+            elif name == "top":
+                top = float(value)
             else:
                 limits.append(word)
-        return cls(tuple(limits), max_candidates, search_s, variant)
+        return cls(tuple(limits), max_candidates, search_s, variant, top)
 
     def covers(self, wanted: "_Scope") -> bool:
         is_as_wide = self.max_candidates >= wanted.max_candidates and self.search_s >= wanted.search_s
+        is_as_wide = is_as_wide and self.top >= wanted.top
         return is_as_wide and self.limits == wanted.limits and wanted.variant in ("", self.variant)
 
 
@@ -108,7 +114,7 @@ def finished_problems(
     return finished
 
 
-def _filed_key(entry: Entry, info: ProviderInfo) -> str | None:
+def filed_key(entry: Entry, info: ProviderInfo) -> str | None:
     """The find key that this library looks up. A key ends with its convolution's variant."""
     if entry.find_key is None or info.has_tf32_keys:
         return entry.find_key
@@ -121,7 +127,7 @@ def jobs_for(entries: Iterable[Entry], info: ProviderInfo, finished: set[Identit
         consumer_named(name)  # so that a missing one ends the run before any time is spent
     prioritised = []
     for entry in entries:
-        find_key = _filed_key(entry, info)
+        find_key = filed_key(entry, info)
         if (entry.problem.id, find_key) in finished:
             continue
         cost = cost_of(entry.problem)

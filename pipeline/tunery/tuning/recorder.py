@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from datetime import datetime
 
 from tunery.cluster.outcomes import Finished, Outcome
@@ -77,7 +78,8 @@ class Recorder:
         retracted: list[tuple[str, datetime]] = []
         for race in batch:
             if isinstance(race, Finished):
-                scope = self._settings.scope_for(searches=race.info.searches, variant=race.info.variant)
+                settings = replace(self._settings, quick=False) if race.job.is_unpredictable else self._settings
+                scope = settings.scope_for(searches=race.info.searches, variant=race.info.variant)
                 rows += race_rows(self._run_id, race.info, race.job, race.result, scope, race.finished_at)
             else:
                 retracted.append((self._run_id, race.finished_at))

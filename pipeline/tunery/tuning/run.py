@@ -32,6 +32,7 @@ from tunery.support.signals import exit_on_sigterm
 from tunery.tuning.devices import Devices
 from tunery.tuning.dispatch import Dispatcher
 from tunery.tuning.estimating import estimate
+from tunery.tuning.foreseeing import selector_of, with_predictions
 from tunery.tuning.hints import with_hints
 from tunery.tuning.planning import finished_problems, jobs_for, with_known_wrong
 from tunery.tuning.summary import TuneSummary, Work
@@ -89,6 +90,8 @@ class Tuning:
         """Stops the workers and Ray at the end."""
         self._devices: Devices | None = None
         """Set by `plan`."""
+        self._why_not_quick: list[str] = []
+        """For each target that has jobs and no selector."""
         self._providers_at_hand: set[str] = set()
         """Those of the workers that `plan` has found."""
         self._dispatcher: Dispatcher | None = None
@@ -162,6 +165,8 @@ class Tuning:
                 for info in worker.profiles.values():
                     self._work_for(info)
             self._require_a_named_solver()
+            if self.options.measure.quick:
+                self._require_a_selector()
             if self.options.dry_run:
                 self._estimate(self._devices)
 
@@ -279,7 +284,24 @@ class Tuning:
         jobs = jobs_for(self._entries_for(info), info, finished, by_calls=options.budget_s is not None)
         if store is not None and jobs:
             jobs = with_known_wrong(with_hints(jobs, info, store), info, store)
+        return self._foreseen(jobs, info, store) if jobs else jobs
+
+    def _foreseen(self, jobs: list[Job], info: ProviderInfo, store: Store | None) -> list[Job]:
+        selector = selector_of(store, info)
+        if isinstance(selector, str):
+            self._why_not_quick.append(selector)
+            return [replace(job, is_unpredictable=True) for job in jobs]
+        jobs = with_predictions(jobs, selector, by_gain=self.options.budget_s is not None)
+        if self.options.measure.quick and (count := sum(job.is_unpredictable for job in jobs)):
+            log.info("%d problems of %s get a full race; `tunery predict` says why", count, info.provider)
         return jobs
+
+    def _require_a_selector(self) -> None:
+        """A quick run that is quick for no provider is not what the user wants to wait for."""
+        if self._why_not_quick and len(self._why_not_quick) == sum(bool(work.jobs) for work in self.summary.work):
+            raise InputError(f"a quick run needs a selector, and {self._why_not_quick[0]}")
+        for reason in self._why_not_quick:
+            log.warning("Some races are full ones, since %s", reason)
 
     def _unknown_solvers(self, info: ProviderInfo) -> set[str]:
         """The solvers that the options name, and that this provider lacks. One that lists none may have any."""

@@ -1,7 +1,7 @@
 """Choosing one solution for all the problems that a library files under one key."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Generic, TypeVar
@@ -76,4 +76,25 @@ def choices(
         races = groups[key]
         all_raced = all(raced_ids.issuperset(sharers.get(notation.write(race.problem) or "", ())) for race in races)
         found.append(Choice(key, calls[key], races, best_for_all(races, can_name) if all_raced else None))
+    return found
+
+
+def predicted_choices(
+    draft: Draft, key_of: Callable[[Gemm], KeyT | None], can_name: Callable[[Candidate], bool], taken: Collection[KeyT]
+) -> list[Choice[KeyT]]:
+    """For keys that are not taken, and that one predicted problem has alone.
+
+    A solution that does not apply would fail in the application, so a worker must have confirmed it.
+    """
+    groups: dict[KeyT, list[tuple[Gemm, Race]]] = defaultdict(list)
+    for race in draft.predicted:
+        call = gemm_of(race.problem)
+        key = key_of(call) if call else None
+        if call and key is not None and key not in taken:
+            groups[key].append((call, race))
+    found = []
+    for key in sorted(groups, key=str):
+        (call, race), *others = groups[key]
+        if race.is_confirmed and not others and can_name(race.ranked[0].candidate):
+            found.append(Choice(key, call, [race], race.ranked[0].candidate))
     return found

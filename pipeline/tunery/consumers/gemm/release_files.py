@@ -20,6 +20,10 @@ class GemmFiles(ReleaseFiles):
     def left_to_default(self) -> frozenset[str]:
         return frozenset(self.folder.report.get("left_to_default", ()))
 
+    def unpredicted(self, keys: Iterable[str]) -> set[str]:
+        """A predicted row is there only on request, so the gate does not miss it."""
+        return set(keys).difference(self.folder.report.get("predicted_keys", ()))
+
     @property
     def device_names(self) -> Sequence[str]:
         return [self.folder.device, self.folder.facts.get("db_name", self.folder.device)]

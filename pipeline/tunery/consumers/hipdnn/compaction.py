@@ -12,7 +12,8 @@ hipDNN parses the whole table for every query, so a short table is worth a small
    a bound, or is no shorter than the exact table, the exact table is used.
 
 The search is greedy, so the table is short but need not be the shortest. A wildcard rule also captures problems that
-nobody measured, and the bounds say nothing about those.
+nobody measured, and the bounds say nothing about those. So imagined problems, whose times a selector has predicted, may
+take part. They count towards a rule's gain, and towards no bound.
 """
 
 import math
@@ -23,7 +24,7 @@ import numpy as np
 from tunery.consumers.hipdnn.rule_families import Family, sort_into_families, split_groups
 from tunery.consumers.hipdnn.rule_losses import exact_totals, weigh_losses
 from tunery.consumers.hipdnn.rule_search import search_rules
-from tunery.consumers.hipdnn.synthesis import Observation, engine_under, exact_rules
+from tunery.consumers.hipdnn.synthesis import Observation, collision_groups, engine_under, exact_rules
 from tunery.formats.hipdnn.table import Key, Rule, Table
 from tunery.options.publishing import LossBounds
 
@@ -31,7 +32,9 @@ from tunery.options.publishing import LossBounds
 _CHECK_TOLERANCE = 1e-9
 
 
-def compact_rules(groups: Mapping[Key, Sequence[Observation]], bounds: LossBounds) -> list[Rule]:
+def compact_rules(
+    groups: Mapping[Key, Sequence[Observation]], bounds: LossBounds, imagined: Sequence[Observation] = ()
+) -> list[Rule]:
     """A short table for these collision groups that is within the bounds, or the exact one if none is shorter."""
     exact = exact_rules(groups)
     if not exact:
@@ -39,15 +42,18 @@ def compact_rules(groups: Mapping[Key, Sequence[Observation]], bounds: LossBound
 
     subgroups = split_groups(groups)
     totals = exact_totals(subgroups)
+    imagined_groups = {key: members for key, members in collision_groups(imagined).items() if key not in groups}
+    subgroups += [subgroup._replace(is_imagined=True) for subgroup in split_groups(imagined_groups)]
+    imagined_count = sum(map(len, imagined_groups.values()))
     families = [Family(members) for members in sort_into_families(subgroups)]
-    losses = [weigh_losses(family, totals, bounds.per_problem) for family in families]
+    losses = [weigh_losses(family, totals, bounds.per_problem, imagined_count) for family in families]
     rules = search_rules(families, losses, bounds)
 
     observations = _distinct_observations(groups)
-    rules = _reached_rules(rules, observations)
+    rules = _reached_rules(rules, observations + _distinct_observations(imagined_groups))
     if len(rules) < len(exact) and _keeps_bounds(Table(rules), Table(exact), observations, bounds):
         return rules
-    return exact
+    return compact_rules(groups, bounds) if imagined else exact
 
 
 def _distinct_observations(groups: Mapping[Key, Sequence[Observation]]) -> list[Observation]:

@@ -32,6 +32,8 @@ class Subgroup(NamedTuple):
     members: Sequence[Observation]
     exact_engine: str | None
     """What the exact table gives them. None is no rule."""
+    is_imagined: bool = False
+    """Its problems are made up, and their times predicted."""
 
 
 def split_groups(groups: Mapping[Key, Sequence[Observation]]) -> list[Subgroup]:

@@ -23,6 +23,8 @@ Flags = NDArray[np.bool_]
 NO_RULE = 0
 # A loss or a gain up to this is rounding, and counts as none.
 NEGLIGIBLE = 1e-12
+# Of all imagined problems together, where each of the two measures has 1.
+_IMAGINED_WEIGHT = 2.0
 
 
 class Totals(NamedTuple):
@@ -44,6 +46,8 @@ class Losses:
     """By subgroup and engine: no rule may make this choice, not even to be overridden later."""
     repair_engine: NDArray[np.intp]
     """By subgroup: an engine whose exact rule loses nothing, or NO_RULE if there is none."""
+    imagined_costs: Floats
+    """By subgroup and engine. An imagined subgroup has these in place of shares."""
 
 
 def overall_limits(bound: float) -> Floats:
@@ -64,7 +68,7 @@ def exact_totals(subgroups: Iterable[Subgroup]) -> Totals:
     return Totals(calls, total_ms)
 
 
-def weigh_losses(family: Family, totals: Totals, per_problem_bound: float | None) -> Losses:
+def weigh_losses(family: Family, totals: Totals, per_problem_bound: float | None, imagined_count: int = 0) -> Losses:
     """Work out the losses for each problem of a family, and then gather them by subgroup."""
     members: list[Observation] = []
     member_exact_ms: list[float] = []
@@ -103,7 +107,15 @@ def weigh_losses(family: Family, totals: Totals, per_problem_bound: float | None
     is_best_without_rule = np.array([subgroup.exact_engine is None for subgroup in family.subgroups])[:, np.newaxis]
     has_no_repair = (repair_engine == NO_RULE)[:, np.newaxis]
     harmed_for_good = is_best_without_rule & (over_bound | (has_no_repair & loses_time))
-    return Losses(shares, over_bound, forbidden=barred | harmed_for_good, repair_engine=repair_engine)
+    forbidden = barred | harmed_for_good
+
+    # Imagined problems count alike, and only by their ratios. Nothing is promised of them, so nothing is forbidden.
+    is_imagined = np.array([subgroup.is_imagined for subgroup in family.subgroups])
+    log_ratios = np.add.reduceat(np.log(ratios), subgroup_starts)
+    imagined_costs = is_imagined[:, np.newaxis] * log_ratios * _IMAGINED_WEIGHT / max(1, imagined_count)
+    for by_subgroup in (*shares, over_bound, forbidden, repair_engine):
+        by_subgroup[is_imagined] = 0
+    return Losses(shares, over_bound, forbidden, repair_engine, imagined_costs)
 
 
 def _times_ms(member: Observation, family: Family) -> list[float]:

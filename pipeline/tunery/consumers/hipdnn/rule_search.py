@@ -71,7 +71,7 @@ class _Assignment:
         self._family_index = family_index
         self._all_subgroups = np.arange(len(family.subgroups))
         self._engines = np.full(len(family.subgroups), NO_RULE, dtype=np.intp)
-        self._costs = losses.shares.sum(axis=0)
+        self._costs = losses.shares.sum(axis=0) + losses.imagined_costs
         """By subgroup and engine."""
         self._costs[losses.over_bound] += penalty
         self._costs[losses.forbidden] += _FORBIDDEN_COST

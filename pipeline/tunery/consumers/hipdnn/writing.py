@@ -1,7 +1,7 @@
 """Writing a folder's engine-override table."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from tunery.consumers import Draft, Race, Written
@@ -11,7 +11,7 @@ from tunery.consumers.hipdnn.synthesis import Observation, collision_groups, eng
 from tunery.errors import Refused, some_of
 from tunery.formats.hipdnn.engines import static_order
 from tunery.formats.hipdnn.policy import graph_keys
-from tunery.formats.hipdnn.table import Table, parse_table, table_lines
+from tunery.formats.hipdnn.table import Key, Rule, Table, parse_table, table_lines
 from tunery.problems.serialisation import is_own_text
 from tunery.support.files import write_lines
 
@@ -49,6 +49,17 @@ def _observations(races: Sequence[Race], has_knobs: bool) -> list[Observation]:
     return list(by_problem.values())
 
 
+def imagined_observations(races: Sequence[Race], has_knobs: bool) -> list[Observation]:
+    """Nobody knows their defaults, so hipDNN's static order stands in."""
+    return [observation for observation in _observations(races, has_knobs) if observation.times_ms]
+
+
+def _predicted_rules(draft: Draft, measured: Collection[Key], has_knobs: bool) -> list[Rule]:
+    """Exact rules, for keys that no measured problem has. With no known default, the predicted best is named."""
+    observations = [replace(one, default="") for one in _observations(draft.predicted, has_knobs)]
+    return exact_rules({key: members for key, members in collision_groups(observations).items() if key not in measured})
+
+
 def _wins_that_need_knobs(races: Sequence[Race]) -> list[dict[str, Any]]:
     wins = []
     for race in races:
@@ -75,7 +86,9 @@ def write_table(draft: Draft) -> Written:
     groups = collision_groups(observations)
     exact = exact_rules(groups)
     path = draft.path / TABLE_NAME
-    write_lines(path, table_lines(compact_rules(groups, compact) if compact else exact))
+    rules = compact_rules(groups, compact, imagined_observations(draft.imagined(), has_knobs)) if compact else exact
+    predicted = _predicted_rules(draft, groups, has_knobs)
+    write_lines(path, table_lines([*predicted, *rules]))
 
     table = parse_table(path.read_bytes())
     losses = asdict(replay(table, observations))
@@ -85,6 +98,8 @@ def write_table(draft: Draft) -> Written:
 
     shared_groups = [group for group in groups.values() if len(group) > 1]
     report: dict[str, Any] = {"rules": len(table.rules), "colliding_groups": len(shared_groups)}
+    if predicted:
+        report["predicted_rules"] = len(predicted)
     if compact:
         report["exact_rules"] = len(exact)
     report.update(losses)

@@ -187,3 +187,10 @@ def choose_parameters(races: Iterable[Race]) -> Choice:
     if ideal_ms:
         choice.loss = achieved_ms / ideal_ms - 1
     return choice
+
+
+def add_predicted(choice: Choice, races: Sequence[Race]) -> None:
+    """They get find-db records alone. A perf key may be shared, and predicted parameters may be invalid."""
+    for race in races:
+        if race.find_key and (entries := _record_entries(race)):
+            choice.records.setdefault(race.find_key, entries)

@@ -63,7 +63,7 @@ class MiopenFiles(ReleaseFiles):
         if not candidates:
             return None
         best = candidates[0]
-        if not plan.is_measured and not best.params:
+        if plan.is_predicted or not (plan.is_measured or best.params):
             return Pick(best.solver)  # a find-db says nothing of parameters, so the base's may apply
         return Pick(best.solver, best.params)
 

@@ -7,7 +7,7 @@ from typing import Any
 from tunery.consumers import Draft, Written
 from tunery.consumers.miopen import PROVIDER, find_db, perf_dbs
 from tunery.consumers.miopen.base_files import BaseFiles, base_files
-from tunery.consumers.miopen.parameter_choice import Choice, choose_parameters
+from tunery.consumers.miopen.parameter_choice import Choice, add_predicted, choose_parameters
 from tunery.errors import log
 from tunery.formats.miopen.names import MiopenTarget, user_version_in
 from tunery.formats.miopen.perf_db import PerfDb
@@ -80,8 +80,11 @@ def write_databases(draft: Draft) -> Written:
     perf_db = _perf_db_beneath(draft, base, diagnostics)
     changed = perf_dbs.apply_choice(perf_db, choice)
     find_db_path = draft.path / target.find_db(db_name)
+    beneath = find_db.base_records(base.find_dbs, diagnostics)
+    shadowed = [race.problem_id for race in draft.predicted if race.find_key in beneath]
+    add_predicted(choice, [race for race in draft.predicted if race.find_key not in beneath])
     ours = find_db.our_records(choice, draft.imported, target, convert=draft.options.miopen.rocm is not None)
-    kept = find_db.write_find_db(find_db_path, ours, find_db.base_records(base.find_dbs, diagnostics))
+    kept = find_db.write_find_db(find_db_path, ours, beneath)
     diagnostics.finish()
     find_db.warn_of_unread_form(kept, target)
     if find_db_path.exists() or perf_db.keys():
@@ -110,4 +113,4 @@ def write_databases(draft: Draft) -> Written:
         report["unwritable"] = dict(sorted(choice.unwritable.items()))
     listed = [entry.result for entries in choice.records.values() for entry in entries]
     # What shared parameters cost is reported on its own, and is not taken off the gain.
-    return Written(listed, report, out_of_reach=())
+    return Written(listed, report, out_of_reach=(), shadowed=shadowed)

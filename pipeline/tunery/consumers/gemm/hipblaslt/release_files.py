@@ -27,7 +27,7 @@ class OverrideFiles(GemmFiles):
         return None if index is None else Pick(params=str(index))
 
     def record_keys(self) -> Mapping[str, Iterable[str]]:
-        return {"override rows": [*self._indices, *self.folder.report.get("keys_without_row", ())]}
+        return {"override rows": self.unpredicted([*self._indices, *self.folder.report.get("keys_without_row", ())])}
 
     @property
     def is_loaded(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tunery.consumers import Diagnostics, Draft, Result, Written, write_lines
-from tunery.consumers.gemm.choosing import Choice, choices
+from tunery.consumers.gemm.choosing import Choice, choices, predicted_choices
 from tunery.consumers.gemm.laying import laid_over
 from tunery.consumers.gemm.notations import OVERRIDE_KEY
 from tunery.formats.gemm.override import (
@@ -56,6 +56,9 @@ def write_overrides(draft: Draft) -> Written:
 
     carried = laid_over(file.rows for _, file in imported if file.revision == revision)
     carried = [row for row in carried if not (row.key in by_key and by_key[row.key].overrules(str(row.index)))]
+    taken = {*by_key, *(row.key for row in carried)}
+    predicted = predicted_choices(draft, override_key, _has_usable_index, taken) if draft.facts else []
+    chosen += predicted
     rows = [*carried, *_measured_rows(chosen, draft.facts)]
     path = draft.path / OVERRIDE_NAME
     write_lines(path, OverrideFile(revision, rows).lines())
@@ -70,6 +73,8 @@ def write_overrides(draft: Draft) -> Written:
         "left_to_default": [race.problem_id for choice in without_row for race in choice.races if race.ranked],
         "files_of_other_builds": [name for name, file in imported if file.revision != revision],
     }
+    if predicted:
+        report["predicted_keys"] = [choice.key for choice in predicted]
     indices = library_indices(path.read_text(encoding="utf-8"), revision)
     listed = [*(result for choice in chosen for result in choice.results), *_imported_in_force(draft, indices)]
     return Written(listed, report, out_of_reach=[result for choice in chosen for result in choice.out_of_reach])

@@ -65,7 +65,7 @@ class ResultsFiles(GemmFiles):
         return super().faults(plan)
 
     def record_keys(self) -> Mapping[str, Iterable[str]]:
-        return {"TunableOp rows": map(str, self._solutions)}
+        return {"TunableOp rows": self.unpredicted(map(str, self._solutions))}
 
     @property
     def is_loaded(self) -> bool:

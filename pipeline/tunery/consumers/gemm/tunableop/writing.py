@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from tunery.consumers import Diagnostics, Draft, Result, Written, write_lines
-from tunery.consumers.gemm.choosing import Choice, choices
+from tunery.consumers.gemm.choosing import Choice, choices, predicted_choices
 from tunery.consumers.gemm.laying import laid_over
 from tunery.consumers.gemm.notations import TUNABLEOP_KEY
 from tunery.consumers.gemm.tunableop.applications import application_validators
@@ -79,6 +79,9 @@ def write_results(draft: Draft) -> Written:
 
     carried = laid_over(file.rows for _, file in imported if file.validators == validators.values)
     carried = [row for row in carried if row.solution and not _is_overruled(row, by_key)]
+    taken = {*by_key, *(row.key for row in carried)}
+    predicted = predicted_choices(draft, validators.key_of, partial(_can_load, validators), taken)
+    chosen += predicted
     rows = [*carried, *_measured_rows(chosen, validators)]
     device_count = _device_count(draft)
     for ordinal in range(device_count):
@@ -94,6 +97,8 @@ def write_results(draft: Draft) -> Written:
         "left_to_default": [race.problem_id for one in chosen if one.is_default for race in one.races if race.ranked],
         "files_of_other_builds": [name for name, file in imported if file.validators != validators.values],
     }
+    if predicted:
+        report["predicted_keys"] = [str(choice.key) for choice in predicted]
     if not validators.loads_solutions:  # the plans still have the winners, for programs that launch them themselves
         return Written(listed=(), report=report, out_of_reach=())
     listed = [*(result for choice in chosen for result in choice.results), *_imported_in_force(draft, validators, rows)]
