@@ -278,6 +278,20 @@ def test_a_problem_of_another_kind_is_left_to_another_provider_or_else_gets_a_ro
     assert query(of_convolution) == [("skipped",)]
 
 
+def test_a_predicted_solution_gets_a_row_only_once_a_worker_has_confirmed_it(tune, libraries):
+    tune(*(gemm(**SIZES | {"m": m}) for m in (4, 12, 16)), options={"times": {"plain": {"5": 2.0}}})
+    measured = override_indices()
+    tunery.learn()
+    settings = tunery.MeasureSettings(options=libraries)
+    tunery.cover(PLAIN, confirm=False, measure=settings)
+    assert override_indices() == measured
+    release = tunery.cover(PLAIN, measure=settings).release
+    assert override_indices() == [*measured, 1005]
+    assert tunery.verify(release) == []
+    tunery.publish()
+    assert override_indices() == measured
+
+
 def test_the_list_of_solvers_says_why_it_has_none_of_hipblaslts(libraries, caplog):
     assert tunery.solvers("hipblaslt", settings=tunery.MeasureSettings(options=libraries)) == {"hipblaslt": []}
     assert "hipblaslt names its solvers only for a given problem" in caplog.text

@@ -219,3 +219,19 @@ def test_names_of_hundreds_of_characters_leave_room_for_the_numbers(open_report)
     assert column(page, "Winner") == [names[1]]
     assert page.locator("#problems td .long").first.get_attribute("title") == names[1]
     assert page.locator("#solvers .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_predicted_entries_are_marked_and_count_in_no_figure(open_report):
+    record({conv(k=k): {"Plain": 2.0, "Tiled(<img src=x>)": 1.0} for k in (8, 16, 24)})
+    tunery.learn()
+    tunery.cover(conv(k=12))
+    page = open_report()
+    assert "Predicted and unchecked. There is a table of 1 problem" in page.inner_text("#warnings")
+    cells = page.locator("#predictions td").all_inner_texts()
+    assert [*cells[:3], cells[4]] == [
+        conv(k=12).id,
+        f"conv_fprop {describe(conv(k=12))}",
+        "Tiled <img src=x>",
+        "Not confirmed",
+    ]
+    assert page.locator("#problems tbody tr").count() == 3
