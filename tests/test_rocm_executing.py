@@ -179,3 +179,25 @@ def test_the_devices_references_equal_the_hosts_through_hip(device):
 def test_the_reference_kernels_compile_for_other_amd_targets(device, arch):
     script = f"from tunery_kernels.gpu.own_kernels import generating_code; print(generating_code('{arch}')[:4])"
     assert "ELF" in device.run(TUNERY[0], "-c", script, ROCM_NULL_EXECUTE="0", TUNERY_CACHE="cache").stdout
+
+
+def test_miopen_runs_a_predicted_record_without_searching_and_a_quick_race_checks_it(device):
+    def command(channels):
+        return f"conv -n 2 -c {channels} -H 10 -W 12 -k 8 -y 3 -x 3 -p 1 -q 1 -F 1"
+
+    device.tune(write(map(command, (4, 8, 16))), "--provider", "miopen", SYNTHETIC)
+    device.tunery("learn")
+    assert "and a worker confirmed" in device.tunery("cover", write([command(12)]), SYNTHETIC).stderr
+    predicted = tunery.open_release("tunery-releases").select(command(12))[0]
+    assert "Asked miopen about 4 problems" in device.tunery("verify", "--live", "tunery-releases").stderr
+    script = f'eval "$({shlex.join(TUNERY)} env tunery-releases)"; MIOpenDriver {command(12)} -i 1'
+    done = device.run("sh", "-ec", script, MIOPEN_LOG_LEVEL="5")
+    assert re.findall(r"Chosen Algorithm: ([\w<>]+)", done.stderr) == [predicted.solver]
+    assert "Find-db regenerating" not in done.stderr
+    assert "Verifies OK on CPU reference" in done.stdout
+
+    device.tune("problems.txt", "--provider", "miopen", "--quick", SYNTHETIC)
+    measured = tunery.open_release("tunery-releases").select(command(12))
+    assert (measured[0].source, measured[0].checked) == ("measured", True)
+    needed = query(f"SELECT workspace_bytes FROM latest WHERE scope = 'top=5' AND solver = '{predicted.solver}'")
+    assert set(needed) == {(predicted.workspace_bytes,)}

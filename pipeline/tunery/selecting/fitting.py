@@ -29,9 +29,10 @@ from tunery.selecting.selector import (
 # Each booster has one thread, so that its trees do not depend on the machine's cores. Several are fitted at once.
 _COMMON = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "seed": 0, "verbose": -1}
 _COMMON |= {"max_depth": MAX_DEPTH, "use_missing": False, "min_data_in_bin": 1}
-_TIME = {"objective": "l2", "num_iterations": 180, "learning_rate": 0.12, "feature_fraction": 0.25}
-_MARGIN = {"objective": "l2", "num_iterations": 160, "learning_rate": 0.08, "feature_fraction": 0.25}
-_DEFAULT_LOSS = {"objective": "l2", "num_iterations": 40, "learning_rate": 0.08, "feature_fraction": 0.25}
+_REGRESSION = {"objective": "l2", "feature_fraction": 0.6, "feature_fraction_bynode": 0.3}
+_TIME = _REGRESSION | {"num_iterations": 180, "learning_rate": 0.12}
+_MARGIN = _REGRESSION | {"num_iterations": 160, "learning_rate": 0.08}
+_DEFAULT_LOSS = _REGRESSION | {"num_iterations": 40, "learning_rate": 0.08}
 _PRESENCE = {"objective": "binary", "num_iterations": 40, "learning_rate": 0.3, "feature_fraction": 0.4}
 _PRESENCE |= {"max_delta_step": 3, "lambda_l2": 1, "max_bin": 63}
 # With a middling number of rows there is both time for more careful trees, and something to gain by them.
