@@ -165,7 +165,7 @@ def test_a_worker_confirms_what_applies_and_launches_nothing(taught):
     assert covered(confirm=False)[:2] == (False, "Picky")
     assert covered(script={"build": "2"})[:2] == (False, "Picky")
     is_confirmed, solver, other = covered()
-    assert (is_confirmed, solver, other.solver) == (True, "Tuned", "Picky")
+    assert (is_confirmed, solver, other.solver, other.workspace_bytes) == (True, "Tuned", "Picky", 1000)
     assert manifest()["folders"][0]["predicted"] == {"problems": 2, "confirmed": 2}
     assert not Path("launches").exists()
 

@@ -141,7 +141,15 @@ class Agent:
         return [self.listed(problem, solver) for solver in solvers]
 
     def workspace_bytes(self, problem: Problem, candidate: Candidate) -> int:
-        return self._provider.workspace_bytes(problem, candidate)
+        """A provider that does not say has the candidate loaded, since 0 would be no safe answer."""
+        provider = self._provider
+        if type(provider).workspace_bytes is not Provider.workspace_bytes:
+            return provider.workspace_bytes(problem, candidate)
+        needs_code = provider.needs_compiling(problem, candidate)
+        code = provider.compile(problem, candidate, provider.runtime.device.arch) if needs_code else b""
+        kernel = provider.prepare(problem, candidate, code)
+        kernel.close()
+        return kernel.workspace_bytes
 
     def reserves(self, problem: Problem) -> list[Candidate]:
         return list(self._provider.reserves(problem))
