@@ -74,9 +74,8 @@ def known_traits(all_traits: Sequence[tuple[str, ...]]) -> list[tuple[int, str]]
 
 def workspace_scales(tensor_bytes: Array | float, unfolded_bytes: Array | float) -> Array:
     """The sizes of which a solver's workspace may be a multiple."""
-    return np.asarray(
-        np.add([tensor_bytes, unfolded_bytes, tensor_bytes + unfolded_bytes], FIXED_WORKSPACE_BYTES), float
-    )
+    scales = np.array([tensor_bytes, unfolded_bytes, tensor_bytes + unfolded_bytes], float)
+    return np.asarray(scales + FIXED_WORKSPACE_BYTES)
 
 
 class KnownSolver(NamedTuple):
