@@ -1,12 +1,14 @@
 """`tune --quick` beside a full run, on models that the selector has not seen. With `cudnn` it needs a GPU.
 
-    python benchmarks/quick_mode.py --learn resnet50:dtype=fp16,layout=nhwc --tune mobilenetv2:dtype=fp16,layout=nhwc
+    python benchmarks/quick_mode.py --learn torchvision:resnet50 torchvision:vgg16 --tune torchvision:inception_v3
 
+An input is one of Tunery's, or a model of torchvision, of which it takes the convolutions of a training step.
 Both runs are whole processes with cold caches, and start from copies of the same store. Their winners are then timed
 afresh, in turn. `--store` keeps what was tuned for learning, so that a second call need not measure it again.
 """
 
 import argparse
+import json
 import shutil
 import subprocess
 import sys
@@ -16,10 +18,33 @@ from pathlib import Path
 from common import candidate_of, cold_seconds, retimed
 
 import tunery
+from tunery.problems.serialisation import problem_to_text
 from tunery.providers import Setup, provider_class
 
 RETIMING_ROUNDS = 15
 FLAGS = ["--no-prefect", "--no-ray", "--timeout", "15s", "--force"]
+
+TORCHVISION = "torchvision:"
+
+
+def as_input(name, folder):
+    """A model of torchvision becomes a capture, with batch 32 in FP16 NHWC."""
+    if not name.startswith(TORCHVISION):
+        return name
+    import torch
+    import torchvision
+
+    name = name.removeprefix(TORCHVISION)
+    extras = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
+    model = torchvision.models.get_model(name, **extras)
+    side = 299 if name == "inception_v3" else 224
+    images = torch.empty(32, 3, side, side)
+    with (folder / name).open("w") as file:
+        for entry in tunery.read_module(model, images, training=True, autocast="fp16", channels_last=True):
+            if entry.problem.op.startswith("conv"):
+                problem = json.loads(problem_to_text(entry.problem))
+                print(json.dumps({"calls": entry.calls, "consumer": "pytorch", "problem": problem}), file=file)
+    return folder / name
 
 
 def tune_arguments(inputs, provider, store, out):
@@ -66,12 +91,14 @@ def main():
     parser.add_argument("--store", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        store = arguments.store or Path(name, "store")
-        teaching = tune_arguments(arguments.learn, arguments.provider, store, Path(name, "out"))
+        folder = Path(name)
+        store = arguments.store or folder / "store"
+        inputs = [as_input(given, folder) for given in arguments.learn]
+        teaching = tune_arguments(inputs, arguments.provider, store, folder / "out")
         subprocess.run([sys.executable, *teaching], check=True, stdout=subprocess.DEVNULL)
         subprocess.run([sys.executable, "-m", "tunery_flows", "learn", "--store", store], check=True)
         for number, model in enumerate(arguments.tune):
-            compare(model, arguments, store, Path(name, str(number)))
+            compare(as_input(model, folder), arguments, store, folder / str(number))
 
 
 if __name__ == "__main__":

@@ -62,6 +62,17 @@ def test_a_quick_race_has_the_default_and_the_top_few_that_apply(taught):
     assert scripted(UNSEEN, far, options=SCRIPT).measured == 1
 
 
+def test_a_quick_race_of_a_provider_that_sweeps_checks_only_its_leaders(monkeypatch):
+    monkeypatch.setenv("SCRIPTED_GPUS", "1")
+    sweeping = SCRIPT | {"sweeps": "yes"}
+    scripted(*SEEN, options=sweeping, measure={"exhaustive": True})
+    tunery.learn()
+    scripted(UNSEEN, options=sweeping, measure={"quick": True})
+    rows = query(f"SELECT params, check_level FROM latest WHERE problem_id = '{UNSEEN.id}' ORDER BY place")
+    assert len(rows) == 9
+    assert [row for row in rows if row[1]] == [("h", "thorough"), ("g", "quick"), ("", "thorough")]
+
+
 def test_a_quick_run_without_a_selector_of_this_build_is_refused(taught):
     with pytest.raises(InputError, match="a quick run needs a selector, and there is no selector of scripted"):
         scripted(UNSEEN, store="empty", measure={"quick": True})

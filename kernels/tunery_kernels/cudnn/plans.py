@@ -93,13 +93,15 @@ class Plans:
         """The graph that collects the plans whose knobs we set."""
         return operation_graph(self.problem, self._handle)
 
-    def engines(self) -> list[int]:
-        """The numbers of the engines that have a plan for the problem."""
+    def engines(self, among: set[int] | None = None) -> list[int]:
+        """The numbers of the engines that have a plan for the problem. Asking about all takes some 20 ms."""
         try:
             count = self._knob_graph.get_engine_count()
         except REFUSALS:
             return []
         numbers = set(range(count)) | {name.engine for name in self.suggested}
+        if among is not None:
+            numbers &= among
         return [engine for engine in sorted(numbers) if self.of_engine(engine)]
 
     def _knob_settings(self, engine: int) -> list[dict[Any, int]]:

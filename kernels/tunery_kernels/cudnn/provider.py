@@ -2,7 +2,7 @@
 
 import ctypes
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -99,8 +99,12 @@ class CudnnProvider(Provider):
     def applicable(self, problem: Problem) -> list[Solver]:
         return list(map(_solver, self._plans(problem).engines()))
 
+    def applicable_among(self, problem: Problem, names: Collection[str]) -> list[Solver]:
+        wanted = {solver.id for solver in self.all_solvers() if solver.name in names}
+        return list(map(_solver, self._plans(problem).engines(wanted)))
+
     def is_applicable(self, problem: Problem, solver: Solver) -> bool:
-        return solver in self.applicable(problem)
+        return solver in self.applicable_among(problem, [solver.name])
 
     def default(self, problem: Problem) -> Candidate | None:
         choice = self._plans(problem).first_choice()

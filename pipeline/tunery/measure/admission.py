@@ -31,6 +31,10 @@ def may_skip(job: Job, info: ProviderInfo, settings: MeasureSettings) -> bool:
     return not (settings.exhaustive or settings.solvers or job.is_final or info.device.synthetic)
 
 
+def is_screened(job: Job, settings: MeasureSettings, entrants: Sequence[Entrant]) -> bool:
+    return len(entrants) > SCREEN_ABOVE or job.is_quick(settings)
+
+
 class Admission:
     """Launches entrants, takes their first samples, and sets the hopeless aside.
 
@@ -56,9 +60,9 @@ class Admission:
         self._first_heats = settings.rules.first_heats
         self._skips = may_skip(job, info, settings)
         self._outlook = job.outlook if self._skips else Outlook()
-        is_large = len(entrants) > SCREEN_ABOVE
-        self._takes_samples = job.is_timed and (is_large or self._skips)
-        self._screen_loss = settings.rules.screen_loss if is_large else CLEAR_LOSS - 1
+        screens = is_screened(job, settings, entrants)
+        self._takes_samples = job.is_timed and (screens or self._skips)
+        self._screen_loss = settings.rules.screen_loss if screens else CLEAR_LOSS - 1
         self.screen = Screen(partial(runner.sample, rough=True), self._screen_loss)
 
         self._best_ms = math.inf

@@ -10,7 +10,7 @@ import resource
 import sys
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from multiprocessing.connection import Connection
@@ -125,6 +125,9 @@ class Agent:
 
     def applicable(self, problem: Problem) -> list[Solver]:
         return self._provider.applicable(problem)
+
+    def applicable_among(self, problem: Problem, names: Collection[str]) -> list[Solver]:
+        return self._provider.applicable_among(problem, names)
 
     def default(self, problem: Problem) -> Candidate | None:
         return self._provider.default(problem)

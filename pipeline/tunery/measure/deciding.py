@@ -44,7 +44,7 @@ class Decision:
         self._runner = runner
         self._failures = failures
         self._clock = clock
-        self._is_quick = settings.quick and bool(job.predicted)
+        self._is_quick = job.is_quick(settings)
         self._read_conditions = read_conditions
         self.conditions = Conditions()
         """The device's, at the end of the race."""
@@ -81,7 +81,7 @@ class Decision:
         """A race that was disturbed is run once more, since most disturbances are short."""
         for _ in range(_RACE_ATTEMPTS):
             contenders = [entrant for entrant in contenders if entrant.candidate not in self._failures]
-            before = self._read_conditions()
+            before = Conditions() if self._is_quick else self._read_conditions()  # that takes half as long as its race
             standings = race_in_rounds(contenders, self._sample_round, favourites=favourites, rules=rules)
             self.conditions = self._read_conditions()
             self.noise = None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tunery.measure.admission import SCREEN_ABOVE, Admission, may_skip
+from tunery.measure.admission import Admission, is_screened, may_skip
 from tunery.measure.agent import Agent
 from tunery.measure.agreement import Vote
 from tunery.measure.background_data import BackgroundData
@@ -216,8 +216,8 @@ class JobRunner:
     def _to_sweep(self, entrants: Sequence[Entrant]) -> set[Entrant]:
         """Those whose first launches go unchecked."""
         job = self._job
-        is_large = len(entrants) > SCREEN_ABOVE
-        if not (self._info.sweeps and is_large and job.is_timed and job.budget_s is None):
+        screens = is_screened(job, self._settings, entrants)
+        if not (self._info.sweeps and screens and job.is_timed and job.budget_s is None):
             return set()
         if not may_skip(job, self._info, self._settings):
             return set()

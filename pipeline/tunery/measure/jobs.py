@@ -7,6 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tunery.measure.hopeless import Outlook
+from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Status
 from tunery.runtime import Conditions
@@ -87,6 +88,9 @@ class Job:
     def key(self) -> JobKey:
         """What tells jobs apart. A job that is sent again with another budget keeps its key."""
         return self.provider, self.problem.id, self.find_key, self.candidates, self.solvers
+
+    def is_quick(self, settings: MeasureSettings) -> bool:
+        return settings.quick and bool(self.predicted)
 
 
 class Postponed(Exception):

@@ -54,10 +54,11 @@ class CandidateLister:
 
     def entrants(self, job: Job) -> list[Entrant]:
         """The default first, then the predicted best, the hints, and all other sets of every applicable solver."""
-        is_quick = self._settings.quick and bool(job.predicted) and not job.candidates
+        is_quick = job.is_quick(self._settings) and not job.candidates
         solvers: list[Solver] = []
         if not job.candidates:
-            applicable = self.ask({}, Agent.applicable, self._problem)
+            applicable = self._foreseen_solvers(job) if is_quick else []
+            applicable = applicable or self.ask({}, Agent.applicable, self._problem)
             if not applicable:
                 return []
             solvers = self._wanted(applicable, job.solvers or self._settings.solvers)
@@ -89,6 +90,13 @@ class CandidateLister:
             variables.insert(0, default_variables)
         need_compiling = self.ask({}, Agent.need_compiling, self._problem, candidates)
         return list(map(Entrant, candidates, variables, need_compiling))
+
+    def _foreseen_solvers(self, job: Job) -> list[Solver]:
+        """Those that apply, of the ranking's and the nearest winner's."""
+        if self._searches or self._settings.solvers:
+            return []
+        names = {solver for solver, _ in job.predicted} | {hint.solver for hint in job.hints[:1]}
+        return self.ask({}, Agent.applicable_among, self._problem, names)
 
     def applicable(self) -> list[Candidate]:
         """All, as the provider lists them. The library is not asked for its default, which may take it a search."""

@@ -160,7 +160,7 @@ class MeasureSettings:
     top: Annotated[
         int,
         Option("How many predicted candidates a quick race has.", POSITIVE_COUNT, flag="--top", key="top"),
-    ] = 5
+    ] = 8
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -4,7 +4,7 @@ A provider is made, and all its methods are called, in a child process that may 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
@@ -150,6 +150,10 @@ class Provider(ABC):
 
     def applicable(self, problem: Problem) -> list[Solver]:
         return [solver for solver in self.all_solvers() if self.is_applicable(problem, solver)]
+
+    def applicable_among(self, problem: Problem, names: Collection[str]) -> list[Solver]:
+        """For a race of a few. It is worth overriding where asking about every solver takes long."""
+        return [solver for solver in self.applicable(problem) if solver.name in names]
 
     def default(self, problem: Problem) -> Candidate | None:
         """What the library picks untuned. Unless overridden, the first applicable solver."""
