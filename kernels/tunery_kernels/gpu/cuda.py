@@ -79,7 +79,7 @@ class CudaDriver(Driver):
         self.device_count = checked(cu.cuDeviceGetCount())
         self.version = f"cuda {checked(cu.cuDriverGetVersion())}"
         self.cache_bytes = _attribute(handle, "L2_CACHE_SIZE")
-        self._bus_id = _c_string(checked(cu.cuDeviceGetPCIBusId(32, handle)))
+        self.bus_id = _c_string(checked(cu.cuDeviceGetPCIBusId(32, handle)))
         self._stream = checked(cu.cuStreamCreate(0))
         self.stream = int(self._stream)
 
@@ -156,7 +156,7 @@ class CudaDriver(Driver):
         checked(cu.cuGraphLaunch(executable, self._stream))
 
     def conditions(self) -> Conditions:
-        return nvidia_conditions(self._bus_id)
+        return nvidia_conditions(self.bus_id)
 
     def new_event(self) -> Any:
         return checked(cu.cuEventCreate(0))

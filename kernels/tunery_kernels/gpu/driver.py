@@ -109,6 +109,7 @@ class Driver(ABC):
     version: str
     stream: int
     cache_bytes: int
+    bus_id: str = ""
     """The size of the last-level cache."""
     end_marker: int
     """What ends the list in a launch's `extra`."""

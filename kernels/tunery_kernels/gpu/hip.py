@@ -87,7 +87,7 @@ class HipDriver(Driver):
         self.version = f"hip {checked(hip.hipRuntimeGetVersion())}"
         self.cache_bytes = max(properties.l2CacheSize, _INFINITY_CACHE_BYTES)
         self.hold_clock_hz = _wall_clock_hz()
-        self._bus_id = f"{properties.pciDomainID:04x}:{properties.pciBusID:02x}:{properties.pciDeviceID:02x}.0"
+        self.bus_id = f"{properties.pciDomainID:04x}:{properties.pciBusID:02x}:{properties.pciDeviceID:02x}.0"
         self._stream = checked(hip.hipStreamCreate())
         self.stream = int(self._stream)
 
@@ -160,7 +160,7 @@ class HipDriver(Driver):
         checked(hip.hipGraphLaunch(executable, self._stream))
 
     def conditions(self) -> Conditions:
-        return amd_conditions(Path("/sys/bus/pci/devices", self._bus_id))
+        return amd_conditions(Path("/sys/bus/pci/devices", self.bus_id))
 
     def new_event(self) -> Any:
         return checked(hip.hipEventCreate())

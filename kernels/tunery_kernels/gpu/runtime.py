@@ -41,6 +41,7 @@ class GpuRuntime(Runtime):
         self.driver = driver
         self.device = driver.device
         self.device_count = driver.device_count
+        self.card = driver.bus_id.lower() or None
         self.cache_bytes = driver.cache_bytes
         self._modules: dict[bytes, Any] = {}
         self._own_kernels = OwnKernels(driver)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tunery.measure.jobs import Failed, Job, JobKey, RaceResult, Timed
 from tunery.providers import Candidate
+from tunery.runtime.machine import Machine
 
 # Cards of one model differ by a few percent, so whoever is this close to the best of a part runs in the final.
 _FINALIST_LOSS = 0.10
@@ -77,6 +78,8 @@ class Split:
             seconds=dict(seconds),
             conditions=last.conditions,
             noise=last.noise,
+            machine=last.machine,
+            elsewhere=self._origins(),
         )
 
     def so_far(self) -> RaceResult | None:
@@ -91,7 +94,18 @@ class Split:
             failed=tuple(self._failures().values()),
             complete=False,
             given_away=(),
+            elsewhere=self._machines_of_failures(),
         )
+
+    def _machines_of_failures(self) -> dict[Candidate, Machine]:
+        results = self._part_results + self._final_results
+        return {failed.candidate: result.machine for result in results for failed in result.failed}
+
+    def _origins(self) -> dict[Candidate, Machine]:
+        """Where each candidate has failed, or else was last timed."""
+        results = self._part_results + self._final_results
+        timed_on = {timed.candidate: result.machine for result in results for timed in result.timed}
+        return timed_on | self._machines_of_failures()
 
     def _failures(self) -> dict[Candidate, Failed]:
         failures = {}

@@ -41,6 +41,7 @@ from tunery.providers import (
 )
 from tunery.providers.info import ProviderInfo
 from tunery.runtime import Conditions, Device, Probe
+from tunery.runtime.machine import Machine
 from tunery.support.processes import die_with_parent
 
 # A full or broken disk, or too many open files. These are no candidate's fault.
@@ -113,6 +114,7 @@ class Agent:
             sweeps=provider.sweeps,
             brings_data=provider.brings_data,
             variant=provider.variant(),
+            machine=Machine.here(runtime.card),
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:

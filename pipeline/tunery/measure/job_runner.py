@@ -144,6 +144,7 @@ class JobRunner:
             conditions=decision.conditions if decision else Conditions(),
             given_away=tuple(self._given_away),
             noise=decision.noise if decision and timed else None,
+            machine=self._info.machine,
         )
 
     def give_away(self) -> Job | None:

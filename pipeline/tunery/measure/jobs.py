@@ -11,6 +11,7 @@ from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, Status
 from tunery.runtime import Conditions
+from tunery.runtime.machine import Machine
 from tunery.support.files import write_lines
 
 # How far a candidate's output was checked.
@@ -83,6 +84,8 @@ class Job:
     """A selector's ranking. Its leaders are tried first, and a quick race has no others."""
     is_unpredictable: bool = False
     """No selector has answered, so it gets a full race even in a quick run."""
+    carried_from: str = ""
+    """For an upgrade, the build on which its `candidates` won. Measuring does not read it."""
 
     @property
     def key(self) -> JobKey:
@@ -163,6 +166,10 @@ class RaceResult:
     """The parts that other devices took over."""
     noise: str | None = None
     """What disturbed the race, if anything did."""
+    machine: Machine = field(default_factory=Machine)
+    """Where it ran, or where the final of a split problem did."""
+    elsewhere: Mapping[Candidate, Machine] = field(default_factory=dict)
+    """For a split problem, where a candidate's outcome is from, if that may be another card."""
 
 
 # The candidate of a row that is about the whole problem.

@@ -4,12 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tunery.providers.candidates import Solver
 from tunery.providers.interface import Provider
 from tunery.runtime import Device
+from tunery.runtime.machine import Machine
 
 # Empty, an absolute path, or a shared library.
 _FILE_NAME = re.compile(r"|/.*|.+\.so(\.[0-9]+)*", re.DOTALL)
@@ -48,6 +49,7 @@ class ProviderInfo:
     sweeps: bool = False
     brings_data: bool = False
     variant: str = ""
+    machine: Machine = field(default_factory=Machine)
 
     @property
     def build_facts(self) -> dict[str, str]:

@@ -58,6 +58,8 @@ class Runtime(ABC):
     device: Device
     device_count: int = 1
     """How many devices the process sees. It uses the first."""
+    card: str | None = None
+    """What tells that one from the host's other cards, such as its PCI address."""
     timing: str
     """Names the timing method. Results of different methods are never ranked against each other."""
     min_sample_ms: float

@@ -135,6 +135,7 @@ def race_rows(
     rows = []
     for place, outcome in enumerate(outcomes, 1):
         candidate = outcome.candidate
+        machine = result.elsewhere.get(candidate, result.machine)
         candidate_columns = ResultRow(
             place=place if job.is_timed else None,
             engine=candidate.engine,
@@ -142,6 +143,8 @@ def race_rows(
             algorithm=candidate.algorithm,
             params=candidate.params,
             is_default=candidate == result.default,
+            host=machine.host,
+            gpu=machine.gpu,
         )
         rows.append(race_columns | candidate_columns | _outcome_columns(outcome))
     return rows

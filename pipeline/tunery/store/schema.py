@@ -166,6 +166,27 @@ class ResultRow(TypedDict, total=False):
     """`slow`, `slow_before` or `slow_neighbours`, for a candidate that was skipped as too slow."""
     checked_against: str | None
     """`reference`, or `agreement` for the output that most of the problem's candidates give."""
+    host: str | None
+    gpu: str | None
+    """As `Machine` has them. Null where they are not known."""
+
+
+class CompiledRow(TypedDict):
+    """One compiled kernel that a candidate needs for a problem."""
+
+    run_id: str
+    device: str
+    provider: str
+    build: str
+    recorded_at: datetime
+    problem_id: str
+    solver: str
+    params: str
+    name: str
+    options: str
+    """With `name`, what the library looks the kernel up by."""
+    digest: str
+    """Of its code, which is among the store's files."""
 
 
 class PredictedRow(TypedDict):
@@ -232,11 +253,14 @@ TABLES = {
     # Results that are out of use: those of withdrawn runs, and those of a device that was then quarantined.
     "withdrawn": schema_of(ResultRow),
     "benched": schema_of(ResultRow),
+    # The races of a host or a card that was withdrawn.
+    "barred": schema_of(ResultRow),
     # The gate's races of an old and a new winner, which decide no problem.
     "retimed": schema_of(ResultRow),
     "predicted": schema_of(PredictedRow),
+    "compiled": schema_of(CompiledRow),
 }
-RESULT_TABLES = ("results", "withdrawn", "benched", "retimed")
+RESULT_TABLES = ("results", "withdrawn", "benched", "barred", "retimed")
 
 
 def table_of(name: str, rows: Iterable[Mapping[str, Any]]) -> pa.Table:

@@ -5,7 +5,7 @@ SET VARIABLE catalog = coalesce(getvariable('catalog'), (SELECT tables FROM read
 -- Files of format 1 lack these.
 CREATE VIEW newer_result_columns AS
 SELECT NULL::TEXT AS check_level, NULL::TEXT AS failed_check, NULL::DOUBLE AS rejected_ms, NULL::TEXT AS noise,
-    NULL::TEXT AS skip_reason, NULL::TEXT AS checked_against
+    NULL::TEXT AS skip_reason, NULL::TEXT AS checked_against, NULL::TEXT AS host, NULL::TEXT AS gpu
 WHERE false;
 CREATE VIEW stored_runs WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').runs, hive_partitioning = false);
@@ -28,11 +28,16 @@ UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_benched WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').benched, hive_partitioning = false, union_by_name = true)
 UNION ALL BY NAME FROM newer_result_columns;
+CREATE VIEW stored_barred WITH (defer_binding) AS
+FROM read_parquet(getvariable('catalog').barred, hive_partitioning = false, union_by_name = true)
+UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_retimed WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').retimed, hive_partitioning = false, union_by_name = true)
 UNION ALL BY NAME FROM newer_result_columns;
 CREATE VIEW stored_predicted WITH (defer_binding) AS
 FROM read_parquet(getvariable('catalog').predicted, hive_partitioning = false);
+CREATE VIEW stored_compiled WITH (defer_binding) AS
+FROM read_parquet(getvariable('catalog').compiled, hive_partitioning = false);
 
 CREATE VIEW runs WITH (defer_binding) AS
 SELECT DISTINCT ON (run_id)
@@ -79,12 +84,13 @@ FROM stored_results WHERE status = 'params_only' GROUP BY ALL;
 -- The `message` of an imported row is no message, but the entry as its file spells it.
 -- Rows of format 1 had the one check that there was then, which is called `basic`.
 CREATE VIEW results WITH (defer_binding) AS
-SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise, skip_reason, checked_against)
+SELECT r.* EXCLUDE (check_level, failed_check, rejected_ms, noise, skip_reason, checked_against, host, gpu)
     REPLACE (coalesce(r.params, p.params) AS params, if(r.source = 'imported', NULL, r.message) AS message),
     if(r.status = 'ok', r.place, NULL) AS rank,
     coalesce(check_level, if(checked OR status = 'wrong_result', 'basic', NULL)) AS check_level,
     failed_check, rejected_ms, noise, skip_reason,
-    coalesce(checked_against, if(checked OR status = 'wrong_result', 'reference', NULL)) AS checked_against
+    coalesce(checked_against, if(checked OR status = 'wrong_result', 'reference', NULL)) AS checked_against,
+    host, gpu
 -- The condition changes no row. It makes DuckDB expect few parameters, and so build its hash table on them.
 FROM stored_results r LEFT JOIN (FROM parameters WHERE params NOT NULL) p USING (device, perf_key, solver);
 
@@ -108,15 +114,17 @@ ON (r.device, r.provider, r.build, r.problem_id, r.engine, r.solver, r.params)
     AND f.is_basic AND r.finished_at > f.found_at;
 
 -- A race's scope lists the settings that limited it. It is narrowed if candidates were left out on the user's
--- word: by `--solver`, or a lower `--max-candidates` or `--search-time`.
+-- word: by `--solver`, `--quick`, or a lower `--max-candidates` or `--search-time`. So is an upgrade's race of the
+-- winners that it carries over from an older build.
 CREATE MACRO is_narrowed(scope) AS
     coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-verify|no-tf32|no-16-bit-sums|((search-)?up-to|with)=\S+) ?)*'), false);
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.
+-- A carried race counts as full here, since it stands for one, and must replace that of the older build.
 CREATE MACRO precedence(source, complete, finished_at, scope := '') AS
     if(source = 'measured', 1::BIGINT << 61, 0) + if(complete, 1::BIGINT << 60, 0)
-    - if(is_narrowed(scope), 1::BIGINT << 59, 0) + epoch_us(finished_at);
+    - if(is_narrowed(scope) AND NOT starts_with(scope, 'carried='), 1::BIGINT << 59, 0) + epoch_us(finished_at);
 
 CREATE VIEW deciding_races WITH (defer_binding) AS
 SELECT device, provider, problem_id, find_key, max(precedence(source, complete, finished_at, scope)) AS precedence
