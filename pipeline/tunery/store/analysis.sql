@@ -61,22 +61,29 @@ SELECT workload, problem_id, find_key, coalesce(find_key, problem_id) AS key, ca
     UNION SELECT problem_id, find_key FROM stored_results WHERE source = 'measured'
 ) USING (problem_id);
 
+-- The rows of the table that `raced` names, once for each workload, with their calls. Its column `edition` is a build or
+-- a release, and tells apart the rows of one problem.
 -- A measured race serves its own problem, and an imported record every problem of its key. A workload counts calls
 -- by problem, so one that was raced under two keys gives half of them to each. The null workload is the whole store.
-CREATE VIEW weighted_races WITH (defer_binding) AS
-WITH own AS MATERIALIZED (FROM races), shares AS (
-    SELECT workload, device, provider, r.problem_id, r.find_key,
-        calls / count(*) OVER (PARTITION BY workload, device, provider, build, method, k.problem_id) AS calls
+CREATE MACRO weighted_by_calls(raced) AS TABLE
+WITH own AS MATERIALIZED (FROM query_table(raced)), shares AS (
+    SELECT workload, device, provider, method, edition, r.problem_id, r.find_key,
+        calls / count(*) OVER (PARTITION BY workload, device, provider, method, edition, k.problem_id) AS calls
     FROM own r JOIN workload_keys k ON k.key = coalesce(r.find_key, r.problem_id)
     WHERE source = 'imported' OR k.problem_id = r.problem_id
 ), counted AS (
-    SELECT workload, device, provider, problem_id, find_key, sum(calls) AS calls FROM shares GROUP BY ALL
-    UNION ALL SELECT NULL, device, provider, problem_id, find_key, coalesce(sum(calls), 1) FROM (
-        FROM shares UNION ALL SELECT NULL, device, provider, problem_id, find_key, NULL FROM own
-    ) GROUP BY device, provider, problem_id, find_key
+    SELECT workload, device, provider, method, edition, problem_id, find_key, sum(calls) AS calls
+    FROM shares GROUP BY ALL
+    UNION ALL SELECT NULL, device, provider, method, edition, problem_id, find_key, coalesce(sum(calls), 1) FROM (
+        FROM shares UNION ALL SELECT NULL, device, provider, method, edition, problem_id, find_key, NULL FROM own
+    ) GROUP BY device, provider, method, edition, problem_id, find_key
 )
-SELECT workload, calls, r.* FROM own r JOIN counted c ON c.device = r.device AND c.provider = r.provider
+SELECT workload, calls, r.* FROM own r JOIN counted c
+ON c.device = r.device AND c.provider = r.provider AND c.method = r.method AND c.edition = r.edition
     AND c.problem_id = r.problem_id AND c.find_key IS NOT DISTINCT FROM r.find_key;
+
+CREATE VIEW weighted_races WITH (defer_binding) AS
+WITH by_build AS (SELECT *, build AS edition FROM races) SELECT * EXCLUDE (edition) FROM weighted_by_calls(by_build);
 
 CREATE VIEW losses WITH (defer_binding) AS
 SELECT * EXCLUDE (margin, noisy), default_ms - best_ms AS lost_ms, default_ms / best_ms AS gain,
@@ -146,13 +153,14 @@ WITH held AS (
 
 CREATE VIEW coverage WITH (defer_binding) AS FROM coverage_of(key_coverage);
 
+-- DuckDB takes a file's name for a pattern.
+CREATE MACRO literal_path(path) AS regexp_replace(path, '([*?[])', '[\1]', 'g');
+
 CREATE MACRO release_key_coverage(release) AS TABLE
 WITH held AS (
     SELECT parse_path(filename)[-2] AS device, provider, coalesce(find_key, problem_id) AS key, source
-    FROM read_parquet(
-        regexp_replace(release, '([*?[])', '[\1]', 'g') || '/*/plans.parquet',
-        filename = true, hive_partitioning = false
-    ) WHERE rank = 1
+    FROM read_parquet(literal_path(release) || '/*/plans.parquet', filename = true, hive_partitioning = false)
+    WHERE rank = 1
 ) FROM keys_covered_by(held);
 
 CREATE MACRO release_coverage(release) AS TABLE

@@ -12,9 +12,8 @@ import duckdb
 
 from tunery.store.schema import TABLES
 
-VIEWS = "\n".join(
-    resources.files("tunery.store").joinpath(name).read_text(encoding="utf-8") for name in ("views.sql", "analysis.sql")
-)
+_SCRIPTS = ("views.sql", "analysis.sql", "history.sql")
+VIEWS = "\n".join(resources.files("tunery.store").joinpath(name).read_text(encoding="utf-8") for name in _SCRIPTS)
 
 PathsByTable = Mapping[str, Sequence[str]]
 """The files that each of a store's tables is read from."""
