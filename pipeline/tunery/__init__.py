@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from tunery.store.combining import combine
     from tunery.store.importer import ImportSummary, import_files
     from tunery.store.repairing import RepairSummary, repair
+    from tunery.store.status import DeviceStatus, JobStatus, status
     from tunery.store.store import Store, open_store, sql
     from tunery.store.withdrawal import withdraw
     from tunery.support.files import StrPath
@@ -63,7 +64,9 @@ if TYPE_CHECKING:
     from tunery.tuning.estimating import Estimate
     from tunery.tuning.rechecking import RecheckSummary, recheck
     from tunery.tuning.run import Progress
+    from tunery.tuning.staleness import Upgraded
     from tunery.tuning.summary import TuneSummary, Work
+    from tunery.tuning.upgrading import UpgradeSummary, upgrade
 else:
     __getattr__ = partial(lazy.public_name, __name__)
     __dir__ = partial(lazy.all_names, __name__)
@@ -79,6 +82,7 @@ __all__ = [
     "Covered",
     "Decision",
     "Device",
+    "DeviceStatus",
     "Diff",
     "Difference",
     "Entry",
@@ -89,6 +93,7 @@ __all__ = [
     "ImportSummary",
     "Input",
     "InputError",
+    "JobStatus",
     "Learned",
     "Listed",
     "LoadedPlan",
@@ -130,6 +135,8 @@ __all__ = [
     "TuneSummary",
     "TuneryError",
     "Unavailable",
+    "UpgradeSummary",
+    "Upgraded",
     "Winner",
     "Work",
     "Workload",
@@ -171,7 +178,9 @@ __all__ = [
     "show",
     "solvers",
     "sql",
+    "status",
     "tune",
+    "upgrade",
     "verify",
     "withdraw",
     "write_report",

@@ -22,6 +22,16 @@ class Only:
     def __init__(self, *names: str) -> None:
         self.names = names
 
+    def allows(self, name: str) -> bool:
+        return name in self.names
+
+
+class AllBut(Only):
+    """It gives a command the flags of all other fields."""
+
+    def allows(self, name: str) -> bool:
+        return name not in self.names
+
 
 def with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Decorate a command, so that each parameter that is a dataclass of options stands for the flags of its fields.
@@ -68,7 +78,7 @@ def _flagged_fields(annotation: Any) -> tuple[type, list[OptionField]]:
         return annotation, []
     fields = [field for field in nested_option_fields(annotation) if field.option.flag]
     if only is not None:
-        fields = [field for field in fields if field.name in only.names]
+        fields = [field for field in fields if only.allows(field.name)]
     return annotation, fields
 
 

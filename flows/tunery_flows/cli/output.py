@@ -44,11 +44,16 @@ def messages() -> "Console":
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    return _CONTROL.sub("?", text)
+
+
 class MessageHandler(logging.Handler):
     """Prints Tunery's log messages on stderr."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        messages().print(_CONTROL.sub("?", record.getMessage()))
+        if not (getattr(record, "progress", False) and messages().is_terminal):  # a terminal has a bar instead
+            messages().print(printable(record.getMessage()))
 
 
 def _cell(value: object) -> str:
@@ -57,7 +62,7 @@ def _cell(value: object) -> str:
     if value is None:
         return ""
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
-    return _CONTROL.sub("?", text).replace("\n", " ")
+    return printable(text).replace("\n", " ")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -31,6 +31,7 @@ StorePath = Annotated[Path, flag_of(TuneOptions, "store")]
 OutPath = Annotated[Path, flag_of(TuneOptions, "out")]
 Strict = Annotated[bool, flag_of(TuneOptions, "strict")]
 Batch = Annotated[int | None, flag_of(TuneOptions, "batch")]
+NoPrefect = Annotated[bool, typer.Option("--no-prefect", help="Call the stages directly, without Prefect.")]
 
 # For commands that load providers, and race nothing.
 ProviderSettings = Annotated[MeasureSettings, Only("options")]

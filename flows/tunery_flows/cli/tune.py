@@ -17,7 +17,7 @@ from tunery.options.places import DEFAULT_PORT
 from tunery.options.tuning import DEFAULT_COMPILED_PROVIDER, TuneOptions
 from tunery_flows.cli.flags import Only, with_option_flags
 from tunery_flows.cli.output import messages
-from tunery_flows.cli.parameters import Batch, Inputs, LibraryFlags
+from tunery_flows.cli.parameters import Batch, Inputs, LibraryFlags, NoPrefect
 
 app = typer.Typer()
 _COMING_RUNS_SHOWN = 3
@@ -25,11 +25,12 @@ _RECHECK_OPTIONS = ("store", "out", "providers", "address", "use_ray", "timeout_
 
 
 @contextmanager
-def _progress_bar(*, hidden: bool) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(*, hidden: bool) -> Iterator[Callable[[int, int], None]]:
     """Gives the function that moves the bar."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = [TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()]
+    hidden = hidden or not messages().is_terminal  # a log gets plain lines
     with Progress(*columns, console=messages(), redirect_stdout=False, refresh_per_second=2, disable=hidden) as bar:
         task = bar.add_task("Starting", total=None)
 
@@ -45,7 +46,7 @@ def tune(
     inputs: Inputs,
     options: TuneOptions,
     libraries: LibraryFlags,
-    no_prefect: Annotated[bool, Option("--no-prefect", help="Call the stages directly, without Prefect.")] = False,
+    no_prefect: NoPrefect = False,
 ) -> None:
     """Plan, measure, store and publish. The same command again resumes."""
     from tunery.tuning.run import Tuning
@@ -53,7 +54,7 @@ def tune(
     from tunery_flows.flow import run_as_flow
 
     options = replace(options, measure=libraries.added_to(options.measure))
-    with _progress_bar(hidden=options.dry_run) as show_progress:
+    with progress_bar(hidden=options.dry_run) as show_progress:
         tuning = Tuning(inputs, options, show_progress)
         summary = tuning.run() if no_prefect else run_as_flow(tuning)
     if options.dry_run:
@@ -71,7 +72,7 @@ def recheck(
     libraries: LibraryFlags,
 ) -> None:
     """Check the candidates that the store would publish, without racing. Exit with 1 if one is wrong."""
-    with _progress_bar(hidden=False) as show_progress:
+    with progress_bar(hidden=False) as show_progress:
         found = tunery.recheck(
             store=options.store,
             out=options.out,

@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from typing import Self
 
 from tunery.applying.winners import Kind, Offer, read_offers
+from tunery.deploying.mixed_fleet import fitting_release
 from tunery.errors import log
 from tunery.inputs.models.settings import import_extra
 from tunery.inputs.workload import Workload
 from tunery.options.applying import ApplyOptions
-from tunery.release.layout import intact_release
+from tunery.options.measuring import MeasureSettings
 from tunery.support.files import StrPath
 
 NOTHING_TO_RUN = "Tunery stands aside, as the release has no measured winners of cuDNN or cuBLASLt for PyTorch to run"
@@ -79,7 +80,8 @@ class Applied:
 
 def _applied(release: StrPath, options: ApplyOptions) -> Applied:
     import_extra("torch", "applying a release")
-    return Applied(read_offers(intact_release(release), options), options.options)
+    root = fitting_release(release, MeasureSettings(options=options.options))
+    return Applied(read_offers(root, options), options.options)
 
 
 def apply(release: StrPath, options: ApplyOptions | None = None) -> Applied:

@@ -11,12 +11,12 @@ from tunery.applying.applied import NOTHING_TO_RUN
 from tunery.applying.winners import read_offers
 from tunery.capturing.application import Application, Filter, FilterChain, command_words
 from tunery.deploying.environment import release_environment
+from tunery.deploying.mixed_fleet import fitting_release
 from tunery.errors import log
 from tunery.hooks import importing
 from tunery.hooks.python_hook import hook_variables, program
 from tunery.options.applying import ApplyOptions
 from tunery.options.measuring import MeasureSettings
-from tunery.release.layout import intact_release
 from tunery.support.files import StrPath
 
 _LOOK_S = 0.1
@@ -40,14 +40,14 @@ def variables_under(
     release: StrPath, options: ApplyOptions, device: str | None, check: bool
 ) -> Iterator[dict[str, str]]:
     """Those that bring a release to an application's libraries and to its PyTorch. They hold within the block."""
-    root = intact_release(release)
+    settings = MeasureSettings(options=options.options)
+    root = fitting_release(release, settings, check=check)
     offers = read_offers(root, options)
     for offer in offers:
         log.info("%s", offer.verdict)
     # In the working folder, which ranks on other nodes are likelier to reach than our temporary one.
     parent = Path.cwd() if os.access(".", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix=".tunery-", dir=parent, ignore_cleanup_errors=True) as name:
-        settings = MeasureSettings(options=options.options)
         environment = release_environment(
             root, device=device, user_folder=Path(name, "user-db"), check=check, settings=settings, keep_caches=True
         )

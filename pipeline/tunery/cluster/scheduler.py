@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tunery.cluster.backlog import Backlog
 from tunery.cluster.health import Health
@@ -41,6 +41,14 @@ class _ProbeCall:
 
 
 _Call = _JobCall | _ProbeCall
+
+
+class Activity(NamedTuple):
+    """What a worker is doing."""
+
+    worker: Worker
+    state: str
+    running: RunningTask | None = None
 
 
 class Adviser(Protocol):
@@ -120,6 +128,16 @@ class Scheduler:
     def serves(self, info: ProviderInfo) -> bool:
         """Whether a worker that can take this provider's jobs is waiting."""
         return any(info.target in worker.targets and not worker.lost for worker in self._healthy_idle())
+
+    def activities(self) -> list[Activity]:
+        """Of each worker that is not lost."""
+        found = {worker: Activity(worker, "idle") for worker in self._idle}
+        for call in reversed(self._calls):  # a worker is busy with its oldest
+            running = call.running if isinstance(call, _JobCall) else None
+            found[call.worker] = Activity(call.worker, "busy" if running else "probing", running)
+        for worker in filter(self._health.is_quarantined, found):
+            found[worker] = Activity(worker, "quarantined")
+        return [activity for activity in found.values() if not activity.worker.lost]
 
     def start_afresh(self, deadline: float) -> None:
         """Drop the jobs that were not reached, and take others until a new deadline."""

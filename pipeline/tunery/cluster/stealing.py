@@ -20,12 +20,14 @@ class RunningTask:
 
     worker: Worker
     task: Task
+    sent_at: float
     stealable_at: float
     """When it may next be asked for a part, on the monotonic clock."""
 
     @classmethod
     def starting_now(cls, worker: Worker, task: Task) -> "RunningTask":
-        return cls(worker, task, stealable_at=time.monotonic() + SPLIT_AFTER_S)
+        moment = time.monotonic()
+        return cls(worker, task, sent_at=moment, stealable_at=moment + SPLIT_AFTER_S)
 
 
 class WorkStealer:

@@ -6,20 +6,18 @@ import os
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tunery.cluster.workers import LocalWorker
 from tunery.consumers import Loading, ReleaseFiles
 from tunery.consumers.registry import any_library, installed_consumers
+from tunery.deploying.mixed_fleet import find_installed, fitting_release
 from tunery.errors import InputError
 from tunery.options.measuring import MeasureSettings
 from tunery.providers import ProviderInfo
 from tunery.release.folders import loaded_folders, opened_folders
-from tunery.release.layout import intact_release
 from tunery.release.manifest import FolderRecord, Manifest, consumer_reports, read_manifest
 from tunery.support.caches import cache_root
 from tunery.support.files import StrPath
@@ -110,12 +108,6 @@ def _lasting_folder(manifest: Manifest, record: FolderRecord) -> Path:
     return folder
 
 
-def find_installed(providers: Sequence[str], settings: MeasureSettings) -> Mapping[str, ProviderInfo | str]:
-    """Each provider as this machine has it, or why it is unavailable."""
-    with closing(LocalWorker(settings, [providers])) as worker:
-        return worker.found
-
-
 def _build_warnings(folder: _Folder, installed: ProviderInfo | str | None) -> Iterator[str]:
     record = folder.record
     library = folder.files.folder.library
@@ -169,12 +161,13 @@ def release_environment(
         device: Which of the release's devices, if it has several.
         user_folder: An empty folder for libraries that write beside their files. By default a temporary one is made
             if it is needed, and is left for the application.
-        check: Compare the release with this machine's GPU and libraries.
+        check: Compare the release with this machine's GPU and libraries, and take a folder's release for their build.
         settings: For `check`. Its `options` can name the libraries.
         keep_caches: A library that compiles kernels gets a lasting folder for this release, as it does without a
             `user_folder`.
     """
-    root = intact_release(release)
+    settings = settings or MeasureSettings()
+    root = fitting_release(release, settings, check=check)
     manifest = read_manifest(root)
     records = _records_for(root, manifest, device or None)
     warnings = _missing_consumer_warnings(records)
@@ -183,7 +176,7 @@ def release_environment(
         return Environment({}, [*warnings, _nothing_to_load(manifest, device)], {})
 
     paths = {folder.record["provider"]: folder.files.folder.path for folder in folders}
-    found = find_installed(list(paths), settings or MeasureSettings()) if check else {}
+    found = find_installed(list(paths), settings) if check else {}
     writable_folder = cache(partial(_writable_folder, user_folder, root))
     loaded = []
     for folder in folders:

@@ -10,6 +10,8 @@ from tunery.release.manifest import MANIFEST, read_manifest
 from tunery.support.files import StrPath, is_sqlite_scratch, sha256
 
 CURRENT = "current"
+# In a folder of releases. It holds further such folders, for machines with other builds of the libraries.
+BUILDS = "builds"
 PUBLISHED_NAME = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{10}")
 
 

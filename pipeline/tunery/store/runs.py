@@ -13,14 +13,14 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from tunery import __version__
 from tunery.store.healing import heal
 from tunery.store.schema import table_of
 from tunery.store.store import Store, reading, records
 from tunery.support.clock import Clock
-from tunery.support.locks import locked
+from tunery.support.locks import is_locked, locked
 
 # The key in a run's `settings` that says by how many seconds its times are ahead of the wall clock, if they are.
 CLOCK_LEAD = "clock_lead_s"
@@ -41,24 +41,14 @@ def _lock_folder(store: Store) -> Path:
     return store.path / _LOCK_FOLDER
 
 
-def _is_held(lock_file: Path) -> bool:
-    if not lock_file.exists():
-        return False
-    try:
-        with FileLock(lock_file, timeout=0):
-            return False
-    except Timeout:
-        return True
-
-
 def is_alive(store: Store, run_id: str) -> bool:
     """Whether the run's process still holds its lock."""
-    return _is_held(_lock_folder(store) / run_id)
+    return is_locked(_lock_folder(store) / run_id)
 
 
 def live_runs(store: Path) -> list[str]:
     """The ids of the runs that are going on in the store in this folder. It needs no catalog."""
-    return [lock_file.name for lock_file in store.glob(f"{_LOCK_FOLDER}/[0-9]*") if _is_held(lock_file)]
+    return [lock_file.name for lock_file in store.glob(f"{_LOCK_FOLDER}/[0-9]*") if is_locked(lock_file)]
 
 
 def history(store: Store, run_id: str) -> list[dict[str, Any]]:

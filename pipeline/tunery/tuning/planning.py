@@ -17,6 +17,9 @@ from tunery.store.store import Store, reading
 from tunery.store.wrong_candidates import wrong_candidates
 from tunery.support import clock
 
+# The first word in the scope of an upgrade's race of old winners. The old build's id follows.
+CARRIED = "carried="
+
 # A problem's latest complete races. All full races replace each other, and a narrowed race is replaced only by one that
 # is narrowed in the same way. A run's times may be ahead of its wall clock, and an age is by the wall clock.
 # A race does not count if it was disturbed, or if its winner has been found wrong since. For an exhaustive run it

@@ -11,7 +11,6 @@ from tunery.inputs.workload import Workload
 from tunery.measure.jobs import Job
 from tunery.options.measuring import MeasureSettings
 from tunery.options.places import DEFAULT_OUT, DEFAULT_STORE
-from tunery.options.publishing import PublishOptions
 from tunery.options.tuning import TuneOptions
 from tunery.providers import ProviderInfo
 from tunery.publishing.selection import selected
@@ -21,9 +20,8 @@ from tunery.store.schema import IMPORTED
 from tunery.store.store import Store
 from tunery.support.files import StrPath
 from tunery.tuning.run import Progress, Tuning
+from tunery.tuning.staleness import ANY_RELEASE
 
-# All that some release could hold.
-_ANY_RELEASE = PublishOptions(allow_unverified=True, replace_rejected_defaults=True)
 _FAILURES = """
     SELECT status = 'wrong_result', concat_ws(' ', device || '/' || provider, problem_id, solver, nullif(params, ''))
         || ': ' || message
@@ -65,7 +63,7 @@ class _Rechecking(Tuning):
         jobs = []
         for build in self.builds:
             if _is_measured_by(build, info):
-                with self.store.connect() as db, selected(db, build, _ANY_RELEASE) as selection:
+                with self.store.connect() as db, selected(db, build, ANY_RELEASE) as selection:
                     races = [race for race in selection.races if race.is_measured and race.ranked]
                 for race in races:
                     candidates = tuple(result.candidate for result in race.ranked)

@@ -16,6 +16,7 @@ from tunery.store.rows import race_rows
 from tunery.store.schema import table_of
 from tunery.store.store import Store
 from tunery.store.withdrawal import quarantine_races
+from tunery.tuning.planning import CARRIED
 
 # With this many races unwritten the driver waits, so that its memory is bounded whatever the disk does.
 _MAX_UNWRITTEN = 256
@@ -80,6 +81,8 @@ class Recorder:
             if isinstance(race, Finished):
                 settings = replace(self._settings, quick=False) if race.job.is_unpredictable else self._settings
                 scope = settings.scope_for(searches=race.info.searches, variant=race.info.variant)
+                if race.job.carried_from:
+                    scope = f"{CARRIED}{race.job.carried_from} {scope}".strip()
                 rows += race_rows(self._run_id, race.info, race.job, race.result, scope, race.finished_at)
             else:
                 retracted.append((self._run_id, race.finished_at))

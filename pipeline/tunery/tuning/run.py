@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -30,11 +30,12 @@ from tunery.store.store import Store
 from tunery.store.workloads import store_workloads
 from tunery.support.signals import exit_on_sigterm
 from tunery.tuning.devices import Devices
-from tunery.tuning.dispatch import Dispatcher
+from tunery.tuning.dispatch import Dispatcher, Round
 from tunery.tuning.estimating import estimate
 from tunery.tuning.foreseeing import selector_of, with_predictions
 from tunery.tuning.hints import with_hints
 from tunery.tuning.planning import finished_problems, jobs_for, with_known_wrong
+from tunery.tuning.reporting import Reporter
 from tunery.tuning.summary import TuneSummary, Work
 
 Progress = Callable[[int, int], None]
@@ -86,6 +87,7 @@ class Tuning:
         self.summary = TuneSummary(Workload.union("all", self.workloads))
         self._wanted = Wanted.of(options.providers, self.summary.workload.problems)
         self.options = _for_workers(options, self._wanted, self.summary.workload)
+        self._reporter = Reporter(Path(options.store), self.kind, self._input_names)
         self._cleanup = ExitStack()
         """Stops the workers and Ray at the end."""
         self._devices: Devices | None = None
@@ -143,7 +145,8 @@ class Tuning:
     def _running(self) -> Iterator[None]:
         """At its end the races stop first, and then the workers."""
         self.summary.stage_seconds["start"] = time.monotonic() - self._started
-        with self._cleanup, self._thread:
+        reporting = nullcontext() if self.options.dry_run else self._reporter.reporting(self.summary)
+        with reporting, self._cleanup, self._thread:
             try:
                 yield
             finally:
@@ -207,6 +210,7 @@ class Tuning:
         settings |= keep_attachments(store, self.summary.workload.problems)
         with self._timed_stage("measure"), recorded_run(store, self.kind, self._input_names, settings) as run:
             self.summary.run_id = run.id
+            self._reporter.begin("measure", run.id)
             store_workloads(store, run, self.workloads)
             self._dispatcher = Dispatcher(
                 self._devices.pool,
@@ -217,8 +221,13 @@ class Tuning:
                 work_for=self._work_for,
                 started=self._started,
                 stop=self._stop,
+                reporter=self._reporter,
             )
-            self._dispatcher.run(self._devices.ready, self._report_progress)
+            self._dispatcher.run(self._devices.ready, self._report_progress, self._later_rounds())
+        self._reporter.begin("publish", run.id)
+
+    def _later_rounds(self) -> Sequence[Round]:
+        return ()
 
     def _report_progress(self, done: int, total: int) -> None:
         self._is_dispatching.set()
@@ -267,6 +276,10 @@ class Tuning:
         return entries
 
     def _plan_jobs(self, info: ProviderInfo) -> list[Job]:
+        return self._jobs_for(self._entries_for(info), info)
+
+    def _jobs_for(self, entries: Sequence[Entry], info: ProviderInfo) -> list[Job]:
+        """For those that the store lacks."""
         options = self.options
         store = Store(options.store) if Path(options.store, CATALOG).exists() else None
         finished = set()
@@ -281,7 +294,7 @@ class Tuning:
                 options.keep_noisy,
                 options.measure.exhaustive,
             )
-        jobs = jobs_for(self._entries_for(info), info, finished, by_calls=options.budget_s is not None)
+        jobs = jobs_for(entries, info, finished, by_calls=options.budget_s is not None)
         if store is not None and jobs:
             jobs = with_known_wrong(with_hints(jobs, info, store), info, store)
         return self._foreseen(jobs, info, store) if jobs else jobs

@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tunery.consumers.registry import consumer_named
+from tunery.cluster.workers import Target
+from tunery.consumers.registry import consumer_named, perf_key
 from tunery.measure.jobs import QUICK, SLOW, Job
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, ProviderInfo
@@ -22,6 +23,10 @@ _MIN_GAIN = 1.05
 _GROUPS = """
     SELECT list(DISTINCT problem_id ORDER BY problem_id) FROM stored_keys SEMI JOIN weights USING (problem_id)
     WHERE notation = ? AND key IN (SELECT unnest(?::TEXT[])) GROUP BY key HAVING count(DISTINCT problem_id) > 1"""
+_PERF_KEY_GROUPS = """
+    SELECT list(DISTINCT problem_id ORDER BY problem_id) FROM stored_problems SEMI JOIN weights USING (problem_id)
+    WHERE graph NOT NULL AND perf_key IN (SELECT unnest(?::TEXT[])) GROUP BY perf_key
+    HAVING count(DISTINCT problem_id) > 1"""
 _MEMBERS = """
     SELECT problem_id, best_graph(graph), any_value(calls) FROM stored_problems JOIN weights USING (problem_id)
     WHERE graph NOT NULL AND problem_id IN (SELECT unnest(?::TEXT[])) GROUP BY ALL"""
@@ -45,21 +50,34 @@ class _Member:
     """Those that have had only the quick check, or none."""
 
 
-def _groups(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> list[list[_Member]]:
-    """For each shared key of these problems, all that the store's workloads have with it."""
+def _key_groups(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> list[list[str]]:
+    """For each shared key of these problems, the ids of all that the store's workloads have with it."""
     notations = [one for name in info.consumers or () for one in consumer_named(name).notations if one.is_shared]
-    if not notations:
-        return []
-    with reading(store.path) as db:
-        groups = []
-        for notation in notations:
-            keys = list({notation.write(problem) for problem in problems} - {None})
+    groups = []
+    for notation in notations:
+        keys = list({notation.write(problem) for problem in problems} - {None})
+        with reading(store.path) as db:
             groups += [ids for (ids,) in db.execute(_GROUPS, [notation.name, keys]).fetchall()]
-        if not groups:
-            return []
-        problem_ids = list({problem_id for ids in groups for problem_id in ids})
+    return groups
+
+
+def _all_groups(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> list[list[str]]:
+    """Also those of the perf keys, for a library that searches for parameters."""
+    groups = _key_groups(store, problems, info)
+    if info.searches:
+        keys = list(set(map(perf_key, problems)) - {None})
+        with reading(store.path) as db:
+            groups += [ids for (ids,) in db.execute(_PERF_KEY_GROUPS, [keys]).fetchall()]
+    return groups
+
+
+def _with_races(store: Store, groups: Sequence[Sequence[str]], target: Target) -> list[list[_Member]]:
+    if not groups:
+        return []
+    problem_ids = list({problem_id for ids in groups for problem_id in ids})
+    with reading(store.path) as db:
         member_rows = db.execute(_MEMBERS, [problem_ids]).fetchall()
-        result_rows = db.execute(_LATEST_ROWS, [*info.target, problem_ids]).fetchall()
+        result_rows = db.execute(_LATEST_ROWS, [*target, problem_ids]).fetchall()
     members = {problem_id: _Member(stored_problem(graph, None), calls) for problem_id, graph, calls in member_rows}
     for problem_id, *names, time_ms, is_unchecked in result_rows:
         member = members[problem_id]
@@ -104,4 +122,25 @@ def _jobs(groups: Iterable[Sequence[_Member]], provider: str) -> Iterator[Job]:
 
 def shared_candidate_jobs(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> list[Job]:
     """The races that the problems' keys still need. A problem that lacks a race gets one, so ask again afterwards."""
-    return list(_jobs(_groups(store, problems, info), info.provider))
+    groups = _with_races(store, _key_groups(store, problems, info), info.target)
+    return list(_jobs(groups, info.provider))
+
+
+def shared_choices(
+    store: Store, problems: Sequence[Problem], info: ProviderInfo, build: str
+) -> dict[str, list[Candidate]]:
+    """By a problem's id, the checked candidate that was the best for all problems of its key on that build."""
+    choices: dict[str, list[Candidate]] = defaultdict(list)
+    target = info.device.name, info.provider, build, info.method
+    for group in _with_races(store, _all_groups(store, problems, info), target):
+        raced = [member for member in group if member.times_ms]
+        if len(raced) > 1:
+            checked = [one for one in _total_ms(raced) if not any(one in member.unchecked for member in raced)]
+            for member in raced:
+                choices[member.problem.id] += checked[:1]
+    return choices
+
+
+def sharing_problems(store: Store, problems: Sequence[Problem], info: ProviderInfo) -> set[str]:
+    """The ids of these problems, and of those that share a key with one."""
+    return {problem.id for problem in problems}.union(*_all_groups(store, problems, info))
