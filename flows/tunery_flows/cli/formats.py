@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,6 +14,11 @@ from tunery.options.tuning import TuneOptions
 from tunery_flows.cli.flags import Only, with_option_flags
 from tunery_flows.cli.output import TextFormat, print_json, print_table
 from tunery_flows.cli.parameters import STORE, Inputs, StorePath, Strict, TextFormatFlag
+
+if TYPE_CHECKING:
+    from tunery import ImportSummary
+
+_SHOWN_DISAGREEMENTS = 5
 
 app = typer.Typer()
 Files = Annotated[list[str], Argument(metavar="FILE...")]
@@ -69,6 +74,25 @@ def problems(
             print(line)
 
 
+def _print_pooling(summary: "ImportSummary") -> None:
+    if summary.nodes:
+        log.info("Pooled %d records of %d nodes", summary.pooled_records, len(summary.nodes))
+    else:
+        log.info("Pooled %d records whose keys are repeated", summary.pooled_records)
+    for outlier in summary.outliers:
+        node = " ".join(filter(None, (outlier.host, outlier.gpu)))
+        print(f"Outlier: {node} takes {outlier.slowdown:.2f} times as long as is usual on {outlier.device}")
+    if not summary.disagreements:
+        return
+    print(f"Keys on whose winner the nodes disagree: {len(summary.disagreements)}")
+    for one in summary.disagreements[:_SHOWN_DISAGREEMENTS]:
+        print(
+            f"  {one.key}: {one.solver} wins, but loses on {one.dissenters} of {one.nodes} nodes, "
+            f"by up to {one.factor:.2f} times to {one.rival}"
+        )
+    log.info("`tunery sql 'FROM disagreements'` lists them all")
+
+
 @app.command("import")
 def import_files(
     files: Files,
@@ -78,7 +102,10 @@ def import_files(
     ] = None,
     strict: Strict = False,
 ) -> None:
-    """Add the results in a library's files, such as find-dbs, perf-dbs and Fin output, to the store."""
+    """Add the results in a library's files, such as find-dbs, perf-dbs and Fin output, to the store.
+
+    A folder's user databases of several nodes are pooled, so that no slow node decides.
+    """
     summary = tunery.import_files(*files, store=store, device=device, strict=strict)
     if summary.results:
         log.info(
@@ -86,6 +113,8 @@ def import_files(
         )
     if summary.invalid_times:
         log.info("%d have a time of zero or less, and will never be published", summary.invalid_times)
+    if summary.pooled_records:
+        _print_pooling(summary)
 
 
 @app.command()

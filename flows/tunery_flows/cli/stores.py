@@ -12,14 +12,35 @@ from tunery_flows.cli.parameters import STORE, StorePath
 app = typer.Typer()
 
 
+def _in_place_of_run(context: typer.Context, host: str | None) -> str | None:
+    """RUN is required unless a host is given."""
+    for parameter in context.command.params:
+        if parameter.name == "run":
+            parameter.required = host is None
+    return host
+
+
 @app.command()
 def withdraw(
-    run: Annotated[str, typer.Argument(help="A run_id of the view `runs`.")],
+    run: Annotated[str | None, typer.Argument(help="A run_id of the view `runs`. Leave it out with --host.")],
     store: StorePath = STORE,
-    undo: Annotated[bool, typer.Option("--undo", help="Put the run back.")] = False,
+    host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            callback=_in_place_of_run,
+            is_eager=True,
+            help="Withdraw every race that this host of the view `cards` has had a part in so far.",
+        ),
+    ] = None,
+    gpu: Annotated[str | None, typer.Option(metavar="CARD", help="Only this card of the host.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only from this time on, in UTC, such as '2026-12-24 18:30'.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Put the run, the host or the card back.")] = False,
 ) -> None:
-    """Take a bad run's results out of use. They are kept."""
-    count = tunery.withdraw(run, store=store, undo=undo)
+    """Take the results of a bad run, host or card out of use. They are kept."""
+    count = tunery.withdraw(run, host=host, gpu=gpu, since=since, store=store, undo=undo)
     state = "back" if undo else "withdrawn"
     log.info("%d results are %s; releases change with the next `tunery publish`", count, state)
 

@@ -8,6 +8,7 @@ from tunery.problems.batchnorm import BatchNorm
 from tunery.problems.conv import Conv
 from tunery.problems.problem import Problem
 from tunery.runtime import Device
+from tunery.runtime.machine import Machine
 from tunery.support.files import Source, StrPath
 
 # A convolution or a batch norm is much cheaper than the problem that it stands for, and databases hold millions.
@@ -58,6 +59,8 @@ class Ranking(NamedTuple):
     """Those of each entry. None if the file does not say with which parameters the times were taken."""
     find_key: str | None = None
     perf_key: str | None = None
+    is_repeated: bool = False
+    """Its file has other records of this key, as one that was joined from several nodes' files does."""
 
 
 class ParameterRecord(NamedTuple):
@@ -67,6 +70,28 @@ class ParameterRecord(NamedTuple):
     perf_key: str
     params: Mapping[str, str]
     """By solver, in the file's order."""
+    is_repeated: bool = False
+    """As in `Ranking`."""
+
+
+class Pool(NamedTuple):
+    """Records of several nodes that are ranked together, where otherwise the last would replace the others.
+
+    They are of one device and one version of the library, and their rankings have no `params`.
+    """
+
+    number: int
+    """Tells it from the import's other pools."""
+    version: str | None
+    """The library's, in one word."""
+
+
+class Node(NamedTuple):
+    """Where one of a fleet's files was written."""
+
+    machine: Machine
+    file_name: str
+    """The name that the library gave the file there."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,3 +113,6 @@ class ResultSet:
     parameters: Iterable[ParameterRecord] | None = None
     keeps_files: bool = False
     """The store keeps a copy of `files`, which returns in `Imported.files`."""
+    pool: Pool | None = None
+    """That of all its records, if it has a `node`. Otherwise that of its repeated ones. A pool's sets are adjacent."""
+    node: Node | None = None

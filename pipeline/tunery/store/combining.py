@@ -4,17 +4,19 @@ import duckdb
 
 from tunery.errors import InputError, log
 from tunery.options.places import DEFAULT_STORE
+from tunery.store.barring import bar_races, barred_without_record
 from tunery.store.catalog import Catalog
 from tunery.store.changes import Change, changing
 from tunery.store.gaps import unreadable_files
 from tunery.store.healing import heal, heal_within
 from tunery.store.lost_rows import WITHDRAWN, lost_runs
 from tunery.store.parts import ROW_GROUP
+from tunery.store.pooling import refresh_pools
 from tunery.store.runs import with_status
 from tunery.store.schema import MEASURED, RESULT_TABLES, TABLES
 from tunery.store.store import Store, reading, records
 from tunery.store.times import clock_after
-from tunery.store.withdrawal import apply_withdrawals
+from tunery.store.withdrawal import apply_withdrawals, quarantine_races, quarantined_races
 from tunery.support.files import StrPath, as_path
 
 # The columns that tell one race from another.
@@ -38,7 +40,8 @@ def _new_rows_query(table: str) -> str:
     columns = ", ".join(_RACE_COLUMNS)
     our_races = " UNION ".join(f"SELECT {columns} FROM stored_{name}" for name in RESULT_TABLES)
     same_race = " AND ".join(f"theirs.{column} IS NOT DISTINCT FROM ours.{column}" for column in _RACE_COLUMNS)
-    return f"FROM theirs ANTI JOIN ({our_races}) ours ON {same_race}"
+    # Pooled rows are worked out again, from the nodes that are in use here.
+    return f"FROM theirs ANTI JOIN ({our_races}) ours ON {same_race} WHERE NOT is_pooled(theirs.scope)"
 
 
 def _rival_races_query() -> str:
@@ -113,6 +116,15 @@ def _carry_lost_withdrawals(change: Change, source: Store) -> None:
             change.add("runs", [with_status(latest[run_id], WITHDRAWN, clock.now())])
 
 
+def _carry_moved_races(change: Change, source: Store) -> None:
+    """Only the table that holds them says that these races are out of use, and the target may have them in another."""
+    with reading(source.path) as theirs:
+        quarantined = quarantined_races(theirs)
+        barred = barred_without_record(theirs)
+    quarantine_races(change, quarantined)
+    bar_races(change, barred)
+
+
 def _carry_losses(change: Change, source: Store) -> None:
     """What the source has lost is missing here too, and must not shrink a release unnoticed."""
     catalog = Catalog.read(source.path)
@@ -127,9 +139,9 @@ def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
     """Add the contents of other stores to one store.
 
     Either all the sources are added or none is. Rows that the store already has are not added again, so the call can
-    be repeated. A run that was withdrawn or restored takes the latest status that any of the stores has for it. A
-    damaged file in a source is named in a warning and left out. Another warning counts the problems that two stores
-    raced with no knowledge of each other, since only their clocks can order those races.
+    be repeated. A run or a card that was withdrawn or restored takes the latest status that any of the stores has for
+    it. A damaged file in a source is named in a warning and left out. Another warning counts the problems that two
+    stores raced with no knowledge of each other, since only their clocks can order those races.
 
     Args:
         sources: The folders of the stores to add. They are only read, and may be of an older version.
@@ -154,7 +166,9 @@ def combine(*sources: StrPath, store: StrPath = DEFAULT_STORE) -> int:
         for source in source_stores:
             new_results += _copy_rows(change, source)
             _carry_lost_withdrawals(change, source)
+            _carry_moved_races(change, source)
             _carry_losses(change, source)
         apply_withdrawals(change)
+        refresh_pools(change)
         heal_within(change)
     return new_results

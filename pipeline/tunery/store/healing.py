@@ -6,6 +6,7 @@ from tunery.errors import log
 from tunery.store import lost_rows
 from tunery.store.changes import Change, changing
 from tunery.store.gaps import gaps
+from tunery.store.pooling import refresh_pools
 from tunery.store.schema import table_of
 from tunery.store.store import Store, reading, tidy_files
 from tunery.store.times import latest_time
@@ -52,6 +53,8 @@ def _rebuild_rows(change: Change) -> Healing:
 def heal_within(change: Change) -> Healing:
     """Do what `heal` does, as a part of a larger change. Losses stay in the catalog."""
     tidy_files(change)
+    if change.catalog.lost:
+        refresh_pools(change)
     healing = _rebuild_rows(change)
     catalog = change.catalog
     if catalog.lost and catalog.damaged_at is None:

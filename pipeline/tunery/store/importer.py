@@ -1,36 +1,32 @@
 """`tunery import`: results that others measured, from the consumers' files."""
 
 import gc
-import json
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from tunery import __version__
+import pyarrow as pa
+
 from tunery.consumers import ImportedFile, ResultSet
 from tunery.consumers.registry import consumer_named
-from tunery.errors import InputError, log
+from tunery.errors import InputError, log, some_of
 from tunery.inputs.registry import alternatives, known_readers, reader_of_whole_file
 from tunery.options.places import DEFAULT_STORE
-from tunery.store.catalog import Catalog
-from tunery.store.healing import heal
-from tunery.store.imported_rows import ResultSetWriter
-from tunery.store.runs import recorded_run
-from tunery.store.schema import IMPORTED
-from tunery.store.store import Store, reading
+from tunery.store.barring import apply_card_withdrawals
+from tunery.store.changes import changing, unlisted_removed
+from tunery.store.imported_rows import ProblemIds, ResultSetWriter
+from tunery.store.last_import import were_imported_last
+from tunery.store.parts import table_of_file, write_part
+from tunery.store.pool_findings import Disagreement, OutlierNode, disagreements, outlier_nodes, withdrawn_before
+from tunery.store.pooling import refresh_pools
+from tunery.store.runs import Run, recorded_run
+from tunery.store.store import Add, Store, reading
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, StrPath, as_path, files_in, replacing, sha256, source
 from tunery.support.names import slug
 from tunery.support.plugins import blamed_on
-
-# Times and parameters do not replace each other, so each has its own latest import.
-_LATEST_IMPORTS = f"""
-    SELECT device, arg_max(facts, recorded_at)
-    FROM stored_builds JOIN (SELECT run_id, tunery_version FROM runs WHERE status = 'finished') USING (run_id)
-    WHERE source = '{IMPORTED}' AND recorded_at > ?::TIMESTAMP
-    GROUP BY device, provider, facts ->> 'timed' HAVING arg_max(tunery_version, recorded_at) = ?"""
 
 
 @dataclass
@@ -42,6 +38,14 @@ class ImportSummary:
     results: int = 0
     invalid_times: int = 0
     """Results with a time of zero or less. They are kept in the store, and never published."""
+    nodes: list[str] = field(default_factory=list)
+    """The hosts, or hosts and cards, whose files were pooled."""
+    pooled_records: int = 0
+    """Those of `records` that were pooled: the nodes', and the lines of keys that one file repeats."""
+    outliers: list[OutlierNode] = field(default_factory=list)
+    """The nodes that are over 1.25 times as slow or as fast as is usual, the slowest first."""
+    disagreements: list[Disagreement] = field(default_factory=list)
+    """The keys on whose winner the nodes disagree, the widest gap first."""
 
 
 def _importable_kinds() -> str:
@@ -78,21 +82,6 @@ def _check_device_name(name: str) -> None:
         raise InputError(f"a device's name is a folder's name: use letters, digits, - and _, got {name!r}")
 
 
-def _were_imported_last(store: Store, sets: Sequence[ResultSet], digests: Mapping[Source, str]) -> bool:
-    """Only this version's imports count, since a newer one may read more of the same files.
-
-    Nor do those from before a loss of rows, which importing again may make good.
-    """
-    heal(store)
-    damaged_at = Catalog.read(store.path).damaged_at or "-infinity"
-    with reading(store.path) as db:
-        rows = db.execute(_LATEST_IMPORTS, [damaged_at, __version__]).fetchall()
-    imported: set[tuple[str, str]] = set()
-    for device, facts in rows:
-        imported.update((device, digest) for digest in json.loads(facts)["files"].values())
-    return all((results.device.name, digests[file]) in imported for results in sets for file in results.files)
-
-
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
     """An import makes millions of tuples and no cycles. Collecting would take a third of its time."""
@@ -111,23 +100,49 @@ def _keep(file: Source, digest: str, store: Store) -> None:
             shutil.copyfile(file.path, staged)
 
 
-def _write(
-    store: Store, sets: Sequence[ResultSet], digests: Mapping[Source, str], device: str | None, diagnostics: Diagnostics
-) -> ImportSummary:
-    names = [file.name for file in digests]
+def _add_sets(add: Add, run: Run, sets: Sequence[ResultSet], digests: Mapping[Source, str]) -> ImportSummary:
     summary = ImportSummary(devices=list(dict.fromkeys(results.device.name for results in sets)))
-    with recorded_run(store, "import", names, {"device": device}) as run, store.transaction() as add:
-        for results in sets:
-            counts = ResultSetWriter(add, run, results).write(
-                {file.plain_name: digests[file] for file in results.files}
-            )
-            summary.records += counts.records
-            summary.results += counts.results
-            summary.invalid_times += counts.invalid_times
+    summary.nodes = sorted({str(results.node.machine) for results in sets if results.node})
+    pooled_problems: ProblemIds = {}
+    for results in sets:
+        counts = ResultSetWriter(add, run, results, pooled_problems).write(digests)
+        summary.records += counts.records
+        summary.results += counts.results
+        summary.invalid_times += counts.invalid_times
+        summary.pooled_records += counts.pooled_records
+    return summary
+
+
+def _write(
+    store: Store, run: Run, sets: Sequence[ResultSet], digests: Mapping[Source, str], diagnostics: Diagnostics
+) -> ImportSummary:
+    """Readers must never see nodes' rows without the pooled ones, so those are a part of the same change."""
+    with unlisted_removed(store.path) as written:
+
+        def add(name: str, table: pa.Table) -> None:
+            if table.num_rows:
+                written.append(write_part(store.path, name, [table]))
+
+        summary = _add_sets(add, run, sets, digests)
         diagnostics.finish()
         if not summary.results:
-            raise InputError(f"no result found in {', '.join(names)}")
+            raise InputError(f"no result found in {', '.join(file.name for file in digests)}")
+        with changing(store.path) as change:
+            for file in written:
+                change.list_file(table_of_file(file), file)
+            if summary.pooled_records:
+                apply_card_withdrawals(change)  # a node may have been withdrawn while its file was being read
+                refresh_pools(change)
     return summary
+
+
+def _add_findings(summary: ImportSummary, store: Store, run_id: str) -> None:
+    with reading(store.path) as db:
+        summary.outliers = outlier_nodes(db, run_id)
+        summary.disagreements = disagreements(db, run_id)
+        back_in_use = withdrawn_before(db, run_id)
+    if back_in_use:
+        log.warning("This import counts for nodes that were withdrawn before it: %s", some_of(back_in_use))
 
 
 def import_files(
@@ -139,7 +154,8 @@ def import_files(
     """Add the results in libraries' files to a store: all of them or none.
 
     Args:
-        files: Files or folders. For one key, a later file's record replaces an earlier one's.
+        files: Files or folders. For one key, a later file's record replaces an earlier one's. But a folder's
+            user databases of several nodes are pooled, and so are a file's lines for one key.
         store: The store's folder. It is made if need be.
         device: The device that the results are for. By default each file, or its name, must say.
         strict: Raise InputError if a line is damaged. Otherwise it is logged and passed over.
@@ -163,7 +179,11 @@ def import_files(
         target = Store(store, create=True)
         for file in (file for results in sets if results.keeps_files for file in results.files):
             _keep(file, digests[file], target)
-        if _were_imported_last(target, sets, digests):
+        if were_imported_last(target, sets, digests):
             log.info("These files are what was imported last; nothing is added")
             return ImportSummary()
-        return _write(target, sets, digests, device, diagnostics)
+        with recorded_run(target, "import", [file.name for file in digests], {"device": device}) as run:
+            summary = _write(target, run, sets, digests, diagnostics)
+    if summary.pooled_records:
+        _add_findings(summary, target, run.id)
+    return summary

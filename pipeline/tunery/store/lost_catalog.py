@@ -11,6 +11,7 @@ from tunery.store.catalog import CATALOG, Catalog
 from tunery.store.changes import Change, noted_files, set_aside
 from tunery.store.lost_rows import RECOVERED, WITHDRAWN
 from tunery.store.parts import ROW_GROUP
+from tunery.store.pooling import refresh_pools
 from tunery.store.runs import live_runs
 from tunery.store.schema import TABLES
 from tunery.store.store import reading
@@ -67,6 +68,7 @@ def rebuilt_catalog(store: Path) -> Change:
         change.keep_readable(table, change.files(table), thorough=True)
     apply_withdrawals(change)
     _keep_each_row_once(change)
+    refresh_pools(change)
     if (store / CATALOG).exists():
         set_aside(store, CATALOG)
     return change

@@ -25,6 +25,7 @@ _LOST_RUNS = f"""
         UNION ALL SELECT run_id, NULL, min(recorded_at) FROM stored_workloads GROUP BY ALL
         UNION ALL SELECT run_id, source, min(finished_at) FROM stored_results GROUP BY ALL
         UNION ALL SELECT run_id, source, min(finished_at) FROM stored_withdrawn GROUP BY ALL
+        UNION ALL SELECT run_id, source, min(finished_at) FROM stored_barred GROUP BY ALL
     ) ANTI JOIN stored_runs USING (run_id) GROUP BY run_id"""
 _LATEST_STATUSES = "SELECT DISTINCT ON (run_id) * FROM stored_runs ORDER BY run_id, recorded_at DESC"
 _UNRECORDED_WITHDRAWALS = f"""

@@ -117,7 +117,8 @@ ON (r.device, r.provider, r.build, r.problem_id, r.engine, r.solver, r.params)
 -- word: by `--solver`, `--quick`, or a lower `--max-candidates` or `--search-time`. So is an upgrade's race of the
 -- winners that it carries over from an older build.
 CREATE MACRO is_narrowed(scope) AS
-    coalesce(scope <> '' AND NOT regexp_full_match(scope, '((no-verify|no-tf32|no-16-bit-sums|((search-)?up-to|with)=\S+) ?)*'), false);
+    coalesce(scope <> '' AND NOT starts_with(scope, 'pool=')
+        AND NOT regexp_full_match(scope, '((no-verify|no-tf32|no-16-bit-sums|((search-)?up-to|with)=\S+) ?)*'), false);
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.
@@ -191,3 +192,113 @@ ANTI JOIN (FROM stored_results WHERE place = 1) r
 ON r.provider = p.provider AND coalesce(r.find_key, r.problem_id) = coalesce(p.find_key, p.problem_id) AND if(
     r.source = 'imported', r.device IN (d.device, d.db_name), (r.device, r.build, r.method) = (p.device, p.build, p.method)
 );
+
+-- Hosts and cards.
+
+-- A withdrawal covers a host's races, or one card's, that finished from `since` to `until`.
+CREATE VIEW withdrawn_cards WITH (defer_binding) AS
+SELECT run_id, settings ->> 'host' AS host, settings ->> 'gpu' AS gpu, (settings ->> 'since')::TIMESTAMP AS since,
+    started_at AS until, status <> 'withdrawn' AS in_force
+FROM runs WHERE kind = 'withdraw';
+
+-- Of two middle values it takes the lower, because a fault makes a time too long far more often than too short.
+CREATE MACRO low_median(x) AS quantile_disc(x, 0.5);
+-- The same limit as for a probe.
+CREATE MACRO is_outlier(slowdown) AS slowdown NOT BETWEEN 1 / 1.25 AND 1.25;
+
+-- The rows that were imported from many nodes have the scope `pool=NUMBER version=VERSION`. The pooled rows, which are
+-- worked out from them, have `pooled=DIGEST` after that.
+CREATE MACRO is_pooled(scope) AS coalesce(scope LIKE 'pool=% pooled=%', false);
+CREATE MACRO pool_version(scope) AS if(starts_with(scope, 'pool='), substr(split_part(scope, ' ', 2), 9), NULL);
+CREATE VIEW pool_members WITH (defer_binding) AS
+SELECT *, coalesce(find_key, problem_id) AS key FROM stored_results
+WHERE starts_with(scope, 'pool=') AND NOT contains(scope, ' pooled=');
+
+-- The valid times of a table like `pool_members`, each beside its solver's usual time for that key. `ratio` is null
+-- unless most of the key's records list the solver, since a few may all be slow.
+CREATE MACRO compared_times(members) AS TABLE
+WITH valid AS NOT MATERIALIZED (FROM query_table(members) WHERE status = 'ok'), keys AS (
+    SELECT run_id, scope, key, count(*) AS records FROM valid WHERE place = 1 GROUP BY ALL
+), solvers AS (
+    SELECT run_id, scope, key, solver, count(*) AS listed, low_median(time_ms) AS usual_ms FROM valid GROUP BY ALL
+)
+SELECT run_id, scope, device, key, perf_key, finished_at, host, gpu, solver, time_ms, usual_ms,
+    listed = records AS is_in_all, if(listed > 1 AND 2 * listed > records, time_ms / usual_ms, NULL) AS ratio
+FROM valid JOIN (FROM solvers JOIN keys USING (run_id, scope, key)) USING (run_id, scope, key, solver);
+
+-- `times` names a table like `compared_times`.
+CREATE MACRO node_slowdowns(times) AS TABLE
+SELECT run_id, scope, device, host, gpu, median(ratio) AS slowdown FROM query_table(times)
+WHERE host NOT NULL AND ratio NOT NULL GROUP BY ALL;
+
+-- By this factor one solver must beat another on a node, for it to be more than noise. Three quarters of the times lie
+-- within about one standard deviation of their node's slowdown. Six of those make four of a difference of two times.
+CREATE MACRO noise_margins(times) AS TABLE
+SELECT t.run_id, t.scope, if(count(*) < 100, 1.1,
+    least(1.5, greatest(1.1, exp(6 * quantile_cont(abs(ln(ratio / coalesce(slowdown, 1))), 0.75))))) AS margin
+FROM query_table(times) t LEFT JOIN node_slowdowns(times) n
+ON (n.run_id, n.scope, n.host) = (t.run_id, t.scope, t.host) AND n.gpu IS NOT DISTINCT FROM t.gpu
+WHERE ratio NOT NULL GROUP BY t.run_id, t.scope;
+
+-- A node dissents if it has timed the pooled winner, and another solver beats that there by more than the margin.
+CREATE MACRO disagreements_among(members) AS TABLE
+WITH member_times AS NOT MATERIALIZED (FROM compared_times(members)), winners AS (
+    SELECT run_id, split_part(scope, ' pooled=', 1) AS scope, coalesce(find_key, problem_id) AS key, device, provider,
+        problem_id, find_key, solver
+    FROM stored_results WHERE is_pooled(scope) AND place = 1
+    QUALIFY finished_at = max(finished_at) OVER (PARTITION BY device, provider, pool_version(scope), key)
+), own_winners AS (
+    SELECT run_id, scope, key, finished_at, host, gpu, solver AS rival, time_ms AS rival_ms
+    FROM query_table(members) WHERE place = 1 AND status = 'ok'
+), verdicts AS (
+    SELECT w.*, o.host, o.gpu, rival, m.time_ms / rival_ms AS loss, loss > coalesce(margin, 1.1) AS dissents
+    FROM winners w JOIN own_winners o USING (run_id, scope, key)
+    LEFT JOIN (SELECT run_id, key, finished_at, solver, time_ms FROM query_table(members)) m
+        USING (run_id, key, finished_at, solver)
+    LEFT JOIN noise_margins(member_times) USING (run_id, scope)
+)
+SELECT run_id, device, provider, pool_version(scope) AS version, problem_id, find_key, solver, count(*) AS nodes,
+    count(*) FILTER (dissents) AS dissenters, arg_max(rival, (loss, rival)) FILTER (dissents) AS rival,
+    max(loss) AS factor, list_sort(list(concat_ws(' ', host, gpu)) FILTER (dissents AND host NOT NULL)) AS hosts
+FROM verdicts GROUP BY run_id, scope, device, provider, problem_id, find_key, solver HAVING dissenters > 0;
+
+CREATE VIEW disagreements WITH (defer_binding) AS FROM disagreements_among(pool_members);
+
+-- A card's `slowdown` is a median over the candidates that it shares with other cards: its time for one, divided by the
+-- cards' usual time. Quarantined races count there, since they are what another card has surely repeated.
+CREATE VIEW cards WITH (defer_binding) AS
+WITH card_rows AS NOT MATERIALIZED (
+    SELECT *, 'results' AS held_in FROM stored_results WHERE host NOT NULL
+    UNION ALL BY NAME SELECT *, 'benched' AS held_in FROM stored_benched WHERE host NOT NULL
+    UNION ALL BY NAME SELECT *, 'barred' AS held_in FROM stored_barred WHERE host NOT NULL
+), card_races AS (
+    SELECT device, provider, build, method, host, gpu, held_in, run_id, finished_at, problem_id, find_key,
+        bool_or(place NOT NULL) AS is_race, bool_or(noise NOT NULL) AS is_noisy,
+        count(*) FILTER (status NOT IN ('ok', 'skipped', 'params_only')) AS failed,
+        count(*) FILTER (status = 'wrong_result') AS wrong
+    FROM card_rows GROUP BY ALL
+), counts AS (
+    SELECT device, provider, build, method, host, gpu,
+        count(*) FILTER (held_in = 'results' AND is_race) AS races,
+        coalesce(sum(failed) FILTER (held_in = 'results'), 0)::BIGINT AS failures,
+        coalesce(sum(wrong) FILTER (held_in = 'results'), 0)::BIGINT AS wrong_results,
+        count(*) FILTER (held_in = 'results' AND is_race AND is_noisy) AS noisy,
+        count(*) FILTER (held_in = 'benched' AND is_race) AS quarantined,
+        count(*) FILTER (held_in = 'barred' AND is_race) AS withdrawn,
+        min(finished_at) AS first_seen, max(finished_at) AS last_seen
+    FROM card_races GROUP BY ALL
+), card_times AS (
+    SELECT device, provider, build, method, host, gpu,
+        (pool_version(scope), problem_id, find_key, engine, solver, params) AS candidate, median(time_ms) AS card_ms
+    FROM card_rows WHERE held_in <> 'barred' AND status = 'ok' AND time_ms > 0 GROUP BY ALL
+), usual_times AS (
+    SELECT device, provider, build, method, candidate, low_median(card_ms) AS usual_ms FROM card_times
+    GROUP BY ALL HAVING count(*) > 1
+), speeds AS (
+    SELECT device, provider, build, method, host, gpu, count(*) AS compared, median(card_ms / usual_ms) AS slowdown
+    FROM card_times JOIN usual_times USING (device, provider, build, method, candidate) GROUP BY ALL
+)
+SELECT c.* EXCLUDE (first_seen, last_seen), coalesce(compared, 0) AS compared, slowdown, first_seen, last_seen
+FROM counts c LEFT JOIN speeds s
+ON (s.device, s.provider, s.build, s.method, s.host) = (c.device, c.provider, c.build, c.method, c.host)
+    AND s.gpu IS NOT DISTINCT FROM c.gpu;

@@ -21,10 +21,14 @@ Record = tuple[str, str]
 _FETCHED_ROWS = 10_000
 _PREFIX_CASES = " ".join(f"WHEN '{LETTERS[op]}' THEN '{prefix}'" for op, prefix in records.ALGORITHM_PREFIXES.items())
 # `records.find_item` in SQL, which is several times faster. A key's pass is the last letter before its suffixes.
+# In a key that is not understood, a type's name may have an underscore too.
+_PASS_SQL = """if(
+    problem_id IS NULL, regexp_extract(find_key, '-([FBW])(_|$)', 1), right(split_part(find_key, '_', 1), 1)
+)"""
 _ITEM_SQL = f"""coalesce(
     message,
     solver || ':' || time_ms || ',' || workspace_bytes || ','
-        || CASE right(split_part(find_key, '_', 1), 1) {_PREFIX_CASES} END || algorithm
+        || CASE {_PASS_SQL} {_PREFIX_CASES} END || algorithm
 )"""
 
 

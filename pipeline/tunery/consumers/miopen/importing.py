@@ -6,14 +6,17 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from tunery.consumers import ImportedFile, ParameterRecord, Ranking, ResultSet
+from tunery.consumers import ImportedFile, Ranking, ResultSet
 from tunery.consumers.miopen import PROVIDER
-from tunery.errors import InputError, log
+from tunery.consumers.miopen.import_order import ImportOrder, Step, warn_of_unread
+from tunery.consumers.miopen.imported_records import NodeReader, lone_parameters, lone_rankings
+from tunery.consumers.miopen.node_files import Database
+from tunery.errors import InputError
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
-from tunery.formats.miopen.databases import database_kind, read_any_perf_db
+from tunery.formats.miopen.databases import database_kind
 from tunery.formats.miopen.keys import conv_perf_key
 from tunery.formats.miopen.names import base_in
-from tunery.formats.miopen.records import FindEntry, read_find_db
+from tunery.formats.miopen.records import FindEntry
 from tunery.formats.miopen.system_folder import in_order_of_precedence, is_backup
 from tunery.problems.conv import Conv
 from tunery.runtime import Device
@@ -24,27 +27,6 @@ from tunery.support.files import Source
 class _FinEntry(NamedTuple):
     entry: FindEntry
     params: str
-
-
-def _as_miopen_reads_them(folder_files: Sequence[Source]) -> Iterator[Source]:
-    """The files of one folder, with the one that MIOpen prefers last, and without those that it never reads."""
-    by_name = {file.name: file for file in folder_files}
-    for name in in_order_of_precedence(by_name):
-        file = by_name[str(name)]
-        if is_backup(file.plain_name) or ".OpenCL." in file.plain_name:
-            cause = "a backup or the OpenCL backend's, which would replace records that MIOpen reads"
-            log.warning("%s: %s; it is not imported", file.name, cause)
-        else:
-            yield file
-
-
-def _in_order(files: Sequence[ImportedFile]) -> Iterator[Source]:
-    for folder, group in groupby(files, key=lambda file: file.folder):
-        sources = [file.source for file in group]
-        if folder is None:
-            yield from sources
-        else:
-            yield from _as_miopen_reads_them(sources)
 
 
 def _device_name(file: Source, known: str | None) -> str:
@@ -64,15 +46,12 @@ def _empty_set(device_name: str, kind: str, files: Sequence[Source]) -> ResultSe
     return ResultSet(device=device, provider=PROVIDER, engine=MIOPEN_ENGINE, kind=kind, files=files, consumers=None)
 
 
-def _find_db_rankings(file: Source, diagnostics: Diagnostics) -> Iterator[Ranking]:
-    for key, conv, entries in read_find_db(file, diagnostics):
-        perf_key = conv_perf_key(conv) if conv else None
-        yield Ranking(conv, entries, None, key, perf_key)
-
-
-def _perf_db_parameters(file: Source, diagnostics: Diagnostics) -> Iterator[ParameterRecord]:
-    for record in read_any_perf_db(file, diagnostics):
-        yield ParameterRecord(record.shape, record.key, record.params)
+def _database_set(step: Step, nodes: NodeReader, diagnostics: Diagnostics) -> ResultSet:
+    file, kind, device_name = step.database
+    empty = replace(_empty_set(device_name, kind, [file]), pool=step.pool, node=step.node)
+    if kind == "find-db":
+        return replace(empty, rankings=nodes.rankings(file) if step.node else lone_rankings(file, diagnostics))
+    return replace(empty, parameters=nodes.parameters(file) if step.node else lone_parameters(file, diagnostics))
 
 
 def _fin_ranking(key: str, conv: Conv | None, found: Sequence[_FinEntry]) -> Ranking:
@@ -103,18 +82,38 @@ def _fin_sets(files: Sequence[Source], device: str | None, diagnostics: Diagnost
         yield replace(_empty_set(device_name, "fin", files), rankings=rankings)
 
 
+def _of_a_folder(files: Sequence[Source], device: str | None) -> Iterator[Source]:
+    """In MIOpen's order of precedence. What seems a backup may be a node's, if it is known for which device."""
+    by_name = {file.name: file for file in files}
+    for name in in_order_of_precedence(by_name):
+        file = by_name[str(name)]
+        has_device = device is not None or base_in(file.plain_name) is not None
+        if ".OpenCL." in file.plain_name or (is_backup(file.plain_name) and not has_device):
+            warn_of_unread(file)
+        else:
+            yield file
+
+
 def result_sets(files: Sequence[ImportedFile], device: str | None, diagnostics: Diagnostics) -> Iterator[ResultSet]:
     """One set for each database, in the user's order, and then one for each device of the Fin output."""
+    order = ImportOrder()
     fin_files = []
-    for file in _in_order(files):
-        kind = database_kind(file, file.head())
-        if kind == "find-db":
-            empty = _empty_set(_device_name(file, device), kind, [file])
-            yield replace(empty, rankings=_find_db_rankings(file, diagnostics))
-        elif kind == "perf-db":
-            empty = _empty_set(_device_name(file, device), kind, [file])
-            yield replace(empty, parameters=_perf_db_parameters(file, diagnostics))
+    for folder, group in groupby(files, key=lambda file: file.folder):
+        sources = [file.source for file in group]
+        databases = []
+        for file in sources if folder is None else _of_a_folder(sources, device):
+            kind = database_kind(file, file.head())
+            if kind in ("find-db", "perf-db"):
+                databases.append(Database(file, kind, _device_name(file, device)))
+            else:
+                fin_files.append(file)
+        if folder is None:
+            order.add_alone(databases)
         else:
-            fin_files.append(file)
+            order.add_folder(databases, folder)
+    order.mention_unpooled()
+    nodes = NodeReader(diagnostics)
+    for step in order.steps:
+        yield _database_set(step, nodes, diagnostics)
     if fin_files:
         yield from _fin_sets(fin_files, device, diagnostics)

@@ -71,6 +71,7 @@ def merge(
     names = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not names:
         raise InputError("merge needs at least one file")
+    _refuse_folders(names)
     target = Path(out)
     chosen_policy = _parse_policy(policy)
     diagnostics = Diagnostics(strict)
@@ -175,6 +176,16 @@ class _PerfDbMerger:
 def _differ(one: FindEntry, other: FindEntry) -> bool:
     """Whether they differ in more than their spelling."""
     return one._replace(text="") != other._replace(text="")
+
+
+def _refuse_folders(names: Iterable[StrPath]) -> None:
+    """No policy suits a fleet's folder: a perf-db's entries can be judged only with the find-dbs' times beside them."""
+    for name in names:
+        if Path(name).is_dir():
+            raise InputError(
+                f"{name}: is a folder, and merge takes files. To pool many nodes' databases, "
+                "use `tunery import` on it and then `tunery publish --user-db`"
+            )
 
 
 def _parse_policy(policy: MergePolicy | str) -> MergePolicy:

@@ -84,9 +84,18 @@ class PerfRecord(NamedTuple):
 # Reading
 
 
-def read_find_db(file: Source, diagnostics: Diagnostics) -> Iterator[FindRecord]:
-    """The records that have a sound item. Damaged lines and items are reported, and left out."""
-    for where, key, conv, items in _parsed_lines(file, diagnostics, parse_find_key):
+def read_find_db(
+    file: Source,
+    diagnostics: Diagnostics,
+    *,
+    with_repeats: bool = False,
+    parse_key: Callable[[str], Conv] = parse_find_key,
+) -> Iterator[FindRecord]:
+    """The records that have a sound item. Damaged lines and items are reported, and left out.
+
+    `with_repeats` is as for `split_lines`. `parse_key` may remember its answers, for many files with the same keys.
+    """
+    for where, key, conv, items in _parsed_lines(file, diagnostics, parse_key, with_repeats):
         op = conv.op if conv else find_key_op(key)
         entries: dict[str, FindEntry] = {}
         for item in items:
@@ -105,9 +114,15 @@ def read_find_db(file: Source, diagnostics: Diagnostics) -> Iterator[FindRecord]
             yield FindRecord(key, conv, list(entries.values()))
 
 
-def read_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRecord]:
-    """The records that have a sound item. Damaged lines and items are reported, and left out."""
-    for where, key, shape, items in _parsed_lines(file, diagnostics, parse_perf_key):
+def read_perf_db(
+    file: Source,
+    diagnostics: Diagnostics,
+    *,
+    with_repeats: bool = False,
+    parse_key: Callable[[str], Conv | BatchNorm] = parse_perf_key,
+) -> Iterator[PerfRecord]:
+    """As `read_find_db`, for a perf-db."""
+    for where, key, shape, items in _parsed_lines(file, diagnostics, parse_key, with_repeats):
         params: dict[str, str] = {}
         for item in items:
             solver, colon, values = item.partition(":")
@@ -121,8 +136,11 @@ def read_perf_db(file: Source, diagnostics: Diagnostics) -> Iterator[PerfRecord]
             yield PerfRecord(key, shape, params)
 
 
-def split_lines(file: Source, diagnostics: Diagnostics) -> Iterator[tuple[int, str, str]]:
-    """The number, key and items of each line that MIOpen would load, all unparsed. Other lines are reported."""
+def split_lines(file: Source, diagnostics: Diagnostics, with_repeats: bool = False) -> Iterator[tuple[int, str, str]]:
+    """The number, key and items of each line that MIOpen would load, all unparsed. Other lines are reported.
+
+    `with_repeats` gives the later lines of a key too.
+    """
     seen: set[int] = set()  # hashes, as the keys of a large database would take most of our memory
     for number, raw_line in file.lines(diagnostics):
         line = raw_line.strip()
@@ -133,6 +151,9 @@ def split_lines(file: Source, diagnostics: Diagnostics) -> Iterator[tuple[int, s
             fault = "the line holds NUL bytes, or others that are no text"
         elif not equals:
             fault = "the line is cut off, or has no key: expected KEY=SOLVER:VALUES"
+        elif with_repeats:
+            yield number, key, items
+            continue
         elif hash(key) in seen:
             fault = "the key is repeated, and MIOpen reads only its first line"
         else:
@@ -140,6 +161,18 @@ def split_lines(file: Source, diagnostics: Diagnostics) -> Iterator[tuple[int, s
             yield number, key, items
             continue
         diagnostics.damaged(f"{file.name}:{number}", fault)
+
+
+def repeated_keys(file: Source) -> set[str]:
+    """The keys that have several lines, as where the files of many nodes were joined with `cat` or `sort -u`."""
+    seen: set[int] = set()
+    repeated = set()
+    for _, line in file.lines(Diagnostics(is_silent=True)):
+        key = line[: line.find("=")].lstrip()
+        if hash(key) in seen:
+            repeated.add(key)
+        seen.add(hash(key))
+    return repeated
 
 
 def shape_of(key: str, parse_key: Callable[[str], Shape], where: str, diagnostics: Diagnostics) -> Shape | None:
@@ -155,10 +188,10 @@ def shape_of(key: str, parse_key: Callable[[str], Shape], where: str, diagnostic
 
 
 def _parsed_lines(
-    file: Source, diagnostics: Diagnostics, parse_key: Callable[[str], Shape]
+    file: Source, diagnostics: Diagnostics, parse_key: Callable[[str], Shape], with_repeats: bool
 ) -> Iterator[tuple[str, str, Shape | None, list[str]]]:
     """Of each line whose key is not damaged: where it is, its key, the key's shape, and its items."""
-    for number, key, items in split_lines(file, diagnostics):
+    for number, key, items in split_lines(file, diagnostics, with_repeats):
         where = f"{file.name}:{number}"
         try:
             shape = shape_of(key, parse_key, where, diagnostics)
