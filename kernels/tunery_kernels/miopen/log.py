@@ -1,4 +1,4 @@
-"""Reading MIOpen's log, which is the only place where it names solvers, parameters and keys."""
+"""Reading MIOpen's log, which is the only place where it names solvers, parameters, keys and kernels."""
 
 import fcntl
 import os
@@ -14,6 +14,8 @@ from tunery.providers import CandidateError, Status
 _STDERR = 2
 _COMPILE_FAILURE = re.compile("Code object build failed|failed to compile|Failed cmd|HIPRTC_ERROR_COMPILATION")
 _REJECTED_RECORD = re.compile("Invalid config|Perf db record is obsolete or corrupt")
+# A kernel that MIOpen has found in a database, or else has compiled and put into its cache.
+_USED_KERNEL = re.compile(r'\] (?:Successfully loaded|Saving) binary for: "?(.+?)"?; args: (.*)')
 _MAX_CAUSE_CHARACTERS = 400
 
 
@@ -34,6 +36,14 @@ def loaded_params(log: Log, solver: str) -> str:
     if _REJECTED_RECORD.search(log.text) or "record loaded" not in log.text:
         return ""
     return log.find(rf"\[GetValues\] \S+={re.escape(solver)}:(.*\S)") or ""
+
+
+def used_kernels(log: Log) -> list[tuple[str, str]]:
+    """The name and the compiler options of each kernel that MIOpen has loaded or built, by its log."""
+    kernels = list(dict.fromkeys(_USED_KERNEL.findall(log.text)))
+    if not kernels and "[LoadBinary]" in log.text:
+        raise CandidateError(Status.ERROR, "this MIOpen's log names its kernels in an unknown way")
+    return kernels
 
 
 def _stderr_is_temporary_file() -> bool:

@@ -5,7 +5,7 @@ a second set of parameters would run the kernel of the first.
 """
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from ctypes import byref, c_double, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tunery.ops.batchnorm import BACKWARD_EPSILON
 from tunery.problems.batchnorm import BACKWARD, TRAINING, BatchNorm
 from tunery.problems.conv import DGRAD, FPROP, ROLES, TF32, WGRAD, Conv
+from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.runtime import Launch
 from tunery_kernels.gpu.driver import Driver
@@ -47,6 +48,24 @@ class _Solution(ctypes.Structure):
     """miopenConvSolution_t"""
 
     _fields_ = (("time_ms", c_float), ("workspace_bytes", c_size_t), ("id", c_uint64), ("algorithm", c_int))
+
+
+def launch_on_zeros(
+    driver: Driver, tensors: Iterable[Tensor], bind: Callable[[Mapping[int, int], int], Launch], workspace_bytes: int
+) -> None:
+    """Launch once on temporary buffers. `bind` is as `Kernel.bind`."""
+    with ExitStack() as buffers:
+
+        def zeros(nbytes: int) -> int:
+            address = driver.allocate(nbytes)
+            buffers.callback(driver.free, address)
+            driver.fill(address, nbytes, 0)
+            return address
+
+        addresses = {tensor.uid: zeros(tensor.nbytes) for tensor in tensors}
+        launch = bind(addresses, zeros(workspace_bytes) if workspace_bytes else 0)
+        launch()
+        driver.synchronize()
 
 
 class Convolution(ExitStack):
@@ -168,16 +187,7 @@ class Normalization(ExitStack):
 
     def launch_on_scratch(self) -> None:
         """Launch once on temporary buffers of zeros, which makes MIOpen pick its solver, build it and log it."""
-        with ExitStack() as buffers:
-            addresses = {}
-            for tensor in self._operands.values():
-                address = self._driver.allocate(tensor.nbytes)
-                buffers.callback(self._driver.free, address)
-                self._driver.fill(address, tensor.nbytes, 0)
-                addresses[tensor.uid] = address
-            launch = self.launcher(addresses)
-            launch()
-            self._driver.synchronize()
+        launch_on_zeros(self._driver, self._operands.values(), lambda addresses, _: self.launcher(addresses), 0)
 
     def launcher(self, addresses: Mapping[int, int]) -> Launch:
         """What runs the batch norm once, on the tensors whose addresses are given by uid."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ctypes import c_int, c_uint64
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,16 +23,17 @@ from tunery.formats.miopen.system_folder import TAKES_NEAREST, files_read
 from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
 from tunery.problems.conv import TF32, WGRAD, Conv, convolution
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, Kernel, Provider, Purpose, Setup, Solver, Status
+from tunery.providers import Candidate, CandidateError, CompiledKernel, Kernel, Provider, Purpose, Setup, Solver, Status
 from tunery.runtime import Launch
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, sha256
 from tunery_kernels.gpu import vendors
 from tunery_kernels.gpu.runtime import GpuRuntime
 from tunery_kernels.miopen import installation
+from tunery_kernels.miopen.cached_kernels import read_apart
 from tunery_kernels.miopen.library import DATA_TYPES, Library
-from tunery_kernels.miopen.log import Log, captured_log, loaded_params
-from tunery_kernels.miopen.operations import MAX_SOLVERS, Convolution, Normalization
+from tunery_kernels.miopen.log import Log, captured_log, loaded_params, used_kernels
+from tunery_kernels.miopen.operations import MAX_SOLVERS, Convolution, Normalization, launch_on_zeros
 from tunery_kernels.miopen.process import Process
 
 # These variables tell a child process its role, and which library the options chose.
@@ -113,10 +114,16 @@ class MiopenProvider(Provider):
 
     @cached_property
     def _process(self) -> Process:
-        arch = self.runtime.device.arch  # this loads HIP first, and MIOpen then uses the same one
-        path = self._library_to_load()
-        release = self.setup.options.get("release")
-        return Process(path, arch, self.setup.scratch, release, self._search_variables, hide=not _is_default_process())
+        device = self.runtime.device  # this loads HIP first, and MIOpen then uses the same one
+        return Process(
+            self._library_to_load(),
+            device.arch,
+            self.setup.scratch,
+            self.setup.options.get("release"),
+            self._search_variables,
+            hide=not _is_default_process(),
+            runtime_name="stand-in" if device.synthetic else self.runtime.driver.version.replace(" ", "-"),
+        )
 
     @property
     def _library(self) -> Library:
@@ -200,7 +207,7 @@ class MiopenProvider(Provider):
             "miopen": ".".join(map(str, library.version)),
             "rocm": rocm_of(library.version),
             "library_path": str(library.path),
-            "library_sha256": sha256(library.path),
+            "library_sha256": self._process.library_digest,
             "hip": self.runtime.driver.version,
             "hip_path": "" if hip_path is None else str(hip_path),
             "db_name": names.device,
@@ -386,6 +393,32 @@ class MiopenProvider(Provider):
             kernel.close()
             raise CandidateError(Status.SKIPPED, f"MIOpen loaded {loaded.solver}({loaded.params}) in its place")
         return kernel
+
+    def compiled_kernels(self, problem: Problem, candidate: Candidate) -> list[CompiledKernel]:
+        """The candidate is built in each way that an application may, and MIOpen's log names the kernels."""
+        with captured_log() as log:
+            kernel = self.prepare(problem, candidate, b"")
+            kernel.close()
+            if conv := self._supported_conv(problem):
+                self._build_in_other_ways(problem, conv, candidate, kernel.workspace_bytes)
+        keys = used_kernels(log)
+        codes = read_apart(self._process.kernel_databases(self._db_names.device), keys)
+        return [CompiledKernel(*key, codes[key]) for key in keys]
+
+    def _build_in_other_ways(self, problem: Problem, conv: Conv, candidate: Candidate, workspace_bytes: int) -> None:
+        """MIOpen spells one kernel's options differently in different calls, and then takes it for another kernel."""
+        (solver,) = self.solvers([candidate.solver])
+        # A launch that nothing has prepared. It also builds the helpers that some solvers leave until then.
+        with self._open(problem, conv) as operation:
+            bind = partial(operation.launcher, solver.id, workspace_bytes=workspace_bytes)
+            launch_on_zeros(self.runtime.driver, problem.tensors.values(), bind, workspace_bytes)
+
+        # Find, with a record in which the candidate is the winner.
+        made_up_time_ms = 1.0
+        entry = FindEntry(solver.name, made_up_time_ms, workspace_bytes, solver.algorithm)
+        write_user_db(self._user_find_db(), [find_line(conv_find_key(conv), conv.op, [entry])])
+        with self._open(problem, conv) as operation:
+            operation.find(tune=False)
 
     def _write_params(self, problem: Problem, candidate: Candidate) -> None:
         """No call takes parameters. They reach MIOpen as the only record of its user perf-db."""

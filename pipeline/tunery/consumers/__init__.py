@@ -4,7 +4,7 @@ This package has their interface, and a folder for each of ours. A plug-in impor
 """
 
 from tunery.consumers.collector import Captured, Collector, Lookup, StreamFilter
-from tunery.consumers.draft import Draft, Imported, ImportedParameters, Preview, Race, Result, Written
+from tunery.consumers.draft import Draft, Imported, ImportedParameters, Preview, Race, Result, StoredKernel, Written
 from tunery.consumers.interface import Consumer
 from tunery.consumers.line_watcher import LineWatcher
 from tunery.consumers.notation import Notation
@@ -42,6 +42,7 @@ __all__ = [
     "Result",
     "ResultSet",
     "Source",
+    "StoredKernel",
     "StreamFilter",
     "Written",
     "write_lines",

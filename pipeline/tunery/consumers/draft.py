@@ -15,6 +15,9 @@ from tunery.support.files import Source
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
+KERNELS_OPTION = "precompiled_kernels"
+"""With the value `no` for this consumer option, compiled kernels are neither collected nor published."""
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Result:
@@ -87,6 +90,19 @@ class Imported:
     """Gives the copies of those that a `ResultSet` has kept, the oldest first. Raises Refused if one is damaged."""
 
 
+class StoredKernel(NamedTuple):
+    """The store's copy of a kernel that `Provider.compiled_kernels` gave."""
+
+    name: str
+    options: str
+    path: Path
+    """Of its code, which has been checked for damage."""
+
+
+def _not_collected(race: Race, result: Result) -> Sequence[StoredKernel] | None:
+    return None
+
+
 def _no_sharers(notation: str) -> Mapping[str, Collection[str]]:
     return {}
 
@@ -117,6 +133,10 @@ class Draft:
     """Rankings for problems that have no race. They are unchecked, and must replace no other record."""
     imagined: Callable[[], Sequence[Race]] = tuple
     """Gives predicted rankings for made-up problems like the measured ones, for a consumer that writes wildcards."""
+    compiled: Callable[[Race, Result], Sequence[StoredKernel] | None] = _not_collected
+    """Gives the kernels that the published build has compiled for a result. None if they were not collected."""
+    synthetic: bool = False
+    """The device is a stand-in. Its times say nothing, and its kernels may be placeholders."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ from tunery.problems.problem import Problem
 from tunery.providers import (
     Candidate,
     CandidateError,
+    CompiledKernel,
     Provider,
     Purpose,
     SearchPlan,
@@ -115,6 +116,7 @@ class Agent:
             brings_data=provider.brings_data,
             variant=provider.variant(),
             machine=Machine.here(runtime.card),
+            gives_kernels=type(provider).compiled_kernels is not Provider.compiled_kernels,
         )
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
@@ -187,6 +189,9 @@ class Agent:
 
     def compile(self, problem: Problem, candidate: Candidate, arch: str) -> bytes:
         return self._provider.compile(problem, candidate, arch)
+
+    def compiled_kernels(self, problem: Problem, candidate: Candidate) -> list[CompiledKernel]:
+        return list(self._provider.compiled_kernels(problem, candidate))
 
     def _custom_reference(self, problem: Problem) -> Reference | None:
         """A user's kernel brings its own."""

@@ -15,6 +15,7 @@ from tunery.measure.agent import FLUSHED, Agent
 from tunery.measure.census import Census, take_census
 from tunery.measure.child import START_S, Variables
 from tunery.measure.children import Children, thread_limit
+from tunery.measure.compiled_kernels import Collected, collect_kernels
 from tunery.measure.confirming import Confirmed, confirmed_candidates
 from tunery.measure.job_runner import JobRunner
 from tunery.measure.jobs import Job, JobKey, Postponed, RaceResult
@@ -136,6 +137,10 @@ class Supervisor:
     def confirm(self, job: Job, count: int) -> list[Confirmed]:
         """The first few of the job's predicted candidates that apply. None is launched."""
         return list(islice(confirmed_candidates(job, self._children[job.provider], self._settings), count))
+
+    def compiled_kernels(self, provider: str, problem: Problem, candidates: Sequence[Candidate]) -> list[Collected]:
+        """The kernels that the library compiles for each candidate, or why it has not given them."""
+        return collect_kernels(problem, candidates, self._children[provider], self._settings.timeout_s)
 
     def probe(self) -> Probe | None:
         """Run a known kernel to test the device. None if it has no probe, or one cannot be set up.

@@ -2,7 +2,7 @@
 
 from tunery.providers.candidates import Candidate, CandidateError, Solver, Status
 from tunery.providers.info import ProviderInfo
-from tunery.providers.interface import LOOK_AHEAD, Kernel, Provider, Purpose, SearchPlan, Setup
+from tunery.providers.interface import LOOK_AHEAD, CompiledKernel, Kernel, Provider, Purpose, SearchPlan, Setup
 from tunery.providers.registry import ENTRY_POINT_GROUP, provider_class, provider_names
 from tunery.providers.trials import Trial, Verdict
 
@@ -11,6 +11,7 @@ __all__ = [
     "LOOK_AHEAD",
     "Candidate",
     "CandidateError",
+    "CompiledKernel",
     "Kernel",
     "Provider",
     "ProviderInfo",

@@ -50,6 +50,8 @@ class ProviderInfo:
     brings_data: bool = False
     variant: str = ""
     machine: Machine = field(default_factory=Machine)
+    gives_kernels: bool = False
+    """It overrides `Provider.compiled_kernels`."""
 
     @property
     def build_facts(self) -> dict[str, str]:

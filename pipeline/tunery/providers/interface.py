@@ -34,6 +34,15 @@ class Kernel:
     close: Callable[[], None] = lambda: None
 
 
+class CompiledKernel(NamedTuple):
+    """Code that a library has compiled while it ran, and would load from a release instead."""
+
+    name: str
+    options: str
+    """With `name`, what the library looks the kernel up by."""
+    code: bytes
+
+
 class SearchPlan(NamedTuple):
     """How a guided search goes through one problem's candidates."""
 
@@ -244,4 +253,11 @@ class Provider(ABC):
 
     def installed_files(self) -> Sequence[Path]:
         """The library's own databases and models, which a release lays its records over."""
+        return []
+
+    def compiled_kernels(self, problem: Problem, candidate: Candidate) -> Sequence[CompiledKernel]:
+        """For a library that compiles while it runs: all that an application needs in order to run the candidate.
+
+        It is called after a run's races, and may launch. Consumers get the kernels from `Draft.compiled`.
+        """
         return []

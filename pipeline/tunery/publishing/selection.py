@@ -22,6 +22,7 @@ from tunery.publishing.predictions import imagined_races, predicted_races
 from tunery.selecting.keeping import Kept, kept_selectors, selector_for
 from tunery.store.applications import stored_applications
 from tunery.store.chosen_builds import ChosenBuild
+from tunery.store.compiled import StoredKernels
 from tunery.store.deciding import IMPORTED_KEY, IMPORTED_ROWS, MEASURED_ROWS
 from tunery.store.problem_texts import stored_problem
 from tunery.store.schema import IMPORTED, MEASURED
@@ -107,6 +108,8 @@ class Selection:
             sharers=self._sharers,
             predicted=self.predicted,
             imagined=partial(self._imagined, store),
+            compiled=StoredKernels(store, self.db, build.device, build.provider, build.build).of,
+            synthetic=build.synthetic,
         )
 
 

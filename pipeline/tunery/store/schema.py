@@ -172,7 +172,7 @@ class ResultRow(TypedDict, total=False):
 
 
 class CompiledRow(TypedDict):
-    """One compiled kernel that a candidate needs for a problem."""
+    """One compiled kernel that a candidate needs for a problem. One that needs none has a row without a kernel."""
 
     run_id: str
     device: str
@@ -182,10 +182,10 @@ class CompiledRow(TypedDict):
     problem_id: str
     solver: str
     params: str
-    name: str
-    options: str
+    name: str | None
+    options: str | None
     """With `name`, what the library looks the kernel up by."""
-    digest: str
+    digest: str | None
     """Of its code, which is among the store's files."""
 
 

@@ -3,6 +3,7 @@
 MIOPEN_SYSTEM_DB_PATH hides the installed folder, so without them every shape that we did not tune would slow down.
 """
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,6 +42,13 @@ class BaseFiles:
             self.perf_dbs.append(file)
         else:
             raise InputError(f"{file.name}: neither a find-db nor a perf-db, so it cannot be a base")
+
+
+def copy_companion(file: Source, path: Path) -> None:
+    """Piece by piece, since compiled kernels can take gigabytes. A compressed file is unpacked."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with file.open() as original, path.open("wb") as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def _installed(draft: Draft) -> BaseFiles:

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tunery.consumers import Collector, Consumer, Draft, ImportedFile, Preview, PublishedFolder, ResultSet, Written
+from tunery.consumers.draft import KERNELS_OPTION
 from tunery.consumers.miopen import collecting, importing, previewing, writing
+from tunery.consumers.miopen.kernel_checks import held_kernels
 from tunery.consumers.miopen.notations import NOTATIONS
 from tunery.consumers.miopen.readers import READERS
 from tunery.consumers.miopen.release_files import MiopenFiles
@@ -19,6 +21,7 @@ class MiopenConsumer(Consumer):
     title = "MIOpen"
     notations = NOTATIONS
     readers = READERS
+    option_names = (KERNELS_OPTION,)
     why_ignored = (
         "It does so under torch.backends.cudnn.benchmark or the NORMAL find mode, on another device, "
         "and where no solver of a record applies"
@@ -47,3 +50,10 @@ class MiopenConsumer(Consumer):
 
     def preview(self, draft: Draft) -> Preview | None:
         return previewing.user_databases(draft)
+
+    def summary(self, report: Mapping[str, Any]) -> str | None:
+        held = held_kernels(report)
+        if not held:
+            return None
+        kind = "stand-in" if held["synthetic"] else "precompiled"
+        return f"{held['own']} {kind} kernels for {held['problems']} problems"

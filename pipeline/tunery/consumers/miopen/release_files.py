@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tunery.consumers import Captured, Loading, Pick, PublishedPlan, ReleaseFiles
-from tunery.consumers.miopen import PROVIDER, loading_checks, lookups, variables
+from tunery.consumers.miopen import PROVIDER, kernel_checks, loading_checks, lookups, variables
 from tunery.formats.miopen.databases import DatabaseKind, database_kind, written_keys
 from tunery.formats.miopen.keys import find_key, find_key_op, perf_key
 from tunery.formats.miopen.perf_db import PerfDb
@@ -23,7 +23,9 @@ class _Databases(NamedTuple):
 
 
 class MiopenFiles(ReleaseFiles):
-    """The find-db and the perf-dbs of one folder."""
+    """The find-db, the perf-dbs and the compiled kernels of one folder."""
+
+    _has_read_kernels = False
 
     @cached_property
     def _databases(self) -> _Databases:
@@ -68,6 +70,9 @@ class MiopenFiles(ReleaseFiles):
         return Pick(best.solver, best.params)
 
     def faults(self, plan: PublishedPlan) -> Iterator[str]:
+        if not self._has_read_kernels:
+            kernel_checks.read_own_kernels(self.folder)
+            self._has_read_kernels = True
         if not (plan.listed and plan.find_key):
             return
         key = plan.find_key
@@ -89,10 +94,12 @@ class MiopenFiles(ReleaseFiles):
     def record_keys(self) -> Mapping[str, Iterable[str]]:
         report = self.folder.report
         copied = [name for name in report.get("base", ()) if name not in report["files"]]
+        # Our own kernels change with the winners, so only the base's can be lost.
+        within_ours = kernel_checks.held_kernels(report).get("laid_over", ())
         return {
             "find-db records": self._keys("find-db"),
             "perf-db records": self._keys("perf-db"),
-            "carried files": [name for name in copied if (self.folder.path / name).exists()],
+            "carried files": [name for name in copied if name in within_ours or (self.folder.path / name).exists()],
         }
 
     def _keys(self, kind: DatabaseKind) -> Iterator[str]:
@@ -104,7 +111,8 @@ class MiopenFiles(ReleaseFiles):
 
     @property
     def is_loaded(self) -> bool:
-        return self.folder.provider == PROVIDER and bool(self.folder.report["files"])
+        report = self.folder.report
+        return self.folder.provider == PROVIDER and bool(report["files"] or kernel_checks.held_kernels(report))
 
     @property
     def can_be_asked(self) -> bool:
@@ -118,12 +126,15 @@ class MiopenFiles(ReleaseFiles):
         return variables.loading_variables(self.folder, writable_folder())
 
     def warnings(self, loading: Loading) -> Iterable[str]:
+        """Raises Refused if this machine's MIOpen would load kernels that are not its own."""
         if loading.installed:
             if loading_checks.is_for_another_device(self.folder, loading.installed):
                 yield loading_checks.device_warning(self.folder, loading.installed)
             else:
+                kernel_checks.refuse_foreign_kernels(self.folder, loading.installed)
                 yield from super().warnings(loading)
             yield from loading_checks.unread_file_warnings(self.folder, loading.installed)
+        yield from kernel_checks.kernel_warnings(self.folder, loading.installed)
         yield from loading_checks.base_warnings(self.folder)
         yield from variables.conflicts(self.folder)
 

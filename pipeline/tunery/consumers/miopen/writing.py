@@ -1,13 +1,14 @@
 """Writing MIOpen's part of a folder, step by step. What was not retuned comes out byte for byte."""
 
-import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from tunery.consumers import Draft, Written
 from tunery.consumers.miopen import PROVIDER, find_db, perf_dbs
-from tunery.consumers.miopen.base_files import BaseFiles, base_files
+from tunery.consumers.miopen.base_files import BaseFiles, base_files, copy_companion
 from tunery.consumers.miopen.parameter_choice import Choice, add_predicted, choose_parameters
+from tunery.consumers.miopen.precompiled import write_kernels
 from tunery.errors import log
 from tunery.formats.miopen.names import MiopenTarget, user_version_in
 from tunery.formats.miopen.perf_db import PerfDb
@@ -51,11 +52,10 @@ def _perf_db_beneath(draft: Draft, base: BaseFiles, diagnostics: Diagnostics) ->
     return perf_db
 
 
-def _copy_companions(folder: Path, base: BaseFiles) -> None:
+def _copy_companions(folder: Path, base: BaseFiles, carried_already: Collection[str]) -> None:
     for name, file in base.companions.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with file.open() as original, (folder / name).open("wb") as copy:
-            shutil.copyfileobj(original, copy)
+        if name not in carried_already:
+            copy_companion(file, folder / name)
 
 
 def _warn_of_unwritable(draft: Draft, choice: Choice) -> None:
@@ -69,7 +69,7 @@ def _warn_of_unwritable(draft: Draft, choice: Choice) -> None:
 
 
 def write_databases(draft: Draft) -> Written:
-    """Write the find-db and the perf-dbs, and copy the files that MIOpen expects beside them."""
+    """Write the find-db, the perf-dbs and the kernels, and copy the files that MIOpen expects beside them."""
     target = _target(draft)
     db_name = target.db_name or draft.db_name
     base = base_files(draft, db_name)
@@ -91,7 +91,8 @@ def write_databases(draft: Draft) -> Written:
         perf_dbs.write_perf_dbs(draft.path, db_name, perf_db, target)
     names = {target.find_db(db_name), target.perf_db(db_name), target.batchnorm_db(db_name)}
     databases = sorted(name for name in names if (draft.path / name).exists())
-    _copy_companions(draft.path, base)
+    kernels = write_kernels(draft, choice, base, db_name)
+    _copy_companions(draft.path, base, carried_already=kernels.get("laid_over", ()))
 
     affected = perf_dbs.affected_records(draft.imported, kept, changed)
     if affected:
@@ -107,6 +108,8 @@ def write_databases(draft: Draft) -> Written:
         "base_records_kept": len(kept),
         "records_with_changed_parameters": affected,
     }
+    if kernels:
+        report["kernels"] = kernels
     if base.left_out:
         report["base_files_left_out"] = base.left_out
     if choice.unwritable:
