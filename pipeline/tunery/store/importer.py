@@ -59,12 +59,20 @@ def _consumer_of(file: Source) -> str:
     return known.consumer
 
 
+def _files_named_by(name: StrPath) -> list[StrPath]:
+    """Hidden folders are passed over, except `.config`, in which libraries keep a user's results."""
+    files = files_in(name)
+    for settings in sorted(as_path(name).rglob(".config/")):
+        files += files_in(settings)
+    return files
+
+
 def _files_by_consumer(given: Sequence[StrPath], stack: ExitStack) -> dict[str, list[ImportedFile]]:
     """The files stay open until `stack` is closed."""
     files: dict[str, list[ImportedFile]] = defaultdict(list)
     for name in given:
         folder = name if as_path(name).is_dir() else None
-        for path in files_in(name):
+        for path in _files_named_by(name):
             file = stack.enter_context(source(path))
             try:
                 consumer = _consumer_of(file)

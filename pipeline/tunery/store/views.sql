@@ -209,10 +209,10 @@ CREATE MACRO is_outlier(slowdown) AS slowdown NOT BETWEEN 1 / 1.25 AND 1.25;
 -- The rows that were imported from many nodes have the scope `pool=NUMBER version=VERSION`. The pooled rows, which are
 -- worked out from them, have `pooled=DIGEST` after that.
 CREATE MACRO is_pooled(scope) AS coalesce(scope LIKE 'pool=% pooled=%', false);
+CREATE MACRO is_pool_member(scope) AS coalesce(starts_with(scope, 'pool=') AND NOT contains(scope, ' pooled='), false);
 CREATE MACRO pool_version(scope) AS if(starts_with(scope, 'pool='), substr(split_part(scope, ' ', 2), 9), NULL);
 CREATE VIEW pool_members WITH (defer_binding) AS
-SELECT *, coalesce(find_key, problem_id) AS key FROM stored_results
-WHERE starts_with(scope, 'pool=') AND NOT contains(scope, ' pooled=');
+SELECT *, coalesce(find_key, problem_id) AS key FROM stored_results WHERE is_pool_member(scope);
 
 -- The valid times of a table like `pool_members`, each beside its solver's usual time for that key. `ratio` is null
 -- unless most of the key's records list the solver, since a few may all be slow.

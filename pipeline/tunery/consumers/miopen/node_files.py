@@ -1,7 +1,7 @@
 """Telling from their paths which of a folder's databases are those of a fleet's nodes, and of which node."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from tunery.support.files import Source, StrPath
 _NUMBERED_CARD = r"(?:gpu|card|device|rank)[-_]?[0-9]+"
 _CARD = re.compile(rf"{_NUMBERED_CARD}|[0-9]{{1,2}}|[0-9a-f]{{4}}:[0-9a-f]{{2}}:[0-9a-f]{{2}}\.[0-7]", re.IGNORECASE)
 _HOST_AND_CARD = re.compile(rf"(.+)[-_.]({_NUMBERED_CARD})", re.IGNORECASE)
-_NO_HOST = re.compile(r"miopen|gfx[0-9a-f_]+", re.IGNORECASE)
+_NO_HOST = re.compile(r"\.config|miopen|gfx[0-9a-f_]+", re.IGNORECASE)
 _COPY = re.compile(r"(?:^|[\W_])(?:bak|backups?|copy|old|orig|prev|saved?|te?mp)[0-9]*(?:$|[\W_])|~$", re.IGNORECASE)
 
 
@@ -55,26 +55,41 @@ def _without_label(place: _Place, labels: set[str]) -> _Place:
     """In a node's own folder, with no other label beside it, what seems a label may be the end of a build tag."""
     file_name = place.database.file.plain_name
     version = user_version_in(file_name)
-    if not place.folders or len(labels) > 1 or version is None or place.name.label in place.folders:
+    is_in_own_folder = bool(place.folders) and len(labels) == 1
+    if not is_in_own_folder or is_backup(file_name) or version is None or place.name.label in place.folders:
         return place
     return place._replace(name=place.name._replace(original=file_name, label="", version=version))
 
 
-def _user_databases(databases: Sequence[Database], folder: StrPath) -> Iterator[_Place]:
-    """Those that may be a node's. System databases, copies, and the one that MIOpen reads in the folder are not."""
+def _user_databases(databases: Sequence[Database], folder: StrPath) -> list[_Place]:
     places = []
-    labels_by_folder = defaultdict(set)
     for database in databases:
         folders = PurePath(database.file.name).relative_to(folder).parts[:-1]
-        place = _Place(database, folders, taken_apart(database.file.plain_name))
-        if not place.name.is_system and not any(map(_COPY.search, place.words)):
-            places.append(place)
-            labels_by_folder[folders].add(place.name.label)
+        places.append(_Place(database, folders, taken_apart(database.file.plain_name)))
+    return [place for place in places if not place.name.is_system]
+
+
+def _without_copies(places: Sequence[_Place]) -> Iterator[_Place]:
+    """A word such as `old` or `tmp` marks a copy, unless every path has it. So does a suffix beside the original."""
+    places_by_word = Counter(word for place in places for word in set(place.words))
     paths = {(place.folders, place.database.file.plain_name) for place in places}
     for place in places:
-        is_copy = is_backup(place.database.file.plain_name) and (place.folders, place.name.original) in paths
-        if place.words and not is_copy:
-            yield _without_label(place, labels_by_folder[place.folders])
+        is_marked = any(_COPY.search(word) and places_by_word[word] < len(places) for word in place.words)
+        has_suffix = is_backup(place.database.file.plain_name)
+        is_beside_original = (place.folders, place.name.original) in paths
+        is_backup_file = has_suffix and (is_beside_original or _COPY.search(place.name.label))
+        if not is_marked and not is_backup_file:
+            yield place
+
+
+def _places_of_nodes(databases: Sequence[Database], folder: StrPath) -> list[_Place]:
+    """Those that may be a node's. System databases, copies, and the one that MIOpen reads in the folder are not."""
+    places = list(_without_copies(_user_databases(databases, folder)))
+    labels_by_folder = defaultdict(set)
+    for place in places:
+        labels_by_folder[place.folders].add(place.name.label)
+    places = [_without_label(place, labels_by_folder[place.folders]) for place in places]
+    return [place for place in places if place.words]
 
 
 def _split_at_card(words: Sequence[str]) -> tuple[list[str], str | None]:
@@ -111,7 +126,7 @@ def _with_versions(found: Sequence[NodeDatabase]) -> Iterator[NodeDatabase]:
 
 def node_databases(databases: Sequence[Database], folder: StrPath) -> list[NodeDatabase]:
     """Those of the folder's databases that are nodes'. None is, unless two nodes have the same kind for one device."""
-    places = [place for place in _user_databases(databases, folder) if place.words]
+    places = _places_of_nodes(databases, folder)
     if not places:
         return []
     found = []

@@ -208,7 +208,7 @@ def _repeated_solver(solver: str) -> str:
 def parse_find_item(item: str, op: str) -> FindEntry:
     """An item in either form, of a key for the pass `op`. Raises InputError."""
     name, _, values = item.partition(":")
-    legacy = is_legacy(item)
+    legacy = name.startswith(_LEGACY_ITEM_START)
     try:
         if legacy:
             algorithm = name
