@@ -1,15 +1,15 @@
 """The report, in headless Chromium."""
 
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import tunery
-from helpers import MI210, cli, conv, outcome, record, scripted
+from helpers import MI210, cli, conv, outcome, query, record, scripted
+from operations import node, operations
+from report_pages import bars, browser, cells, column, row_count, saved_rows, show, watched_page  # noqa: F401
 from tunery.formats.miopen.keys import find_key, parse_find_key
 from tunery.inputs.workload import Workload
 from tunery.problems.describe import describe
@@ -24,59 +24,11 @@ PARAMS = f"BLOCK_M=128;a<b;{MARKUP}"
 P1, P2, P3 = (conv(n=n) for n in (1, 2, 3))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH; .ci/install-browser installs it")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-
-
 @pytest.fixture
-def open_report(browser):
-    """A function that writes and opens the store's report. The page may ask only for itself, and may log no error."""
-    requests = []
-    errors = []
-
-    def note_error(message):
-        if message.type == "error":
-            errors.append(message.text)
-
-    page = browser.new_page(offline=True)
-    page.set_default_timeout(120_000)
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", note_error)
-    page.on("pageerror", lambda error: errors.append(error))
-    path = Path("report.html").resolve()
-
-    def write_and_open():
-        page.goto(write_report(out=path).as_uri())
-        page.wait_for_selector("body[aria-busy=false], h1:has-text('cannot')")
-        return page
-
-    yield write_and_open
-    page.close()
-    assert requests == [path.as_uri()]
-    assert errors == []
-
-
-def cells(page, table):
-    script = "table => [...table.tBodies[0].rows].map(row => [...row.cells].map(cell => cell.textContent))"
-    return page.locator(f"{table} table").first.evaluate(script)
-
-
-def column(page, title):
-    """The texts in one column of the table of problems."""
-    index = page.locator("#problems th").all_text_contents().index(title)
-    return page.locator(f"#problems tr[aria-expanded] > td:nth-child({index + 1})").all_text_contents()
-
-
-def bars(page, chart):
-    """Each bar's label and the text beside it, as drawn."""
-    labels = page.locator(f"#{chart} .ytick text").all_text_contents()
-    texts = page.locator(f"#{chart} .bartext").all_text_contents()
-    return dict(zip(labels, texts, strict=True))
+def open_report(browser):  # noqa: F811
+    """A function that writes and opens the store's report."""
+    with watched_page(browser) as page:
+        yield lambda: show(page, write_report(out="report.html"))
 
 
 def top_bar(page, chart):
@@ -97,16 +49,19 @@ def test_figures_charts_and_the_table(open_report):
     page = open_report()
     assert tiles(page) == ["1.40x", "2", "2", "2"]
     assert page.inner_text("#warnings").count("The default failed on 1 problem,") == 1
-    assert bars(page, "wins") == {"A": "1", FURY: "1"}
+    assert bars(page, "wins") == {"A": "50.0%", FURY: "50.0%"}
     assert bars(page, "worth") == {"A": "+60.0%", FURY: "+40.0%"}
     assert bars(page, "heaviest") == {f"conv_fprop {describe(P2)}": "60.0%", f"conv_fprop {describe(P1)}": "40.0%"}
-    assert page.evaluate("gains.data[0].y") == [2, 1]
-    cloud, roof = page.evaluate("roofline.data.map(trace => trace.y)")
+    assert {label: text for label, text in bars(page, "gains").items() if text != "0.0%"} == {
+        "1x to 1.01x": "50.0%",
+        "2x to 3x": "50.0%",
+    }
+    cloud, roof = page.evaluate("plot.data.map(trace => trace.y)")
     assert sorted(cloud) == pytest.approx([18432 / 2e-3, 36864 / 3e-3])
     assert max(roof) == max(cloud)
     assert cells(page, "#failures") == [["crash", "A", "1", "made up"], ["wrong_result", "C", "1", "made up"]]
 
-    assert column(page, "Winner") == ["A", FURY, "none"]
+    assert column(page, "Winner") == ["A", f"{FURY} 7,7", "none"]
     page.click("#problems th >> text=Gain")
     assert column(page, "Gain") == ["2.00x", "1.00x", ""]
     page.click("#problems th >> text=Gain")
@@ -121,12 +76,12 @@ def test_figures_charts_and_the_table(open_report):
     for text, problem in {"WRONG fp32": P2, "rxs<2": P1, find_key(P3): P3, P2.id: P2}.items():
         page.fill("#search", text)
         assert column(page, "Shape")[0] == describe(problem)
-        assert page.locator("#problems tr[aria-expanded]").count() == 1
+        assert row_count(page) == 1
     page.fill("#search", "(no such")
     assert page.inner_text("#problems") == "No problem matches."
 
-    page.locator("#wins .point").nth(1).click(force=True)
-    page.wait_for_function("name => search.value === name", arg=FURY)
+    page.locator("#plot .point").first.click(force=True)
+    assert page.input_value("#search") == f"id:{P1.id}"
 
 
 def test_users_text_stays_text(open_report):
@@ -135,17 +90,19 @@ def test_users_text_stays_text(open_report):
     record({P1: [outcome("A", 2.0), winner]}, device=replace(MI210, product=MARKUP), provider=MARKUP)
     page = open_report()
     assert MARKUP in page.locator("#workload option").all_text_contents()
-    assert bars(page, "wins") == {MARKUP: "1"}
+    assert bars(page, "wins") == {MARKUP: "100.0%"}
     assert list(bars(page, "worth")) == [MARKUP]
-    assert column(page, "Winner")[0] == MARKUP
+    assert column(page, "Winner")[0] == f"{MARKUP} {PARAMS}"
     assert cells(page, "#solvers")[0][0] == MARKUP
     [_rank, solver, params, *_] = cells(page, ".details")[0]
     assert solver == MARKUP
     assert params == PARAMS
-    page.locator("#gains .point").hover(force=True)
-    assert f"{MARKUP}, 1 ms" in page.text_content("#gains .hovertext")
+    page.locator("#plot .point").hover(force=True)
+    assert f"{MARKUP}1 ms" in page.text_content("#plot .hovertext")
+    page.click("#wins a")
+    assert row_count(page) == 1
     assert page.inner_text("h1") == f"{MARKUP} on {MARKUP}"
-    assert page.locator("body b, body img").count() == 0
+    assert page.locator("main b:not(.value), header b, body img").count() == 0
 
 
 def test_choosing_and_marks(open_report):
@@ -180,7 +137,8 @@ def test_which_solvers_matter_in_a_database_of_amds(open_report, shared):
     tunery.import_files(shared / "miopen/gfx942130.HIP.fdb.txt.bz2")
     page = open_report()
     assert tiles(page) == ["Unknown", "9,600", "18", "0"]
-    assert top_bar(page, "wins") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "2,593")
+    assert top_bar(page, "wins") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "27.0%")
+    assert page.inner_text("#wins .count") == "2,593 problems"
     assert top_bar(page, "worth") == ("ConvAsmImplicitGemmGTCDynamicWrwXdlopsNHWC", "+258.5%")
     assert page.locator("*").count() < 10_000
     page.fill("#search", "WinogradRxSf3x2")
@@ -208,8 +166,13 @@ def test_the_command():
     record({P1: {"A": 1.0}})
     with pytest.raises(tunery.InputError, match="is a folder"):
         write_report(out=".")
-    cli("report", "--out", "new folder/it's.html")
-    assert Path("new folder/it's.html").read_bytes() == write_report().read_bytes()
+    with pytest.raises(tunery.InputError, match="holds no release"):
+        write_report(releases="elsewhere")
+    without_releases = write_report().read_bytes()
+    tunery.publish(out="elsewhere")
+    cli("report", "--out", "new folder/it's.html", "--releases", "elsewhere")
+    assert Path("new folder/it's.html").read_bytes() == write_report(releases="elsewhere").read_bytes()
+    assert Path("new folder/it's.html").read_bytes() != without_releases
 
 
 def test_names_of_hundreds_of_characters_leave_room_for_the_numbers(open_report):
@@ -227,11 +190,79 @@ def test_predicted_entries_are_marked_and_count_in_no_figure(open_report):
     tunery.cover(conv(k=12))
     page = open_report()
     assert "Predicted and unchecked. There is a table of 1 problem" in page.inner_text("#warnings")
-    cells = page.locator("#predictions td").all_inner_texts()
-    assert [*cells[:3], cells[4]] == [
-        conv(k=12).id,
-        f"conv_fprop {describe(conv(k=12))}",
-        "Tiled <img src=x>",
-        "Not confirmed",
+    [op, shape, winner, _confidence, applies] = cells(page, "#predicted")[0]
+    assert (op, shape, winner, applies) == ("conv_fprop", describe(conv(k=12)), "Tiled <img src=x>", "Not confirmed")
+    assert row_count(page) == 3
+    page.fill("#search", "4>12")
+    assert row_count(page) == 0
+    [saved] = saved_rows(page, "predicted")
+    assert (saved["problem_id"], saved["source"]) == (conv(k=12).id, "predicted")
+
+
+def test_imports_of_gemms_and_without_times(open_report, shared):
+    tunery.import_files(shared / "gemm/tunableop/torch2.4-gfx942.csv")
+    tunery.import_files(shared / "miopen-2026/gfx950100.HIP.3_5_2_9d056e8e328.udb.txt")
+    page = open_report()
+    assert "no problem has a second solver" in page.inner_text("#omissions")
+    page.select_option("#menus [name=layout]", label="TN")
+    assert {row["shape"].split()[1] for row in saved_rows(page)} == {"TN"}
+    keys = query("SELECT key FROM keys WHERE problem_id = (SELECT min(problem_id) FROM best)")
+    assert len(keys) == 2  # those of hipBLASLt and of TunableOp
+    for (key,) in keys:
+        page.fill("#search", key)
+        assert f"Key: {key}" in page.locator("#problems .details p").all_inner_texts()
+
+    page.click("#clear")
+    page.select_option("#target", label="gfx950100 · miopen · imported")
+    assert page.locator("#warnings strong").all_text_contents() == ["Imported and unchecked.", "Without times."]
+    assert page.locator("h2:visible").all_text_contents() == ["Problems", "Imported without times"]
+    assert row_count(page, "untimed") == 1279
+    page.fill("#search", "bf16 fprop f3x3")
+    sql = """SELECT count(*) FROM results JOIN problems USING (problem_id)
+        WHERE device = 'gfx950100' AND (dtype, op, len(layout), fil_h, fil_w) = ('bf16', 'conv_fprop', 4, 3, 3)"""
+    assert [(row_count(page, "untimed"),)] == query(sql)
+
+
+def test_different_work_reads_differently():
+    problems = operations("fp16")
+    problems["plug-in"] = node("running_sum", "fp32", {"x": (4, 32)}, {"y": (4, 32)})
+    record({problem: {"A": 1.0} for problem in problems.values()}, provider="hipdnn")
+    rows = {row["problem_id"]: row for row in read_contents(Store()).races.to_pylist()}
+    names = {name: "{op}: {shape}".format(**rows[problem.id]) for name, problem in problems.items()}
+    of_modes = [text for name, text in names.items() if name.startswith(("pointwise", "reduction"))]
+    assert len(set(of_modes)) == len(of_modes)
+    assert names["reduction add"] == "reduction: fp16 4x6x8 to 1x6x1 add"
+    assert names["attention causal"] == "sdpa_fwd: fp16 q=1x2x320x64 k=1x2x320x64 causal_mask"
+    assert names["batchnorm_training nhwc"] == "batchnorm_training: fp16 6x40x5x7, 1x40x1x1 NHWC"
+    assert names["conv bias relu"] == "conv_fprop+pointwise+pointwise: fp16 NHWC n2 16>16 8x8 f3x3 p1 add relu_fwd"
+    assert names["gemm gelu"] == "matmul+pointwise+pointwise: fp16 TN m24 n10 k520 bias gelu"
+    assert names["plug-in"] == "running_sum: fp32 4x32"
+
+
+def test_history(open_report, caplog):
+    record({P1: {"A": 4.0, "B(1)": 2.0}}, calls={P1: 10}, version="1.0")
+    first = tunery.publish()
+    record({P2: {"A": 1.0}}, version="1.0")
+    damaged = tunery.publish()
+    run = record({P1: {"A": 1.0, "B(1)": 2.0}, P2: {"A": 1.0}, P3: {"A": 90.0}}, calls={P1: 10}, version="2.0")
+    last = tunery.publish()
+    (damaged / "mi210/plans.parquet").write_text("damaged")
+    page = open_report()
+    assert "leaves that release out" in caplog.text
+
+    old, new = (
+        f"{build} ({version})" for build, version in query("SELECT build, facts ->> 'version' v FROM builds ORDER BY v")
+    )
+    assert bars(page, "builds-chart") == {new: "11 ms, gain 1.00x", old: "21 ms, gain 1.95x"}
+    assert cells(page, "#builds")[0][2:5] == [
+        "101 ms on 3 problems",
+        "1.00x on 3 problems",
+        "1.91x faster on 2 problems",
     ]
-    assert page.locator("#problems tbody tr").count() == 3
+    assert bars(page, "releases-chart") == {
+        f"{last.name} (current)": "10 ms, gain 1.00x",
+        first.name: "20 ms, gain 2.00x",
+    }
+    [[when, *change]] = cells(page, "#changes")
+    assert when.endswith(f"run {run}")
+    assert change == [f"conv_fprop {describe(P1)}", f"B 1 2 ms, build {old}", f"A 1 ms, build {new}", "2.00x faster"]

@@ -9,7 +9,7 @@ import typer
 
 import tunery
 from tunery.errors import log
-from tunery.options.places import DEFAULT_REPORT
+from tunery.options.places import DEFAULT_OUT, DEFAULT_REPORT
 from tunery_flows.cli.output import RowFormat, print_rows, print_table
 from tunery_flows.cli.parameters import STORE, RowFormatFlag, StorePath
 
@@ -116,7 +116,11 @@ def show(
 def report(
     store: StorePath = STORE,
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path(DEFAULT_REPORT),
+    releases: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help=f"The releases for the history. By default {DEFAULT_OUT}, if it is there."),
+    ] = None,
 ) -> None:
     """Write one self-contained page about the store."""
-    page = tunery.write_report(store=store, out=out)
+    page = tunery.write_report(store=store, out=out, releases=releases)
     log.info("Wrote %s", page)

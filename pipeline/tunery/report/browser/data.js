@@ -23,18 +23,25 @@ class TextColumn {
   constructor(codes, labels) {
     this.codes = codes;
     this.labels = labels;
-    this.lowerCaseLabels = null; // made by the first search
   }
 
   at(row) {
     return this.labels[this.codes[row]];
   }
 
-  // Returns a function that says whether a row contains a lower-case word. Each distinct text is searched only once.
-  containing(word) {
-    this.lowerCaseLabels ??= this.labels.map((label) => label.toLowerCase());
-    const labelMatches = this.lowerCaseLabels.map((label) => label.includes(word));
+  // Turns a test of a text into a test of a row. Each distinct text is tested only once.
+  where(test) {
+    const labelMatches = this.labels.map((label) => test(label));
     return (row) => labelMatches[this.codes[row]];
+  }
+
+  // The distinct texts of some rows, in sorted order.
+  labelsOf(rows) {
+    const isPresent = new Uint8Array(this.labels.length);
+    for (const row of rows) {
+      isPresent[this.codes[row]] = 1;
+    }
+    return this.labels.filter((_, code) => isPresent[code]);
   }
 }
 
@@ -47,13 +54,18 @@ async function unpackColumn({ array, values, labels }) {
   return new TextColumn(numbers, await inflate(labels).json());
 }
 
-async function unpackTable(table) {
-  const entries = Object.entries(table).map(async ([name, column]) => [name, await unpackColumn(column)]);
+// An object with the same names, whose values are unpacked side by side.
+async function unpackEach(packed, unpack) {
+  const entries = Object.entries(packed).map(async ([name, value]) => [name, await unpack(value)]);
   return Object.fromEntries(await Promise.all(entries));
 }
 
+function unpackTables(tables) {
+  return unpackEach(tables, (table) => unpackEach(table, unpackColumn));
+}
+
 function isKnown(value) {
-  return value !== null && !Number.isNaN(value);
+  return value !== null && value !== undefined && !Number.isNaN(value);
 }
 
 // `length` consecutive integers.
@@ -102,45 +114,4 @@ function groupedBy(items, keyOf) {
     }
   }
   return [...groups.values()];
-}
-
-// The column `find_key` holds the key under which a library looks the problem up, whichever library that is.
-const SEARCHED_COLUMNS = ["shape", "op", "best_solver", "faults", "find_key", "problem_id"];
-
-// What the page shows at one time: the problems of one device, provider, build, method and workload.
-// Its rows are indices into `races`, which all selections share. `members` lists the races of one selection after
-// another, and this one's begin at `firstMember`.
-class Selection {
-  constructor(summary, races, members, firstMember) {
-    this.summary = summary;
-    this.races = races;
-    this.rows = Array.from(members.race.subarray(firstMember, firstMember + summary.problems));
-    this.solvedRows = this.rows.filter((row) => isKnown(races.best_ms[row]));
-    this.calls = new Float64Array(races.best_ms.length);
-    this.rows.forEach((row, index) => {
-      this.calls[row] = members.calls[firstMember + index];
-    });
-  }
-
-  // Functions of a row. They are fields and not methods, so that they can be passed around without `this`.
-  spentMs = (row) => this.calls[row] * this.races.best_ms[row];
-  defaultSpentMs = (row) => this.calls[row] * this.races.default_ms[row];
-  // How many times faster the winner is than the default.
-  gain = (row) => this.races.default_ms[row] / this.races.best_ms[row];
-  // How many times faster the winner is than the next solver.
-  lead = (row) => this.races.fallback_ms[row] / this.races.best_ms[row];
-  flopsPerSecond = (row) => (1e3 * this.races.flops[row]) / this.races.best_ms[row];
-  bytesPerSecond = (row) => (1e3 * this.races.bytes[row]) / this.races.best_ms[row];
-  name = (row) => `${this.races.op.at(row)} ${this.races.shape.at(row)}`;
-
-  // The rows that have each word of the text in some searched column.
-  matching(text) {
-    const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-    let rows = this.rows;
-    for (const word of words) {
-      const tests = SEARCHED_COLUMNS.map((name) => this.races[name].containing(word));
-      rows = rows.filter((row) => tests.some((test) => test(row)));
-    }
-    return rows;
-  }
 }
