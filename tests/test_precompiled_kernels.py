@@ -271,7 +271,9 @@ def test_a_stand_ins_kernels_are_marked_and_never_given_to_a_gpu(monkeypatch):
     tuned(info=stand_in)
     tunery.publish(allow_unverified=True)
     assert report()["synthetic"]
-    assert "come from a stand-in device" in environment_on(monkeypatch, stand_in).warnings[0]
+    unchecked = tunery.release_environment("tunery-releases", user_folder="user", check=False)
+    assert "come from a stand-in device" in unchecked.warnings[0]
+    assert environment_on(monkeypatch, stand_in).variables
     with pytest.raises(Refused, match="come from a stand-in device"):
         environment_on(monkeypatch, INFO)
 

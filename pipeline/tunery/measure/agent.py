@@ -191,7 +191,12 @@ class Agent:
         return self._provider.compile(problem, candidate, arch)
 
     def compiled_kernels(self, problem: Problem, candidate: Candidate) -> list[CompiledKernel]:
-        return list(self._provider.compiled_kernels(problem, candidate))
+        """They are converted here, so that a kernel which the store cannot hold fails only its candidate."""
+        kernels = self._provider.compiled_kernels(problem, candidate)
+        return [
+            CompiledKernel(name.encode().decode(), options.encode().decode(), bytes(code))
+            for name, options, code in kernels
+        ]
 
     def _custom_reference(self, problem: Problem) -> Reference | None:
         """A user's kernel brings its own."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tunery.cluster.workers import Worker
 from tunery.consumers.draft import KERNELS_OPTION
-from tunery.errors import log
+from tunery.errors import TuneryError, log
 from tunery.measure.child import START_S
 from tunery.measure.compiled_kernels import Collected
 from tunery.measure.supervisor import Supervisor
@@ -138,7 +138,7 @@ def collect_compiled_kernels(
     try:
         with closing(KernelKeeper(store, run, info)) as keeper:
             failures = _keep(collection.answers(deadline, stop), keeper)
-    except OSError as error:
+    except (OSError, TuneryError) as error:
         log.warning("The compiled kernels of %s could not all be stored: %s", info.provider, error)
         return
     if failures:

@@ -44,15 +44,17 @@ def refuse_foreign_kernels(folder: PublishedFolder, installed: ProviderInfo) -> 
     if changed := _changed_facts(folder, installed):
         raise Refused(
             f"the kernels in {held['file']} are for another build of MIOpen than this one (it differs in "
-            f"{', '.join(changed)}). Tune with this build, or publish with --consumer-option {KERNELS_OPTION}=no"
+            f"{', '.join(changed)}). If the application bundles its own, give --option from_python=PYTHON. "
+            f"Otherwise tune with this build, or publish with --consumer-option {KERNELS_OPTION}=no"
         )
 
 
-def kernel_warnings(folder: PublishedFolder, installed: ProviderInfo | None) -> Iterator[str]:
+def unchecked_kernel_warnings(folder: PublishedFolder) -> Iterator[str]:
+    """For a machine whose MIOpen was not asked, so that nothing could be refused."""
     held = held_kernels(folder.report)
     if not held:
         return
     if held["synthetic"]:
         yield f"the kernels in {held['file']} come from a stand-in device, and must never be loaded on a GPU"
-    elif installed is None:
+    else:
         yield f"the kernels in {held['file']} are only for the build of MIOpen that was measured, which is not checked"

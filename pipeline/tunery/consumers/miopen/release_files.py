@@ -134,7 +134,8 @@ class MiopenFiles(ReleaseFiles):
                 kernel_checks.refuse_foreign_kernels(self.folder, loading.installed)
                 yield from super().warnings(loading)
             yield from loading_checks.unread_file_warnings(self.folder, loading.installed)
-        yield from kernel_checks.kernel_warnings(self.folder, loading.installed)
+        else:
+            yield from kernel_checks.unchecked_kernel_warnings(self.folder)
         yield from loading_checks.base_warnings(self.folder)
         yield from variables.conflicts(self.folder)
 
