@@ -199,5 +199,5 @@ def test_miopen_runs_a_predicted_record_without_searching_and_a_quick_race_check
     device.tune("problems.txt", "--provider", "miopen", "--quick", SYNTHETIC)
     measured = tunery.open_release("tunery-releases").select(command(12))
     assert (measured[0].source, measured[0].checked) == ("measured", True)
-    needed = query(f"SELECT workspace_bytes FROM latest WHERE scope = 'top=5' AND solver = '{predicted.solver}'")
+    needed = query(f"SELECT workspace_bytes FROM latest WHERE scope = 'top=8' AND solver = '{predicted.solver}'")
     assert set(needed) == {(predicted.workspace_bytes,)}

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tunery.inputs.models.api import read_module
     from tunery.inputs.reading import Input, parse_problem, read_problems
     from tunery.inputs.workload import Entry, Workload
+    from tunery.machine.bugs.packing import BugReport, bug_report
+    from tunery.machine.bugs.suspects import Suspect, suspects
     from tunery.machine.checkup import doctor, solvers
     from tunery.machine.precompiling import CompileSummary, compile_kernels
     from tunery.machine.selftest import SelfTest, self_test
@@ -75,6 +77,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Applied",
     "ApplyOptions",
+    "BugReport",
     "Capture",
     "Captured",
     "CompileSummary",
@@ -128,6 +131,7 @@ __all__ = [
     "Solver",
     "Store",
     "StrPath",
+    "Suspect",
     "Tensor",
     "Thresholds",
     "TuneKeywords",
@@ -142,6 +146,7 @@ __all__ = [
     "Workload",
     "apply",
     "attention",
+    "bug_report",
     "capture",
     "combine",
     "compile_kernels",
@@ -179,6 +184,7 @@ __all__ = [
     "solvers",
     "sql",
     "status",
+    "suspects",
     "tune",
     "upgrade",
     "verify",

@@ -10,6 +10,7 @@ Its options:
 - `build`: its version.
 - `sleep_s`: how long each problem is held up.
 - `journal`: a file that gets a line for each step.
+- `says`: what it prints as it loads a candidate.
 - `launches`: a file that gets a line for each launch, with the solver and its parameters.
 - `workspaces`: JSON that gives a solver's workspace in bytes.
 - `loading_ms`: JSON that gives how much longer a solver's first launch takes.
@@ -202,6 +203,8 @@ class ScriptedProvider(Provider):
         return times_ms.get(f"{name} {params}", times_ms.get(name, OTHER_TIME_MS))
 
     def prepare(self, problem, candidate, code):
+        if says := self.setup.options.get("says"):
+            print(says, flush=True)
         name = candidate.solver
         assert code == (name.encode() if self.needs_compiling(problem, candidate) else b"")
         time_ms = self._time_ms(name, candidate.params)

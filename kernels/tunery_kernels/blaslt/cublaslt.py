@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from tunery.errors import InputError
 from tunery.formats.gemm.solutions import CONSUMERS, CUBLASLT, DEFAULT, AlgoConfig
@@ -30,6 +31,7 @@ class CublasltProvider(BlasltProvider):
     dialect = CUDA
     vendor = "nvidia"
     file_name = "libcublasLt.so"
+    log_variables = MappingProxyType({"CUBLASLT_LOG_LEVEL": "4"})
 
     def usual_library(self) -> str:
         return str(bundled_library(sys.executable, self.file_name) or f"{self.file_name}.13")

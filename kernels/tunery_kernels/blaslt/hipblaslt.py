@@ -2,14 +2,20 @@
 
 import ctypes
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 
+from tunery.formats.gemm.amd_lines import bench_command
+from tunery.formats.gemm.fields import has_named_types
 from tunery.formats.gemm.override import OVERRIDE_NAME, OVERRIDE_VARIABLE
 from tunery.formats.gemm.solutions import CONSUMERS, HIPBLASLT, PYTORCH_HIPBLASLT_WORKSPACE, UNNAMED_HIPBLASLT
-from tunery.providers import Candidate, Purpose, Solver
+from tunery.problems.gemm.problems import gemm_of
+from tunery.problems.problem import Problem
+from tunery.providers import Candidate, Purpose, Reproducer, Solver
 from tunery.support.files import sha256
 from tunery_kernels.blaslt.descriptors import Descriptors
 from tunery_kernels.blaslt.dialects import HIP
@@ -41,6 +47,15 @@ class HipblasltProvider(BlasltProvider):
     dialect = HIP
     vendor = "amd"
     file_name = "libhipblaslt.so"
+    log_variables = MappingProxyType({"HIPBLASLT_LOG_LEVEL": "4"})
+
+    @classmethod
+    def reproducer(cls, problem: Problem, candidate: Candidate, facts: Mapping[str, str]) -> Reproducer | None:
+        call = gemm_of(problem)
+        if call is None or not has_named_types(call):
+            return None
+        solution = f"--algo_method index --solution_index {shlex.quote(candidate.params)}"
+        return Reproducer(f"{bench_command(call)} {solution} --verify")
 
     def environment(self, purpose: Purpose, candidate: Candidate | None = None) -> Mapping[str, str]:
         library = self.chosen_library() if purpose == "list" else None

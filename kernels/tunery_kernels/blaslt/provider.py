@@ -107,6 +107,8 @@ class BlasltProvider(Provider):
             if name.startswith(tuple(f"{self.dialect.prefix.upper()}_{start}" for start in ("LOG_", "TUNING_"))):
                 del os.environ[name]
         os.environ.update(self.variables())
+        if "logging" in self.setup.options:
+            os.environ.update(self.log_variables)
         return Library(str(self.chosen_library() or self.usual_library()), self.dialect)
 
     @cached_property

@@ -4,6 +4,7 @@ import ctypes
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from tunery.problems.problem import Problem
@@ -44,6 +45,7 @@ class CudnnProvider(Provider):
     sweeps = True
     runners_up = 1  # it has dozens of engines, and no file that lists them all
     consumers = ("hipdnn", "miopen")
+    log_variables = MappingProxyType({"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": "stderr"})
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from ctypes import c_void_p
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from tunery.errors import Unavailable
@@ -27,7 +28,7 @@ from tunery_kernels.hipdnn.heuristic import ranked_engines
 from tunery_kernels.hipdnn.knobs import knob_choices, other_settings
 from tunery_kernels.hipdnn.probes import check_knobs, check_rules
 from tunery_kernels.miopen import installation
-from tunery_kernels.miopen.process import clear_overruled_variables, kernel_cache_folder
+from tunery_kernels.miopen.process import clear_overruled_variables
 
 # Set for the process in which candidates with a knob run.
 _WITH_KNOBS = "TUNERY_HIPDNN_KNOBS"
@@ -70,6 +71,7 @@ class HipdnnProvider(Provider):
     automatic = 0
     consumers = ("hipdnn", "miopen")
     follows = "miopen"
+    log_variables = MappingProxyType({"HIPDNN_LOG_LEVEL": "info"})
 
     @cached_property
     def runtime(self) -> GpuRuntime:
@@ -100,7 +102,9 @@ class HipdnnProvider(Provider):
             os.environ.pop(name, None)
         clear_overruled_variables()  # some engines call MIOpen
         os.environ["HIPDNN_CACHE_DIR"] = private_folder
-        os.environ["MIOPEN_CUSTOM_CACHE_DIR"] = str(kernel_cache_folder())
+        os.environ["MIOPEN_CUSTOM_CACHE_DIR"] = str(
+            self.setup.scratch / "miopen-kernels"
+        )  # a lasting one may be another build's
         os.environ[NO_EXACT_CACHE_VARIABLE] = "1"
         os.environ["MIOPEN_USER_DB_PATH"] = private_folder if _WITH_KNOBS in os.environ else str(self.setup.databases)
         if release := self.setup.options.get("release"):

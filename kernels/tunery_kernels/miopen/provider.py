@@ -12,6 +12,7 @@ from ctypes import c_int, c_uint64
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tunery.errors import Unavailable
@@ -23,7 +24,18 @@ from tunery.formats.miopen.system_folder import TAKES_NEAREST, files_read
 from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
 from tunery.problems.conv import TF32, WGRAD, Conv, convolution
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, CompiledKernel, Kernel, Provider, Purpose, Setup, Solver, Status
+from tunery.providers import (
+    Candidate,
+    CandidateError,
+    CompiledKernel,
+    Kernel,
+    Provider,
+    Purpose,
+    Reproducer,
+    Setup,
+    Solver,
+    Status,
+)
 from tunery.runtime import Launch
 from tunery.support.diagnostics import Diagnostics
 from tunery.support.files import Source, sha256
@@ -35,6 +47,7 @@ from tunery_kernels.miopen.library import DATA_TYPES, Library
 from tunery_kernels.miopen.log import Log, captured_log, loaded_params, used_kernels
 from tunery_kernels.miopen.operations import MAX_SOLVERS, Convolution, Normalization, launch_on_zeros
 from tunery_kernels.miopen.process import Process
+from tunery_kernels.miopen.reproducing import driver_reproducer
 
 # These variables tell a child process its role, and which library the options chose.
 _ROLE = "TUNERY_MIOPEN_ROLE"
@@ -86,6 +99,11 @@ class MiopenProvider(Provider):
     automatic = 0
     searches = True
     consumers = ("hipdnn", "miopen")
+    log_variables = MappingProxyType({"MIOPEN_LOG_LEVEL": "6"})
+
+    @classmethod
+    def reproducer(cls, problem: Problem, candidate: Candidate, facts: Mapping[str, str]) -> Reproducer | None:
+        return driver_reproducer(problem, candidate, facts)
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import TypeVar, TypeVarTuple, cast
 
 from tunery.measure.agent import Agent
@@ -46,10 +48,11 @@ def retry_if_killed(step: Callable[[], Reply]) -> Reply:
 class Child:
     """A process that runs an `Agent` for one provider. One thread at a time may ask it things."""
 
-    def __init__(self, provider: str, setup: Setup, variables: Variables) -> None:
-        """`variables` are its whole environment."""
+    def __init__(self, provider: str, setup: Setup, variables: Variables, transcript: Path | None = None) -> None:
+        """`variables` are its whole environment. Its output is added to the file `transcript`."""
+        self._transcript = transcript
         self._connection, childs_end = Pipe()
-        self._log = tempfile.TemporaryFile(dir=setup.scratch)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(dir=setup.scratch, buffering=0)  # noqa: SIM115
         with childs_end:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", Agent.__module__, str(childs_end.fileno())],
@@ -85,6 +88,7 @@ class Child:
         """Free the open problem, and empty the log: a library that logs each launch would fill the disk."""
         if self.alive:
             try:
+                self._transcribe()
                 self._log.truncate(0)
                 os.lseek(self._log.fileno(), 0, os.SEEK_SET)  # the child shares this position
             except OSError:
@@ -123,6 +127,12 @@ class Child:
             return Killed(Status.CRASH, message)
         return CandidateError(Status.CRASH, message)
 
+    def _transcribe(self) -> None:
+        if self._transcript is not None:
+            self._log.seek(0)
+            with self._transcript.open("ab") as transcript:
+                shutil.copyfileobj(self._log, transcript)
+
     def _log_tail(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
         tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(0, size - _LOG_TAIL_BYTES))
@@ -143,4 +153,5 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_KILL_S)
         self._connection.close()
+        self._transcribe()
         self._log.close()

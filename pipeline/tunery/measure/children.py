@@ -81,10 +81,13 @@ class Children:
     Compilers and references have children apart, on the spare cores.
     """
 
-    def __init__(self, provider: str, setup: Setup, base: Variables, cores: int, on_host: bool) -> None:
+    def __init__(
+        self, provider: str, setup: Setup, base: Variables, cores: int, on_host: bool, transcript: Path | None = None
+    ) -> None:
         """Every child gets the variables in `base`. `on_host` says that the device is the CPU itself."""
         self.provider = provider
         self.setup = setup
+        self._transcript = transcript
         # It is read once, because another thread may change it for a while, as when Ray starts.
         self._base = {**os.environ, **base}
         self._shared: dict[frozenset[tuple[str, str]], Child] = {}
@@ -122,7 +125,7 @@ class Children:
         with self._lock:
             if self._closed:
                 raise RuntimeError("the supervisor has been closed")
-            child = Child(self.provider, self.setup, {**self._base, **variables})
+            child = Child(self.provider, self.setup, {**self._base, **variables}, self._transcript)
             self._all.add(child)
         return child
 

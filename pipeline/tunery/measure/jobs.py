@@ -85,7 +85,7 @@ class Job:
     is_unpredictable: bool = False
     """No selector has answered, so it gets a full race even in a quick run."""
     carried_from: str = ""
-    """For an upgrade, the build on which its `candidates` won. Measuring does not read it."""
+    """For an upgrade, the build on which its `candidates` won."""
 
     @property
     def key(self) -> JobKey:

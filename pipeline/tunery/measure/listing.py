@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tunery.measure.agent import Agent
 from tunery.measure.candidate_runner import Entrant
+from tunery.measure.carrying import counterpart
 from tunery.measure.child import Arguments, Reply, Variables, retry_if_killed
 from tunery.measure.children import Children
 from tunery.measure.failures import Failures
@@ -13,7 +14,7 @@ from tunery.measure.leaders import in_predicted_order, leading_solvers
 from tunery.measure.work_stealing import StealableQueue
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
-from tunery.providers import Candidate, CandidateError, SearchPlan, Solver
+from tunery.providers import Candidate, CandidateError, SearchPlan, Solver, Status
 
 # How many solvers a library searches in a quick race.
 _SEARCHED_QUICKLY = 2
@@ -68,7 +69,8 @@ class CandidateLister:
         default_variables = self.ask({}, Agent.environment, "default")
         self.default = self._find_default(default_variables)
 
-        listed = dict.fromkeys([*job.candidates, *self._candidates_of_all(solvers)])
+        named = self._carried_over(job.candidates) if job.carried_from else job.candidates
+        listed = dict.fromkeys([*named, *self._candidates_of_all(solvers)])
         candidates = [candidate for candidate in listed if candidate != self.default]
         hints = set(job.hints)
         leaders = in_predicted_order(candidates, job.predicted)[: self._settings.top]
@@ -97,6 +99,19 @@ class CandidateLister:
             return []
         names = {solver for solver, _ in job.predicted} | {hint.solver for hint in job.hints[:1]}
         return self.ask({}, Agent.applicable_among, self._problem, names)
+
+    def _carried_over(self, winners: Sequence[Candidate]) -> list[Candidate]:
+        """A provider may well prepare a candidate that it would no longer list."""
+        solvers = self.ask({}, Agent.applicable_among, self._problem, {old.solver for old in winners})
+        sets_by_solver = zip(solvers, self.ask({}, Agent.all_listed, self._problem, solvers), strict=True)
+        listed = [solver.candidate(params) for solver, sets in sets_by_solver for params in sets]
+        found = []
+        for old in winners:
+            if new := counterpart(old, listed, searches=self._searches):
+                found.append(new)
+            else:
+                self._failures.add(old, CandidateError(Status.SKIPPED, "in this build its solver does not apply"))
+        return found
 
     def applicable(self) -> list[Candidate]:
         """All, as the provider lists them. The library is not asked for its default, which may take it a search."""

@@ -55,8 +55,18 @@ class Supervisor:
     `close` may come from another.
     """
 
-    def __init__(self, settings: MeasureSettings, variables: Variables | None = None, neighbours: int = 1) -> None:
-        """Every child gets `variables`. `neighbours` is the number of supervisors that share this machine's cores."""
+    def __init__(
+        self,
+        settings: MeasureSettings,
+        variables: Variables | None = None,
+        neighbours: int = 1,
+        transcript: Path | None = None,
+    ) -> None:
+        """Every child gets `variables`. `neighbours` is the number of supervisors that share this machine's cores.
+
+        The children's output is added to the file `transcript`.
+        """
+        self._transcript = transcript
         self._settings = settings
         self._cores = _share_of_cores(neighbours)
         self._janitor = Janitor()
@@ -77,7 +87,9 @@ class Supervisor:
         setup = Setup(Path(tempfile.mkdtemp(dir=self._scratch)), self._settings.options)
         try:
             on_host = not provider_class(provider).needs_gpu
-            self._children[provider] = Children(provider, setup, self._variables, self._cores, on_host)
+            self._children[provider] = Children(
+                provider, setup, self._variables, self._cores, on_host, self._transcript
+            )
             info = self._children[provider].start()
             if not self._settings.allows(info.device):
                 raise Unavailable(f"{info.device.name} is not one of the devices {', '.join(self._settings.devices)}")

@@ -4,6 +4,7 @@ from tunery.providers.candidates import Candidate, CandidateError, Solver, Statu
 from tunery.providers.info import ProviderInfo
 from tunery.providers.interface import LOOK_AHEAD, CompiledKernel, Kernel, Provider, Purpose, SearchPlan, Setup
 from tunery.providers.registry import ENTRY_POINT_GROUP, provider_class, provider_names
+from tunery.providers.reproducing import Reproducer
 from tunery.providers.trials import Trial, Verdict
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Provider",
     "ProviderInfo",
     "Purpose",
+    "Reproducer",
     "SearchPlan",
     "Setup",
     "Solver",

@@ -7,12 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import ClassVar, Literal, NamedTuple
 
 from tunery.errors import InputError, Unavailable
 from tunery.problems.graph import Tensor
 from tunery.problems.problem import Problem
 from tunery.providers.candidates import Candidate, CandidateError, Solver, Status
+from tunery.providers.reproducing import Reproducer
 from tunery.providers.trials import Trial
 from tunery.runtime import Array, Device, Launch, Runtime
 
@@ -102,6 +104,8 @@ class Provider(ABC):
     """It has many candidates that are quick to load, so they are timed roughly first, and only the best are checked."""
     brings_data: ClassVar[bool] = False
     """Its problems have attachments, and it checks and times candidates in a `trial` of its own, on a cold cache."""
+    log_variables: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    """For a bug report: what makes its library log to stderr. Its children then also get the option `logging`."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -122,6 +126,14 @@ class Provider(ABC):
         It is called in Tunery's own process before a run, and may raise InputError.
         """
         return {}
+
+    @classmethod
+    def reproducer(cls, problem: Problem, candidate: Candidate, facts: Mapping[str, str]) -> Reproducer | None:
+        """For a bug report: how the library's own program runs the candidate, on the build with these facts.
+
+        It is called in Tunery's own process, so it must load no library.
+        """
+        return None
 
     @property
     @abstractmethod

@@ -96,7 +96,7 @@ def _whole_id(db: duckdb.DuckDBPyConnection, prefix: str) -> str:
     return ids[0] if ids else prefix
 
 
-def _where_to_look(db: duckdb.DuckDBPyConnection, given: Problem | str) -> tuple[str, list[str]]:
+def where_to_look(db: duckdb.DuckDBPyConnection, given: Problem | str) -> tuple[str, list[str]]:
     """The column to look the problem up in, and its values there. A consumer's key may stand for several problems."""
     if isinstance(given, str):
         text = given.strip()
@@ -113,7 +113,7 @@ def _where_to_look(db: duckdb.DuckDBPyConnection, given: Problem | str) -> tuple
     return ("find_key", [key]) if key else ("problem_id", [given.id])
 
 
-def _raced_problem(db: duckdb.DuckDBPyConnection, row: _Row) -> Problem:
+def raced_problem(db: duckdb.DuckDBPyConnection, row: _Row) -> Problem:
     # The stored graph is that of one find key, and the race may be under the problem's other one.
     if row["find_key"]:
         keyed = stored_problem(None, row["find_key"])
@@ -139,7 +139,7 @@ def _exact_driver_line(problem: Problem) -> str | None:
         return None
 
 
-def _run_settings(row: _Row) -> MeasureSettings:
+def run_settings(row: _Row) -> MeasureSettings:
     """Those of the race's run, without the choice of devices, which a command for one machine has no use for."""
     recorded = json.loads(row["settings"] or "{}").get("measure", {})
     names = {field.name for field in fields(MeasureSettings)} - {"rules", "devices"}
@@ -157,7 +157,7 @@ def _shown_race(problem: Problem, rows: Sequence[_Row]) -> ShownRace:
     first = rows[0]
     driver = _exact_driver_line(problem)
     problem_line = driver or stored_text(problem)
-    settings = _run_settings(first)
+    settings = run_settings(first)
     candidates = []
     for row in rows:
         # A row without a solver is about the whole problem.
@@ -195,7 +195,7 @@ def show(
         provider: Only this provider.
     """
     with reading(Path(store)) as db:
-        column, values = _where_to_look(db, problem)
+        column, values = where_to_look(db, problem)
         rows = records(db, _CANDIDATES.format(column=column), [values])
         if not rows:
             raise InputError(f"{store} has no result for {', '.join(values)}")
@@ -206,5 +206,5 @@ def show(
         races = []
         for _, group in groupby(wanted, itemgetter("device", "provider", "problem_id", "find_key")):
             race_rows = list(group)
-            races.append(_shown_race(_raced_problem(db, race_rows[0]), race_rows))
+            races.append(_shown_race(raced_problem(db, race_rows[0]), race_rows))
         return races

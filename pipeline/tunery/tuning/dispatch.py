@@ -314,5 +314,6 @@ class Dispatcher:
             wrong = tuple(failed for failed in race.result.failed if failed.status is Status.WRONG_RESULT)
             if wrong:
                 job = replace(race.job, is_timed=False)
-                findings += rows.race_rows(self._run.id, race.info, job, RaceResult((), wrong), scope, race.finished_at)
+                found = RaceResult((), wrong, machine=race.result.machine, elsewhere=race.result.elsewhere)
+                findings += rows.race_rows(self._run.id, race.info, job, found, scope, race.finished_at)
         self._store.append(retimed=table_of("retimed", retimed), results=table_of("results", findings))

@@ -45,7 +45,7 @@ _CARRIED_ROWS = f"""
     SELECT problem_id, find_key, engine, solver, params, status, time_ms FROM stored_results
     WHERE (device, provider, build, method) = ($device, $provider, $build, $method)
         AND complete AND starts_with(scope, '{CARRIED}')
-    QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key)"""
+    QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key) ORDER BY place"""
 _NEW_WINNERS = f"""
     SELECT problem_id, find_key, solver, params, time_ms, status, complete AND NOT is_narrowed(scope) AS is_full
     FROM ({MEASURED_ROWS}) WHERE place = 1"""
@@ -156,18 +156,24 @@ def stale_problems(store: Store, info: ProviderInfo, builds: Sequence[str]) -> l
     return sorted(found.values(), key=lambda stale: stale.spent_ms, reverse=True)
 
 
+def _row_of(old: Candidate, carried: Mapping[Candidate, _Row]) -> _Row:
+    """Its own, or else that of the set which stood in for parameters that are gone."""
+    of_solver = [row for candidate, row in carried.items() if candidate.solver == old.solver]
+    return carried.get(old) or next(iter(of_solver), {})
+
+
 def _verdict(stale: Stale, carried: Mapping[Candidate, _Row], threshold: float) -> str:
     if not stale.needed:
         return UNSOLVED
     if not carried:
         return UNTIMED
-    statuses = {carried[one]["status"] if one in carried else Status.SKIPPED for one in stale.needed}
+    statuses = {_row_of(one, carried).get("status", Status.SKIPPED) for one in stale.needed}
     if statuses - {Status.OK, Status.SKIPPED}:
         return FAILED
     if Status.SKIPPED in statuses:
         return GONE
     old = stale.race.ranked[0]
-    return SLOWED if carried[old.candidate]["time_ms"] > (1 + threshold) * old.time_ms else KEPT
+    return SLOWED if _row_of(old.candidate, carried)["time_ms"] > (1 + threshold) * old.time_ms else KEPT
 
 
 def _compared(
@@ -190,7 +196,7 @@ def _compared(
         old_params=old.candidate.params if old else None,
         old_ms=old.time_ms if old else None,
         verdict=_verdict(stale, carried, threshold),
-        carried_ms=carried.get(old.candidate, {}).get("time_ms") if old else None,
+        carried_ms=_row_of(old.candidate, carried).get("time_ms") if old else None,
         searched=new.get("is_full", False),
         new_build=info.build,
         new_solver=winner.get("solver"),

@@ -110,7 +110,7 @@ class Upgrading(Tuning):
             entry = stale.entry
             if stale.needed and not compared.searched and entry.identity not in finished:
                 job = Job(info.provider, entry.problem, entry.find_key, candidates=stale.candidates, is_final=True)
-                jobs.append(replace(job, also_checks=stale.needed, carried_from=builds[0]))
+                jobs.append(replace(job, checks_all=True, carried_from=builds[0]))
         return with_known_wrong(jobs, info, self._store)
 
     def _plan(self) -> None:

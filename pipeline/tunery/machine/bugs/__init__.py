@@ -1,0 +1,1 @@
+"""Packing a faulty candidate for the vendor of its library."""
