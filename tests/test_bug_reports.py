@@ -90,6 +90,7 @@ def test_a_machine_with_another_build_gives_no_log():
         ('in file "/home/Ann Lee/db/x.txt" now', 'in file "<path>" now'),
         ("see ../secret/notes or ~/work or s3://bucket/key", "see <path> or <path> or <path>"),
         ("-I/opt/private/include -DMIOPEN_USE_FP16=1", "<path> -DMIOPEN_USE_FP16=1"),
+        ("-Wa,-defsym,ROCM_VERSION=5 a,MY_KEY=1", "-Wa,-defsym,ROCM_VERSION=5 a,<variable>"),
         ("path:/data/ann, (/data/bob)", "<path> (<path>"),
         ("AWS_KEY='a b' HOME=x LISTED_ONE=1", "<variable> <variable> LISTED_ONE=1"),
         ("12 GB/s in 3/4 of 8-8-NCHW-FP32-F=Solver:1,2", "12 GB/s in 3/4 of 8-8-NCHW-FP32-F=Solver:1,2"),

@@ -15,8 +15,8 @@ _PATH = re.compile(r"""(?<=")[^"\n]*/[^"\n]*(?=")|(?<=')/[^'\n]*(?=')|(?<![^\s"'
 _NO_PATH = re.compile(r"[0-9]+/[0-9]+\W*|\w+/s\W*")
 # Of a path, only the name of a library or of a source file is kept, with its line.
 _FILE_NAME = re.compile(r"/([\w.+-]+\.(?:so[.0-9]*|[ch]pp|cc|cu|cl|h|s|py)(?::[0-9]+)*[:,)\]]*)$")
-# A compiler's -DNAME=VALUE is no variable.
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([A-Z][A-Z0-9]*_[A-Z0-9_]*|[A-Z]{4,})=(?:"[^"\n]*"|'[^'\n]*'|\S*)""")
+# A compiler's -DNAME=VALUE is no variable, nor is an assembler's -defsym,NAME=VALUE.
+_ASSIGNMENT = re.compile(r"""(?<![\w-])(?<!defsym,)([A-Z][A-Z0-9]*_[A-Z0-9_]*|[A-Z]{4,})=(?:"[^"\n]*"|'[^'\n]*'|\S*)""")
 
 
 def _without_path(match: re.Match[str]) -> str:
