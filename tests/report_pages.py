@@ -81,6 +81,7 @@ def row_count(page, table="problems"):
 
 
 def saved_rows(page, table="problems"):
+    """Chromium drops downloads beyond ten a second, so tests should save only now and then."""
     with page.expect_download() as download:
         page.click(f"#{table} > .pager .save")
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:

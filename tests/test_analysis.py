@@ -34,7 +34,7 @@ def rates(n, time_ms):
 
 SQL_PAGE = (ROOT / "docs/sql.md").read_text()
 # Each question's heading, and the query below it.
-COOKBOOK = dict(re.findall(r"### (.*?)\n\n```sql\n(.*?)```", SQL_PAGE, re.DOTALL))
+COOKBOOK = dict(re.findall(r"### ([^\n]*)\n\n```sql\n(.*?)```", SQL_PAGE, re.DOTALL))
 ANSWERS = {
     "What do the defaults cost each workload?": [
         ("model", "mi210", "miopen", 55, 35, 20, 55 / 35),
@@ -58,9 +58,18 @@ ANSWERS = {
         (K3, None, "C", None),
         (K4, None, None, None),
     ],
+    "Has a new build made a workload faster?": [(55, 55 / 35, 0, None)],
+    "What has each release gained?": [(True, 47.5, 1, 0, None)],
+    "When did a problem's winner change?": [(K1, "A", "B", 2), (K2, "B", "A", 0.5)],
     "How much faster is another device?": [("miopen", "miopen", 1, 4)],
     "Which winners use the device least?": [(K1, *rates(1, 2)), (K3, *rates(3, 5)), (K2, *rates(2, 3))],
     "Which winners' times are noisy?": [("mi210", "C", 0.4)],
+}
+# How many of a recipe's first columns hold ids and dates, which differ from one test to the next.
+LABEL_COLUMNS = {
+    "Has a new build made a workload faster?": 1,
+    "What has each release gained?": 1,
+    "When did a problem's winner change?": 2,
 }
 
 
@@ -103,6 +112,8 @@ def test_cookbook(question, project, monkeypatch):
     rows = query(COOKBOOK[question])
     if "last two runs" in question:  # rows without a speedup come in any order
         rows[2:] = sorted(rows[2:])
+    if question in LABEL_COLUMNS:
+        rows = [row[LABEL_COLUMNS[question] :] for row in rows]
     assert rows == [approx(row) for row in ANSWERS[question]]
 
 

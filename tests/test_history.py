@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import duckdb
+import pytest
 from pytest import approx
 
 import tunery
@@ -21,10 +22,15 @@ CHANGES = (
 )
 
 
-def import_record(problem, entries):
+def write_find_db(path, problem, entries):
     listed = [f"{solver}:{time_ms},0,miopenConvolutionFwdAlgoDirect" for solver, time_ms in entries.items()]
-    Path("gfx90a68.HIP.fdb.txt").write_text(f"{find_key(problem)}={';'.join(listed)}\n")
-    tunery.import_files("gfx90a68.HIP.fdb.txt")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{find_key(problem)}={';'.join(listed)}\n")
+    return path
+
+
+def import_record(problem, entries):
+    tunery.import_files(write_find_db(Path("gfx90a68.HIP.fdb.txt"), problem, entries))
 
 
 def test_more_problems_are_no_change_of_speed():
@@ -53,14 +59,14 @@ def test_a_second_key_of_a_problem_is_no_change_of_speed():
 def test_each_build_has_its_own_deciding_race():
     first = record({P1: {"A": 4.0, "B(1)": 2.0}})
     record({P1: {"A": 4.0, "C": 0.1}}, scope="C")
-    carried = record({P1: {"A": 3.0, "B(1)": 5.0}}, version="2", scope="carried")
+    carried = record({P1: {"A": 3.0, "B(1)": 5.0}}, version="2", scope="carried=1")
     assert query(f"SELECT total_ms, narrowed FROM {BUILDS}") == [(2, 0), (3, 1)]
     full = record({P1: {"A": 3.0, "B(2)": 1.0}}, version="2")
     record({P1: {"A": 3.0, "B(2)": 1.5}}, version="2")
     assert query(f"SELECT total_ms, narrowed FROM {BUILDS}") == [(2, 0), (1.5, 0)]
     assert query(CHANGES) == [("B", "1", 2, "A", "", 3), ("A", "", 3, "B", "2", 1)]
     sql = "SELECT old_run_id, run_id, old_build = new_build, scope, speedup FROM winner_changes ORDER BY changed_at"
-    assert query(sql) == [(first, carried, False, "carried", 2 / 3), (carried, full, True, "", 3)]
+    assert query(sql) == [(first, carried, False, "carried=1", 2 / 3), (carried, full, True, "", 3)]
 
 
 def test_a_build_without_a_winner_breaks_no_comparison():
@@ -80,6 +86,15 @@ def test_devices_providers_and_methods_are_series_apart():
     assert query(CHANGES) == []
     import_record(P1, {"D": 0.5, "E": 0.25})
     assert query("SELECT source, old_solver, new_solver FROM winner_changes") == [("imported", "D", "E")]
+
+
+@pytest.mark.parametrize("name", ["gfx90a68.HIP.fdb.txt", "gfx90a68.HIP.3_5_0.ufdb.txt"])
+def test_nodes_that_disagree_are_no_change_of_winner(name):
+    for node, time_ms in enumerate((1.0, 3.0, 1.1)):
+        write_find_db(Path(f"fleet/node{node}/{name}"), P1, {"A": time_ms, "B": 2.0})
+    tunery.import_files("fleet")
+    assert query("SELECT best_solver FROM build_races") == [("A",)]
+    assert query(CHANGES) == []
 
 
 def test_made_up_times_give_no_speedup():

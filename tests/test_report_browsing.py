@@ -19,6 +19,7 @@ from report_pages import (
     watched_page,
 )
 from tunery.formats.miopen.keys import find_key
+from tunery.problems.describe import describe
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate
 
@@ -57,7 +58,7 @@ def made_up_rows():
 
 
 ROWS = made_up_rows()
-# Each search, and which rows it must find.
+# Each search, and which rows it must find. They fit one page.
 SEARCHES = {
     "fp16 nhwc f3x3 wgrad": lambda row: (row.dtype, row.layout, row.direction) == ("fp16", "NHWC", "weights"),
     "n1": lambda row: row.n == 1,
@@ -109,6 +110,7 @@ def visit(page, fields):
 @pytest.fixture
 def page(opened):
     opened.set_viewport_size({"width": 1400, "height": 900})
+    opened.emulate_media(color_scheme="light")
     visit(opened, "device=mi210")
     return opened
 
@@ -119,11 +121,10 @@ def view(page):
 
 @pytest.mark.parametrize("search", SEARCHES)
 def test_a_search_finds_its_rows_and_no_others(page, search):
-    expected = sorted(find_key(row.problem) for row in ROWS if SEARCHES[search](row))
+    expected = [[row.problem.op, describe(row.problem)] for row in ROWS if SEARCHES[search](row)]
     page.fill("#search", search)
     assert row_count(page) == len(expected)
-    if expected:
-        assert sorted(row["key"] for row in saved_rows(page)) == expected
+    assert sorted(line[:2] for line in cells(page, "#problems")) == sorted(expected)
 
 
 def test_menus_write_the_search_and_follow_it(page):

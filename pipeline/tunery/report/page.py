@@ -42,7 +42,7 @@ _SCRIPTS = (
 
 
 def _asset(name: str) -> str:
-    return resources.files("tunery.report").joinpath("browser", name).read_text(encoding="utf-8")
+    return resources.files("tunery.report.browser").joinpath(name).read_text(encoding="utf-8")
 
 
 def _embedded_data(contents: Contents) -> str:

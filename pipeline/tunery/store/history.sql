@@ -150,6 +150,8 @@ WITH manifests AS MATERIALIZED (
             OVER (PARTITION BY device, provider, problem_id, find_key, finished_at) AS default_ms
     FROM stored_results WHERE source = 'measured' AND place NOT NULL
     UNION ALL SELECT run_id, device, provider, problem_id, find_key, solver, time_ms, true, NULL FROM stored_withdrawn
+    UNION ALL SELECT run_id, device, provider, problem_id, find_key, solver, time_ms, true, NULL FROM stored_barred
+    WHERE source = 'measured'
 ), traced AS (
     SELECT release, position, is_current, p.device, p.provider, m.build,
         if(p.source = 'imported', 'imported', m.method) AS method, p.source, p.problem_id, p.find_key, winner,
@@ -194,12 +196,16 @@ FROM stored_results SEMI JOIN wrong_candidates USING (device, provider, build, p
 WHERE status = 'wrong_result' GROUP BY ALL;
 
 -- The moments at which a winner may have changed: a race ended that then decided the problem within its build, or a
--- candidate was found wrong while that race stood. `raced_at` names the race.
+-- candidate was found wrong while that race stood. `raced_at` names the race. An import may have many records of a key,
+-- as from many nodes, and only its last one has ever stood.
 CREATE VIEW deciding_moments WITH (defer_binding) AS
 WITH decided AS MATERIALIZED (
     SELECT device, provider, method, problem_id, find_key, build, source, scope, run_id, finished_at AS raced_at,
         precedence(source, complete, finished_at, scope) AS precedence
-    FROM stored_results WHERE place = 1
+    FROM (
+        FROM stored_results WHERE place = 1 QUALIFY source = 'measured'
+            OR finished_at = max(finished_at) OVER (PARTITION BY run_id, device, provider, problem_id, find_key)
+    )
     QUALIFY precedence = max(precedence) OVER (
         PARTITION BY device, provider, method, problem_id, find_key, build ORDER BY finished_at
     )

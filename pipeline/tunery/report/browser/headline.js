@@ -15,7 +15,7 @@ function warning(title, text) {
 function warningsOf({ summary, races, solvedRows, predictedRows, untimedRows }) {
   const warnings = [];
   if (summary.synthetic) {
-    warnings.push(warning("Synthetic times.", "No kernel ran, so nothing here says how fast a device is."));
+    warnings.push(warning("Synthetic times.", "They are made up, so nothing here says how fast a device is."));
   }
   const unchecked = sum(solvedRows, (row) => races.unchecked[row]);
   if (summary.source === "imported") {
@@ -25,11 +25,11 @@ function warningsOf({ summary, races, solvedRows, predictedRows, untimedRows }) 
     warnings.push(warning("Unchecked.", `The output of ${plural(unchecked, "winner")} was not checked.`));
   }
   if (predictedRows.length > 0) {
-    const text = `${plural(predictedRows.length, "problem")} with predicted entries, which count in no figure.`;
+    const text = `${plural(predictedRows.length, "problem")} with predicted entries. No figure counts them.`;
     warnings.push(warning("Predicted and unchecked.", `There is a table of ${text}`));
   }
   if (untimedRows.length > 0) {
-    const text = `${plural(untimedRows.length, "imported result")} without a time, which count in no figure.`;
+    const text = `${plural(untimedRows.length, "imported result")} without a time. No figure counts them.`;
     warnings.push(warning("Without times.", `There is a table of ${text}`));
   }
   if (summary.failed_defaults > 0) {

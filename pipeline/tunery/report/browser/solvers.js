@@ -4,12 +4,14 @@ function showSolvers(selection, address) {
   const { solvers } = selection.summary;
   const wins = numberColumn("wins", "Wins", (row) => row.wins, formatCount);
   const linkToWins = (row) => searchLink(address, exactTerm("winner", row.solver), formatCount(row.wins));
+  // Without any other solver to take its problems, there is no time to compare with.
+  const extraShareOf = (row) => (isKnown(row.slowdown) ? row.extra_share : null);
   const columns = [
     textColumn("solver", "Solver", solvers, (row) => row.solver),
     numberColumn("problems", "Problems entered", (row) => row.problems, formatCount),
     { ...wins, nodesOf: (row) => (row.wins > 0 ? [linkToWins(row)] : wins.nodesOf(row)) },
     numberColumn("win_rate", "Win rate", (row) => row.wins / row.problems, formatPercent),
-    numberColumn("extra_share", "Time added without it", (row) => row.extra_share, formatPercent),
+    numberColumn("extra_share", "Time added without it", extraShareOf, formatPercent),
     numberColumn("slowdown", "Mean lead where it wins", (row) => row.slowdown, formatRatio),
     numberColumn("only_solver", "Only solver of", (row) => row.only_solver ?? 0, formatCount),
     failuresColumn((row) => row.failures),

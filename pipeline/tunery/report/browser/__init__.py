@@ -1,0 +1,1 @@
+"""The markup, styles and scripts that `page.py` puts into a report."""
