@@ -203,7 +203,7 @@ WITH decided AS MATERIALIZED (
     SELECT device, provider, method, problem_id, find_key, build, source, scope, run_id, finished_at AS raced_at,
         precedence(source, complete, finished_at, scope) AS precedence
     FROM (
-        FROM stored_results WHERE place = 1 QUALIFY source = 'measured'
+        FROM stored_results WHERE place = 1 AND NOT is_pool_member(scope) QUALIFY source = 'measured'
             OR finished_at = max(finished_at) OVER (PARTITION BY run_id, device, provider, problem_id, find_key)
     )
     QUALIFY precedence = max(precedence) OVER (

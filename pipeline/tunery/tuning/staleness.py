@@ -42,7 +42,8 @@ _BUILDS = f"""
         USING (device, provider, build, method)
     WHERE (device, provider, method, source) = (?, ?, ?, '{MEASURED}') GROUP BY ALL ORDER BY first_seen DESC"""
 _CARRIED_ROWS = f"""
-    SELECT problem_id, find_key, engine, solver, params, status, time_ms FROM stored_results
+    SELECT problem_id, find_key, engine, solver, params, status, time_ms, list_min(samples_ms) AS least_ms
+    FROM stored_results
     WHERE (device, provider, build, method) = ($device, $provider, $build, $method)
         AND complete AND starts_with(scope, '{CARRIED}')
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key) ORDER BY place"""
@@ -173,7 +174,8 @@ def _verdict(stale: Stale, carried: Mapping[Candidate, _Row], threshold: float) 
     if Status.SKIPPED in statuses:
         return GONE
     old = stale.race.ranked[0]
-    return SLOWED if _row_of(old.candidate, carried)["time_ms"] > (1 + threshold) * old.time_ms else KEPT
+    # Noise only adds time, so even its best sample must be behind.
+    return SLOWED if _row_of(old.candidate, carried)["least_ms"] > (1 + threshold) * old.time_ms else KEPT
 
 
 def _compared(
