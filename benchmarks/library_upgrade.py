@@ -59,7 +59,7 @@ def run_options(folder, removed, arguments):
         "out": folder / "out",
         "providers": "edited",
         "use_ray": False,
-        "measure": tunery.MeasureSettings(timeout_s=arguments.timeout, options=options),
+        "measure": tunery.MeasureSettings(timeout_s=arguments.timeout, options=options, verify=not arguments.no_verify),
         "publish": tunery.PublishOptions(allow_unverified=True, force=True),
     }
 
@@ -115,6 +115,7 @@ def main():
     parser.add_argument("--provider", default="cudnn")
     parser.add_argument("--changed", type=float, default=0.05, help="the largest share of problems that lose a winner")
     parser.add_argument("--timeout", type=float, default=15)
+    parser.add_argument("--no-verify", action="store_true", help="for a null device on which no kernel executes")
     parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -57,7 +57,8 @@ def test_the_tutorial(tmp_path):
     next_commands = [step.command for step in steps[1:]] + [""]
     for step, outcome, next_command in zip(steps, outcomes, next_commands, strict=True):
         transcript = f"$ {step.command}\n{outcome.printed}"
-        assert lines_not_printed(step.shown, outcome.printed) == [], transcript
+        shown = re.sub(r"(?m)^Tuning ━.*\n", "", step.shown)  # only a terminal gets the bar
+        assert lines_not_printed(shown, outcome.printed) == [], transcript
         if next_command != "echo $?":
             assert outcome.status == 0, transcript
 

@@ -10,6 +10,7 @@ from commands import cli_here
 from helpers import conv, manifest, query, scripted
 from tunery.deploying.mixed_fleet import fitting_release
 from tunery.errors import InputError
+from tunery.tuning.shared_candidates import shared_choices, sharing_problems
 
 # Each problem has its own winner: the fastest that applies.
 PROBLEMS = [conv(k=k) for k in (2, 4, 6, 8, 10)]
@@ -118,6 +119,31 @@ def test_each_problem_is_carried_from_its_latest_build_and_a_full_race_is_not_re
     }
     first = tuned.work[0].profile.build
     assert {one.old_build for one in upgrade(build("4"), from_builds=first[:6], dry_run=True).problems} == {first}
+
+
+def test_a_narrowed_search_replaces_the_carried_race():
+    options = build("1", TIMES | {"New": 8.0})
+    scripted(PROBLEMS[0], options=options, measure={"max_candidates": 100})
+    settings = tunery.MeasureSettings(options=build("2", TIMES | {"A": 8.5, "New": 1.0}), max_candidates=100)
+    summary = tunery.upgrade(use_ray=False, measure=settings)
+    assert by_old_winner(summary) == {"A": ("slowed", True, "New")}
+    assert query("SELECT solver FROM best") == [("New",)]
+
+
+def test_a_solver_that_is_numbered_anew_is_published_with_its_new_number():
+    scripted(PROBLEMS[0], options=build("1", params=json.dumps({"A": ["17"]})))
+    [problem] = upgrade(build("2", params=json.dumps({"A": ["23"]}))).problems
+    assert (problem.verdict, problem.old_params, problem.new_params) == ("kept", "17", "23")
+    assert tunery.open_release("tunery-releases").select(PROBLEMS[0])[0].params == "23"
+
+
+def test_problems_of_one_perf_key_are_carried_and_searched_together():
+    pair = [conv(image=(side, side), stride=2, direction="data") for side in (7, 8)]
+    summary = tunery.tune(*pair, conv(), providers="searching", use_ray=False)
+    info = summary.work[0].profile
+    assert sharing_problems(tunery.Store(), pair[:1], info) == {problem.id for problem in pair}
+    choices = shared_choices(tunery.Store(), pair, info, info.build)
+    assert [[one.params for one in choices[problem.id]] for problem in pair] == [["tuned-B"]] * 2
 
 
 def test_a_fallback_for_a_small_workspace_is_carried_too():

@@ -12,7 +12,19 @@ import typer
 import tunery
 from tunery.errors import Refused, TuneryError, log
 from tunery.support.signals import exit_once
-from tunery_flows.cli import applications, bugs, formats, machine, queries, releases, selectors, status, stores, tune, upgrade
+from tunery_flows.cli import (
+    applications,
+    bugs,
+    formats,
+    machine,
+    queries,
+    releases,
+    selectors,
+    status,
+    stores,
+    tune,
+    upgrade,
+)
 from tunery_flows.cli.output import MessageHandler
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -52,12 +52,7 @@ def bug_report(
         run_again=not no_rerun,
         settings=libraries.added_to(settings),
     )
-    log.info(
-        "%s %s: %s. On this machine: %s",
-        report.suspect.solver,
-        report.suspect.params,
-        report.suspect.fault,
-        report.rerun,
-    )
+    candidate = f"{report.suspect.solver} {report.suspect.params}".strip()
+    log.info("%s: %s. On this machine: %s", candidate, report.suspect.fault, report.rerun)
     log.info("Files: %s. Environment variables: %s", ", ".join(report.files), ", ".join(report.variables) or "none")
     print(report.path)

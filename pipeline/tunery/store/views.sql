@@ -122,10 +122,11 @@ CREATE MACRO is_narrowed(scope) AS
 
 -- The race that decides each problem: measured before imported, complete before cut short, full before narrowed, and
 -- then the latest. Each of the three counts for more than any time, and for more than those after it.
--- A carried race counts as full here, since it stands for one, and must replace that of the older build.
+-- A carried race is not narrowed here for being so, since it must replace the race of the older build.
 CREATE MACRO precedence(source, complete, finished_at, scope := '') AS
     if(source = 'measured', 1::BIGINT << 61, 0) + if(complete, 1::BIGINT << 60, 0)
-    - if(is_narrowed(scope) AND NOT starts_with(scope, 'carried='), 1::BIGINT << 59, 0) + epoch_us(finished_at);
+    - if(is_narrowed(if(starts_with(scope, 'carried='), regexp_replace(scope, '^\S+ ?', ''), scope)), 1::BIGINT << 59, 0)
+    + epoch_us(finished_at);
 
 CREATE VIEW deciding_races WITH (defer_binding) AS
 SELECT device, provider, problem_id, find_key, max(precedence(source, complete, finished_at, scope)) AS precedence

@@ -238,7 +238,11 @@ class Dispatcher:
             if outcome.tally.complete:
                 summary.measured += 1
                 self._roster.count_race(outcome.worker)
-            self._forecast.learn(cost_of(outcome.job.problem), sum(outcome.result.seconds.values()))
+            self._forecast.learn(
+                cost_of(outcome.job.problem),
+                sum(outcome.result.seconds.values()),
+                is_typical=bool(outcome.result.timed),
+            )
             summary.statuses.update(outcome.tally.statuses)
             summary.hopeless += sum(failed.skip_reason is not None for failed in outcome.result.failed)
             summary.devices.add(f"{outcome.worker.label} ({outcome.info.device.name})")

@@ -25,10 +25,11 @@ class Forecast:
         self._count_left += 1
         self._cost_left += cost
 
-    def learn(self, cost: float, seconds: float) -> None:
-        """One of the expected races has ended."""
+    def learn(self, cost: float, seconds: float, *, is_typical: bool = True) -> None:
+        """One of the expected races has ended. One in which nothing could be timed says little of the others."""
         moment = time.monotonic()
-        self._races.append((cost, seconds, moment - self._last_at))
+        if is_typical:
+            self._races.append((cost, seconds, moment - self._last_at))
         self._last_at = moment
         self._count_left -= 1
         self._cost_left -= cost

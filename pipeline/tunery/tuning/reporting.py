@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from humanfriendly import format_timespan
+from humanfriendly.text import pluralize
 
 from tunery.errors import log
 from tunery.providers import Status
@@ -28,11 +29,13 @@ _LONGEST_PAUSE_S = 120.0
 
 def progress_sentence(job: JobStatus) -> str:
     """As in `12/40 problems, 3 failures, 8 devices, about 5 minutes left`."""
-    parts = [f"{job.done}/{'?' if job.total is None else job.total} problems", f"{job.failures} failures"]
+    parts = [f"{job.done}/{'?' if job.total is None else job.total} problems", pluralize(job.failures, "failure")]
     if job.is_going_on and job.devices:
         working = sum(device.state not in ("lost", "quarantined") for device in job.devices)
-        parts.append(f"{working} of {len(job.devices)} devices working")
-    if job.eta_s:
+        parts.append(pluralize(working, "device"))
+        if working < len(job.devices):
+            parts.append(f"{len(job.devices) - working} lost or quarantined")
+    if job.eta_s and job.done != job.total:
         parts.append(f"about {format_timespan(max(1, round(job.eta_s)), max_units=2)} left")
     return ", ".join(parts)
 

@@ -48,7 +48,8 @@ _CARRIED_ROWS = f"""
         AND complete AND starts_with(scope, '{CARRIED}')
     QUALIFY finished_at = max(finished_at) OVER (PARTITION BY problem_id, find_key) ORDER BY place"""
 _NEW_WINNERS = f"""
-    SELECT problem_id, find_key, solver, params, time_ms, status, complete AND NOT is_narrowed(scope) AS is_full
+    SELECT problem_id, find_key, solver, params, time_ms, status,
+        complete AND (scope = $scope OR NOT is_narrowed(scope)) AS is_full
     FROM ({MEASURED_ROWS}) WHERE place = 1"""
 
 _Row = Mapping[str, Any]
@@ -208,11 +209,15 @@ def _compared(
     )
 
 
-def compare_builds(store: Store, info: ProviderInfo, stale: Collection[Stale], threshold: float) -> list[Upgraded]:
-    """As the store has them now, in the order of `stale`."""
+def compare_builds(
+    store: Store, info: ProviderInfo, stale: Collection[Stale], scope: str, threshold: float
+) -> list[Upgraded]:
+    """As the store has them now, in the order of `stale`. `scope` is that of this run's searches."""
     target = dict(zip(("device", "provider", "build", "method"), info.target, strict=True))
     with reading(store.path) as db:
-        winners = {(row["problem_id"], row["find_key"]): row for row in records(db, _NEW_WINNERS, target)}
+        winners = {
+            (row["problem_id"], row["find_key"]): row for row in records(db, _NEW_WINNERS, target | {"scope": scope})
+        }
         carried: dict[Identity, dict[Candidate, _Row]] = defaultdict(dict)
         for row in records(db, _CARRIED_ROWS, target):
             carried[row["problem_id"], row["find_key"]][Candidate(row["engine"], row["solver"], row["params"])] = row

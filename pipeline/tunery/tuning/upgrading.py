@@ -56,8 +56,8 @@ class Upgrading(Tuning):
     kind = "upgrade"
 
     def __init__(self, options: TuneOptions, from_builds: Sequence[str] = (), progress: Progress | None = None) -> None:
-        if options.remeasure or options.measure.is_narrowed(searches=True):
-            raise InputError("an upgrade chooses its own races, so it can be neither narrowed nor told to remeasure")
+        if options.remeasure or options.measure.quick or options.measure.solvers:
+            raise InputError("an upgrade chooses its own races, so it takes none of remeasure, quick and solvers")
         self._store = Store(options.store)
         self._from_builds = from_builds
         self._stale: dict[Target, list[Stale]] = {}
@@ -94,15 +94,18 @@ class Upgrading(Tuning):
         return [stale.entry for stale in self._stale_of(info)]
 
     def _compared(self, info: ProviderInfo) -> list[Upgraded]:
-        return compare_builds(self._store, info, self._stale_of(info), self.options.publish.thresholds.sampled)
+        threshold = self.options.publish.thresholds.sampled
+        return compare_builds(self._store, info, self._stale_of(info), self._scope(info), threshold)
+
+    def _scope(self, info: ProviderInfo) -> str:
+        return self.options.measure.scope_for(searches=info.searches, variant=info.variant)
 
     def _plan_jobs(self, info: ProviderInfo) -> list[Job]:
         """The first round. What was worth the most goes first, in case the budget is short."""
         builds = earlier_builds(self._store, info, self._from_builds)
         if not builds:
             return []
-        scope = self.options.measure.scope_for(searches=info.searches, variant=info.variant)
-        carried_scope = f"{CARRIED}{builds[0]} {scope}"
+        carried_scope = f"{CARRIED}{builds[0]} {self._scope(info)}"
         finished = finished_problems(self._store, info, carried_scope, keep_noisy=self.options.keep_noisy)
         jobs = []
         pairs = zip(self._stale_of(info), self._compared(info), strict=True)
