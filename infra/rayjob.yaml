@@ -53,6 +53,8 @@ spec:
                 - {name: RAY_USAGE_STATS_REPORT_URL, value: "nowhere:"}
                 - {name: RAY_ENABLE_UV_RUN_RUNTIME_ENV, value: "0"}
                 - {name: RAY_worker_niceness, value: "0"}
+                # Results then name the node, and not the pod.
+                - {name: TUNERY_HOST, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
               securityContext: &unprivileged
                 allowPrivilegeEscalation: false
                 capabilities:

@@ -16,6 +16,7 @@ from ray.scripts.scripts import start as ray_start
 
 from helpers import ROOT
 from tunery.cluster.ray_session import QUIET, private_home
+from tunery.runtime.machine import HOST_VARIABLE
 from tunery_flows import prefect_session
 from tunery_flows.cli import app
 
@@ -73,7 +74,8 @@ def test_the_build_context_is_what_the_wheel_needs():
 @pytest.mark.parametrize("group", GROUPS, ids=["head", "workers"])
 def test_a_pod_has_the_opt_outs_and_flags_that_ray_knows(group):
     (container,) = group["template"]["spec"]["containers"]
-    environment = {variable["name"]: variable["value"] for variable in container["env"]}
+    environment = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert HOST_VARIABLE in environment
     assert environment.items() >= (QUIET | {"HOME": image_environment("rocm")["HOME"]}).items()
     flags = [f"--{name}={value}" for name, value in group["rayStartParams"].items()]
     assert ray_start.make_context("start", flags).params["object_store_memory"]  # parsed, and not run

@@ -226,3 +226,12 @@ for name in tunery.__all__: getattr(tunery, name)
 print([m for m in sys.modules if m.startswith(("ray", "prefect", "cuda", "rocm", "tunery_"))])
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_replacing_a_workload_by_quite_another_is_said(caplog):
+    caplog.set_level("INFO", "tunery")
+    scripted(conv(), workload="app")
+    scripted(conv(), conv(k=2), workload="app")
+    assert "had only other problems" not in caplog.text
+    scripted(conv(k=3), workload="app")
+    assert "The workload app had only other problems" in caplog.text

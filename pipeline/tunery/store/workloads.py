@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import duckdb
 import pyarrow as pa
 
-from tunery.errors import InputError
+from tunery.errors import InputError, log
 from tunery.inputs.workload import Entry, Workload
 from tunery.problems.serialisation import is_own_text, problem_to_text
 from tunery.store.problem_rows import key_rows, problem_table
@@ -45,12 +46,25 @@ def _workload_rows(run: Run, workloads: Sequence[Workload]) -> Iterator[Workload
             )
 
 
+def _tell_of_replaced(db: duckdb.DuckDBPyConnection, workloads: Sequence[Workload]) -> None:
+    """Two applications' captures have one name by default, and the user may not mean one to replace the other."""
+    held = dict(db.execute("SELECT workload, list(problem_id) FROM workloads GROUP BY ALL").fetchall())
+    for workload in workloads:
+        if workload.name in held and {problem.id for problem in workload.problems}.isdisjoint(held[workload.name]):
+            log.info(
+                "The workload %s had only other problems, which keep their winners and lose their call counts. "
+                "--workload NAME keeps inputs apart",
+                workload.name,
+            )
+
+
 def store_workloads(store: Store, run: Run, workloads: Sequence[Workload]) -> None:
     """Add the workloads' calls, and their problems and keys that are new to the store."""
     everything = Workload.union("all", workloads)
     problems = everything.problems
     with reading(store.path) as db:
         graphs = dict(db.execute(_STORED_GRAPHS, [[problem.id for problem in problems]]).fetchall())
+        _tell_of_replaced(db, workloads)
         held_keys = set(db.execute("SELECT problem_id, notation, key FROM stored_keys").fetchall())
     new_entries = []
     spoilt_entries = []

@@ -74,7 +74,7 @@ class Devices:
     def _open_local_pool(self) -> LocalPool:
         pool = LocalPool(self._wanted, self._options.measure)
         self._cleanup.enter_context(closing(pool))
-        if self._wanted.automatic and pool.gpu_count == 0:
+        if self._wanted.automatic and self._wanted.gpu and pool.gpu_count == 0:
             log.info("No GPU found, so the cpu provider is used (`tunery doctor` says why)")
         return pool
 

@@ -1,5 +1,6 @@
 """What an upgrade has made stale: the races of earlier builds, and how their winners have done on the new one."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -183,6 +184,8 @@ def _compared(
     stale: Stale, info: ProviderInfo, carried: Mapping[Candidate, _Row], new: _Row, threshold: float
 ) -> Upgraded:
     problem = stale.entry.problem
+    if info.device.synthetic:  # its times judge nothing
+        threshold = math.inf
     old = stale.race.ranked[0] if stale.race.ranked else None
     winner = new if new.get("status") == Status.OK else {}
     new_ms = winner.get("time_ms")
