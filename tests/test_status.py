@@ -25,7 +25,7 @@ def printed():
 
 def test_another_process_sees_a_run_go_on_fall_silent_and_die(monkeypatch):
     options = ["--option", "solvers=Slow,Fast,Raises", "--option", "sleep_s=0.3"]
-    with open("log", "w") as log:
+    with Path("log").open("w") as log:
         driver = subprocess.Popen([*TUNERY, *TUNE, write_problems("problems.txt", 200), *options], stderr=log)
     try:
         wait_for(lambda: "Tuning: " in Path("log").read_text())
