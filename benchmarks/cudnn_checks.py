@@ -1,42 +1,33 @@
-"""What the output check rejects among cuDNN's plans, and what it costs. Run it on two commits to compare them.
+"""What the output check has rejected among cuDNN's plans, and which plans round on the way.
 
-python benchmarks/cudnn_checks.py resnet50:dtype=fp16,layout=nhwc resnet50
-python benchmarks/cudnn_checks.py transformer
+python benchmarks/cudnn_models.py --keep runs "resnet50:dtype=fp16,layout=nhwc resnet50 --exhaustive --timeout 15s"
+python benchmarks/cudnn_checks.py runs/0/store
 """
 
-import sys
-import tempfile
-import time
-from pathlib import Path
+import argparse
 
 import tunery
 
-REJECTED = """
-    SELECT op, dtype, solver, count(*) AS plans, min(message) AS example FROM results JOIN problems USING (problem_id)
-    WHERE status = 'wrong_result' GROUP BY ALL ORDER BY ALL"""
-MATH = (
-    "SELECT math, count(*) AS plans, count(*) FILTER (rank = 1) AS winners FROM results WHERE math <> '' GROUP BY ALL"
-)
+QUERIES = {
+    "All plans": "SELECT status, count(*) FROM results GROUP BY ALL ORDER BY ALL",
+    "Rejected": """
+        SELECT dtype, failed_check, count(*), min(message) FROM results JOIN problems USING (problem_id)
+        WHERE status = 'wrong_result' GROUP BY ALL ORDER BY ALL""",
+    "Rounding on the way, and the winners among them": """
+        SELECT math, count(*) AS plans, count(*) FILTER (rank = 1) AS winners FROM results
+        WHERE math <> '' GROUP BY ALL ORDER BY ALL""",
+}
 
 
-def main(inputs):
-    with tempfile.TemporaryDirectory() as folder:
-        store = Path(folder, "store")
-        started = time.monotonic()
-        summary = tunery.tune(
-            *inputs,
-            providers=["cudnn"],
-            use_ray=False,
-            measure=tunery.MeasureSettings(timeout_s=15),
-            store=store,
-            out=Path(folder, "out"),
-        )
-        print(f"{summary.measured} problems in {time.monotonic() - started:.1f} s: {dict(summary.statuses)}")
-        print({name: round(seconds, 1) for name, seconds in summary.device_seconds.items()})
-        for query in (REJECTED, MATH):
-            for row in tunery.sql(query, store=store).to_pylist():
-                print(" ", *row.values())
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("store")
+    arguments = parser.parse_args()
+    for title, query in QUERIES.items():
+        print(f"{title}:")
+        for row in tunery.sql(query, store=arguments.store).to_pylist():
+            print(" ", *row.values())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

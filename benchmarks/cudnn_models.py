@@ -71,9 +71,10 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--compare-every", type=int, metavar="N")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep each run's store and release in FOLDER/N")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folders = {run: Path(name, str(number)) for number, run in enumerate(arguments.runs)}
+        folders = {run: Path(arguments.keep or name, str(number)) for number, run in enumerate(arguments.runs)}
         for run, folder in folders.items():
             print(f"{run}: {cold_seconds(*tune_arguments(shlex.split(run), folder)):.1f} s", flush=True)
         if arguments.compare_every:
