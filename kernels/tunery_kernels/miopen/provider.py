@@ -5,24 +5,20 @@ finding and timing the default, searching one solver's parameters, or listing an
 """
 
 import os
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from ctypes import c_int, c_uint64
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tunery.errors import Unavailable
 from tunery.formats.hipdnn.engines import MIOPEN_ENGINE
 from tunery.formats.miopen.keys import conv_find_key, conv_perf_key, keyed_conv, perf_key
-from tunery.formats.miopen.names import Base, MiopenTarget, rocm_of
+from tunery.formats.miopen.names import Base, rocm_of
 from tunery.formats.miopen.records import FindEntry, find_line, perf_lines, read_perf_db, write_user_db
 from tunery.formats.miopen.system_folder import TAKES_NEAREST, files_read
 from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
-from tunery.problems.conv import TF32, WGRAD, Conv, convolution
+from tunery.problems.conv import TF32, WGRAD, Conv
 from tunery.problems.problem import Problem
 from tunery.providers import (
     Candidate,
@@ -45,23 +41,14 @@ from tunery_kernels.miopen import installation
 from tunery_kernels.miopen.cached_kernels import read_apart
 from tunery_kernels.miopen.library import DATA_TYPES, Library
 from tunery_kernels.miopen.log import Log, captured_log, loaded_params, used_kernels
-from tunery_kernels.miopen.operations import MAX_SOLVERS, Convolution, Normalization, launch_on_zeros
+from tunery_kernels.miopen.operations import Convolution, Normalization, launch_on_zeros
 from tunery_kernels.miopen.process import Process
 from tunery_kernels.miopen.reproducing import driver_reproducer
+from tunery_kernels.miopen.survey import Survey
 
 # These variables tell a child process its role, and which library the options chose.
 _ROLE = "TUNERY_MIOPEN_ROLE"
 _LIBRARY = "TUNERY_MIOPEN_LIBRARY"
-# miopenConvAlgorithm_t
-_ALGORITHMS = {0: "GEMM", 1: "Direct", 2: "FFT", 3: "Winograd", 5: "ImplicitGEMM"}
-
-
-class _DatabaseNames(NamedTuple):
-    """How this MIOpen names its user databases on this device."""
-
-    device: str
-    """What the names begin with, such as `gfx90a68`."""
-    target: MiopenTarget
 
 
 class _LaunchedNorm(NamedTuple):
@@ -143,6 +130,10 @@ class MiopenProvider(Provider):
             runtime_name="stand-in" if device.synthetic else self.runtime.driver.version.replace(" ", "-"),
         )
 
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._process, self.runtime)
+
     @property
     def _library(self) -> Library:
         return self._process.library
@@ -167,59 +158,15 @@ class MiopenProvider(Provider):
     def _open(self, problem: Problem, conv: Conv) -> Convolution:
         return Convolution(self._library, self.runtime.driver, problem, conv)
 
-    def _open_sample(self, variant: str = "") -> Convolution:
-        """A small convolution with which to ask MIOpen about itself. It is never run."""
-        problem = convolution(n=1, c=8, k=8, image=(8, 8), filter=1)
-        node = problem.nodes[0]
-        conv = Conv.at(node, problem.operands(node))
-        return self._open(problem, conv._replace(variant=variant))
-
-    def _log_of_lookup(self, variant: str = "") -> Log:
-        """No call tells which keys and files MIOpen uses for this device and build. But it logs them in a lookup."""
-        with captured_log() as log, suppress(CandidateError), self._open_sample(variant) as sample:
-            sample.listed_solvers()
-        return log
-
-    @cached_property
-    def _first_lookup(self) -> Log:
-        return self._log_of_lookup()
-
-    @cached_property
-    def _tf32_lookup(self) -> Log:
-        return self._log_of_lookup(TF32)
-
     def has_tf32_keys(self) -> bool:
-        return TF32 in self._tf32_lookup.text
-
-    @property
-    def _takes_nearest(self) -> bool:
-        """Whether MIOpen reads the databases of the nearest CU count when the device's own are missing.
-
-        No version number tells, since that came in the middle of 3.5.2. So we see whether it read the decoy.
-        """
-        return f'in file "{self._process.decoy}"' in self._first_lookup.text
-
-    @cached_property
-    def _db_names(self) -> _DatabaseNames:
-        match = re.search(r"(gfx\w+)\.HIP\.([\w.+-]*?)\.ufdb\.txt", self._first_lookup.text)
-        if not match:
-            raise Unavailable("this MIOpen was built without user databases")
-        device, version = match.groups()
-        return _DatabaseNames(device, MiopenTarget(user=True, user_version=version))
-
-    def _user_find_db(self) -> Path:
-        names = self._db_names
-        return self._process.user_folder / names.target.find_db(names.device)
+        return self._survey.has_tf32_keys
 
     def _user_perf_db(self, problem: Problem) -> Path:
-        names = self._db_names
-        if _supported_norm(problem) is not None:
-            return self._process.user_folder / names.target.batchnorm_db(names.device)
-        return self._process.user_folder / names.target.perf_db(names.device)
+        return self._survey.user_perf_db(is_norm=_supported_norm(problem) is not None)
 
     def build(self) -> Mapping[str, str]:
         library = self._library
-        names = self._db_names
+        names = self._survey.db_names
         hip_path = installation.loaded_path("libamdhip64.so")
         facts = {
             "miopen": ".".join(map(str, library.version)),
@@ -234,41 +181,17 @@ class MiopenProvider(Provider):
         if plugin := installation.ck_plugin(library.path, self.runtime.device.arch):
             facts["ck_plugin_path"] = str(plugin)
             facts["ck_plugin_sha256"] = sha256(plugin)
-        if self._takes_nearest:
+        if self._survey.takes_nearest:
             facts[TAKES_NEAREST] = "yes"
         return facts
 
     def installed_files(self) -> Sequence[Path]:
-        device = Base(self._db_names.device, self.runtime.device.arch, self.runtime.device.compute_units)
-        names = files_read(self._process.installed_names(), device, takes_nearest=self._takes_nearest)
+        device = Base(self._survey.db_names.device, self.runtime.device.arch, self.runtime.device.compute_units)
+        names = files_read(self._process.installed_names(), device, takes_nearest=self._survey.takes_nearest)
         return [self._process.system_folder / name for name in names]
 
-    @cached_property
-    def _conv_solvers(self) -> dict[int, Solver]:
-        """By id. Every id is tried, so this finds whatever the build has, even solvers that are newer than Tunery."""
-        solvers = {}
-        with self._open_sample() as sample:
-            for solver_id in range(1, MAX_SOLVERS):
-                solver = self._conv_solver(sample, solver_id)
-                if solver is not None:
-                    solvers[solver_id] = solver
-        return solvers
-
-    def _conv_solver(self, sample: Convolution, solver_id: int) -> Solver | None:
-        """The convolution solver with this id, if there is one. MIOpen logs its name when asked for its workspace."""
-        algorithm = "Direct"
-        with captured_log() as log, suppress(CandidateError):
-            # This fails for ids of other kinds of solver, on which the next call would crash.
-            algorithm_number = self._library.get(c_int, "GetSolverIdConvAlgorithm", c_uint64(solver_id))
-            algorithm = _ALGORITHMS.get(algorithm_number, algorithm)
-            sample.workspace_bytes(solver_id)
-        name = log.find(r"\] solver_id = (\S+)")
-        if name is None:
-            return None
-        return Solver(name, solver_id, algorithm, MIOPEN_ENGINE, dynamic=None, tunable=None)
-
     def all_solvers(self) -> Sequence[Solver]:
-        return list(self._conv_solvers.values())
+        return list(self._survey.conv_solvers.values())
 
     def _untunable_mark(self, solver: str) -> Path:
         """A search leaves this file if the solver has no parameters, so that later problems start no search for it."""
@@ -296,9 +219,9 @@ class MiopenProvider(Provider):
     def _applicable_convs(self, problem: Problem, conv: Conv) -> list[Solver]:
         """No call lists them all. But given a find-db record of every solver, MIOpen returns those that apply."""
         key = conv_find_key(conv)
-        find_db = self._user_find_db()
+        find_db = self._survey.user_find_db
         entries = []
-        for solver in self._conv_solvers.values():
+        for solver in self._survey.conv_solvers.values():
             if solver.algorithm == "FFT" and conv.op == WGRAD:  # MIOpen has no such algorithm for that direction
                 continue
             made_up_time_ms = float(solver.id)
@@ -309,7 +232,7 @@ class MiopenProvider(Provider):
         logged_key = log.find(r"Looking for key (\S+)")
         if logged_key is not None and logged_key != key:
             raise CandidateError(Status.ERROR, f"this MIOpen files the problem under {logged_key}, and not {key}")
-        return [self._conv_solvers[solver_id] for solver_id in solver_ids]
+        return [self._survey.conv_solvers[solver_id] for solver_id in solver_ids]
 
     def applicable(self, problem: Problem) -> list[Solver]:
         solvers = []
@@ -339,7 +262,7 @@ class MiopenProvider(Provider):
             solver_id = operation.find(tune=False)
         if solver_id is None:
             return None
-        solver = self._conv_solvers[solver_id]
+        solver = self._survey.conv_solvers[solver_id]
         # Building the solver on a new handle makes MIOpen log the parameters that it loads.
         with self._open(problem, conv) as operation, captured_log() as log:
             operation.compile(solver_id)
@@ -420,7 +343,7 @@ class MiopenProvider(Provider):
             if conv := self._supported_conv(problem):
                 self._build_in_other_ways(problem, conv, candidate, kernel.workspace_bytes)
         keys = used_kernels(log)
-        codes = read_apart(self._process.kernel_databases(self._db_names.device), keys)
+        codes = read_apart(self._process.kernel_databases(self._survey.db_names.device), keys)
         return [CompiledKernel(*key, codes[key]) for key in keys]
 
     def _build_in_other_ways(self, problem: Problem, conv: Conv, candidate: Candidate, workspace_bytes: int) -> None:
@@ -434,7 +357,7 @@ class MiopenProvider(Provider):
         # Find, with a record in which the candidate is the winner.
         made_up_time_ms = 1.0
         entry = FindEntry(solver.name, made_up_time_ms, workspace_bytes, solver.algorithm)
-        write_user_db(self._user_find_db(), [find_line(conv_find_key(conv), conv.op, [entry])])
+        write_user_db(self._survey.user_find_db, [find_line(conv_find_key(conv), conv.op, [entry])])
         with self._open(problem, conv) as operation:
             operation.find(tune=False)
 
