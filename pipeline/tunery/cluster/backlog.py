@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from tunery.cluster.tickets import Task
-from tunery.cluster.workers import Target, Worker
+from tunery.cluster.workers import Worker
 from tunery.measure.jobs import Job
 from tunery.providers import LOOK_AHEAD
+from tunery.providers.info import Target
 
 # A budget is shared among this many waiting jobs at most. It reaches only the head of a long queue, and adding up all
 # the weights for every job would take too long.

@@ -14,11 +14,11 @@ from tunery.cluster.ledger import Ledger
 from tunery.cluster.outcomes import Finished, Outcome
 from tunery.cluster.stealing import RunningTask, WorkStealer
 from tunery.cluster.tickets import Task, Ticket
-from tunery.cluster.workers import Pool, Target, Worker
+from tunery.cluster.workers import Pool, Worker
 from tunery.errors import MachineFault, log
 from tunery.measure.jobs import Job, Postponed, RaceResult
 from tunery.measure.supervisor import Supervisor
-from tunery.providers.info import ProviderInfo
+from tunery.providers.info import ProviderInfo, Target
 from tunery.runtime import Probe
 from tunery.support.clock import Clock
 

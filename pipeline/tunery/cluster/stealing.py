@@ -7,9 +7,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from tunery.cluster.tickets import Task, Ticket
-from tunery.cluster.workers import Target, Worker
+from tunery.cluster.workers import Worker
 from tunery.measure.jobs import Job
 from tunery.measure.work_stealing import SPLIT_AFTER_S
+from tunery.providers.info import Target
 
 _ASK_EVERY_S = 0.5
 

@@ -14,10 +14,7 @@ from tunery.measure.supervisor import Supervisor, Tiers
 from tunery.options.measuring import MeasureSettings
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, CandidateError, provider_class, provider_names
-from tunery.providers.info import ProviderInfo
-
-Target = tuple[str, str, str, str]
-"""GPU model, provider, build and timing method. Workers that share a target can do each other's jobs for it."""
+from tunery.providers.info import ProviderInfo, Target
 
 
 @dataclass(frozen=True)

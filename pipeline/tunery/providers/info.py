@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from tunery.providers.candidates import Solver
 from tunery.providers.interface import Provider
@@ -24,6 +25,20 @@ def _is_location(name: str, value: object) -> bool:
 def build_facts(facts: Mapping[str, str]) -> dict[str, str]:
     """The facts that make the build id. Where a library lies does not change what it does."""
     return {name: value for name, value in facts.items() if not _is_location(name, value)}
+
+
+class Target(NamedTuple):
+    """What results must share to be ranked together. Workers that share a target can do each other's jobs for it."""
+
+    device: str
+    provider: str
+    build: str
+    method: str
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        """For a query with `$device`, `$provider`, `$build` and `$method`."""
+        return self._asdict()
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,5 @@ class ProviderInfo:
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @property
-    def target(self) -> tuple[str, str, str, str]:
-        """Device, provider, build and method. Workers with equal targets can do each other's jobs."""
-        return self.device.name, self.provider, self.build, self.method
+    def target(self) -> Target:
+        return Target(self.device.name, self.provider, self.build, self.method)

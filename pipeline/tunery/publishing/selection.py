@@ -189,7 +189,7 @@ class _Selector:
             ranked=ranked,
         )
 
-    def _races(self, query: str, parameters: Mapping[str, str] | None = None) -> list[Race]:
+    def _races(self, query: str, parameters: Mapping[str, object] | None = None) -> list[Race]:
         by_problem = defaultdict(list)
         for row in records(self._db, _with_graphs_and_calls(query), parameters):
             by_problem[row["problem_id"], row["find_key"]].append(row)
@@ -215,7 +215,7 @@ class _Selector:
     def select(self, table: str) -> Selection:
         """Makes a temporary table of that name, for the imported rankings that no measured race replaces."""
         build = self._build
-        target = {"provider": build.provider, "device": build.device, "build": build.build, "method": build.method}
+        target = build.target.parameters
         races = self._races(MEASURED_ROWS, target)
         self._db.execute(
             f"""CREATE TEMP TABLE {table} AS FROM ({IMPORTED_ROWS})

@@ -165,8 +165,7 @@ def _assign_folds(kinds: Sequence[dict[str, Array]]) -> None:
 
 def read_examples(db: duckdb.DuckDBPyConnection, build: ChosenBuild) -> list[Examples]:
     """In the order of their kinds. Nothing in them depends on the order of the store's files."""
-    target = {"device": build.device, "provider": build.provider, "build": build.build, "method": build.method}
-    db.execute(_ROWS, target | {"devices": build.import_names})
+    db.execute(_ROWS, build.target.parameters | {"devices": build.import_names})
     by_kind = dict(sorted(_gather(db).items()))
     solvers = list(map(SolverName._make, db.execute(_SOLVERS).fetchall()))
     params = [text for (text,) in db.execute(_PARAMS).fetchall()]

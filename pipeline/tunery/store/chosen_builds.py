@@ -3,12 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 
 from tunery.consumers.registry import DEFAULT_CONSUMERS
 from tunery.errors import InputError
+from tunery.providers.info import ProviderInfo, Target
 from tunery.store.schema import MEASURED
 from tunery.store.store import records
 
@@ -35,10 +36,24 @@ class ChosenBuild:
     """The digests of the workers' installed files, by name."""
     consumers: Sequence[str]
 
+    @classmethod
+    def of(cls, info: ProviderInfo) -> Self:
+        """A worker's own build, for reading its races. It has no files and no consumers."""
+        return cls(
+            device=info.device.name,
+            provider=info.provider,
+            db_name=info.device.db_name,
+            synthetic=info.device.synthetic,
+            build=info.build,
+            method=info.method,
+            facts=info.facts,
+            files={},
+            consumers=(),
+        )
+
     @property
-    def target(self) -> tuple[str, str, str, str]:
-        """As `ProviderInfo.target`."""
-        return self.device, self.provider, self.build, self.method
+    def target(self) -> Target:
+        return Target(self.device, self.provider, self.build, self.method)
 
     @property
     def import_names(self) -> list[str]:

@@ -124,7 +124,7 @@ def _cover_one(
     store: Store, workload: Workload, adviser: Adviser, witness: _Witness | None
 ) -> tuple[Covered, list[dict[str, Any]]]:
     build = adviser.build
-    target = {"device": build.device, "provider": build.provider, "build": build.build, "method": build.method}
+    target = build.target.parameters
     with reading(store.path) as db:
         held = {key for (key,) in db.execute(_HELD, target | {"devices": build.import_names}).fetchall()}
     covered = Covered(build.device, build.provider, confirmed=witness is not None)

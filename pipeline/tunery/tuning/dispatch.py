@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from tunery.cluster.outcomes import Finished, Outcome
 from tunery.cluster.scheduler import Scheduler
-from tunery.cluster.workers import Pool, Target, Worker
+from tunery.cluster.workers import Pool, Worker
 from tunery.comparing.differences import Difference
 from tunery.comparing.gate import retiming_job
 from tunery.errors import log
@@ -21,7 +21,7 @@ from tunery.measure.jobs import Job, JobKey, RaceResult
 from tunery.options.tuning import TuneOptions
 from tunery.problems.costs import cost_of
 from tunery.providers import Status
-from tunery.providers.info import ProviderInfo
+from tunery.providers.info import ProviderInfo, Target
 from tunery.store import rows
 from tunery.store.attachments import with_attachments
 from tunery.store.runs import Run
@@ -129,10 +129,14 @@ class Dispatcher:
             self._run_passes(entries)
         self._collect_kernels()
 
+    def _overtime_deadline(self) -> float:
+        """For a step that begins now, and that a spent budget must not prevent."""
+        return time.monotonic() + max(_MIN_RETIMING_S, _RETIMING_SHARE * self._budget_s)
+
     def _collect_kernels(self) -> None:
-        """It comes last, so that it disturbs no race. Beyond a budget it gets as long as re-timing does."""
+        """It comes last, so that it disturbs no race."""
         workers = [activity.worker for activity in self._scheduler.activities() if activity.state == "idle"]
-        deadline = max(self._deadline, time.monotonic() + max(_MIN_RETIMING_S, _RETIMING_SHARE * self._budget_s))
+        deadline = max(self._deadline, self._overtime_deadline())
         for work in self._summary.work:
             collect_compiled_kernels(
                 work.profile, workers, self._store, self._run, options=self._options, deadline=deadline, stop=self._stop
@@ -278,7 +282,7 @@ class Dispatcher:
     def _begin_retiming(self) -> None:
         if self._stage is not _Stage.RETIMING:
             self._stage = _Stage.RETIMING
-            self._retiming_deadline = time.monotonic() + max(_MIN_RETIMING_S, _RETIMING_SHARE * self._budget_s)
+            self._retiming_deadline = self._overtime_deadline()
         self._scheduler.start_afresh(deadline=self._retiming_deadline)
 
     def _queue_retiming(self, suspects: Sequence[Difference]) -> dict[Difference, tuple[Target, JobKey]]:

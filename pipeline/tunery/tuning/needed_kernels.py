@@ -72,27 +72,12 @@ def needed_results(races: Sequence[Race]) -> Iterator[tuple[Race, list[Result]]]
                 yield race, list(_may_come_first(race, unsettled))
 
 
-def _build_of(info: ProviderInfo) -> ChosenBuild:
-    return ChosenBuild(
-        device=info.device.name,
-        provider=info.provider,
-        db_name=info.device.db_name,
-        synthetic=info.device.synthetic,
-        build=info.build,
-        method=info.method,
-        facts=info.facts,
-        files={},
-        consumers=(),
-    )
-
-
 def open_orders(store: Store, info: ProviderInfo, options: PublishOptions) -> list[Order]:
     """For all the store's problems of a target, the latest raced first."""
-    target = {"device": info.device.name, "provider": info.provider, "build": info.build, "method": info.method}
     options = replace(options, max_workspace_bytes=None, predicted=False)
     orders = []
-    with reading(store.path) as db, selected(db, _build_of(info), options) as selection:
-        hosts = dict(db.execute(_WINNERS_HOSTS, target).fetchall())
+    with reading(store.path) as db, selected(db, ChosenBuild.of(info), options) as selection:
+        hosts = dict(db.execute(_WINNERS_HOSTS, info.target.parameters).fetchall())
         stored = StoredKernels(store, db, info.device.name, info.provider, info.build)
         latest_first = sorted(selection.races, key=lambda race: race.finished_at, reverse=True)
         for race, results in needed_results(latest_first):

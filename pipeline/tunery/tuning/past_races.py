@@ -85,8 +85,7 @@ class StoredRaces:
     def __init__(self, store: Store, info: ProviderInfo, problem_ids: Collection[str], *, with_timeouts: bool) -> None:
         self._row_of: dict[str, int] = {}
         if problem_ids:
-            target = dict(zip(("device", "provider", "build", "method"), info.target, strict=True))
-            parameters = target | {"problems": list(problem_ids), "with_timeouts": with_timeouts}
+            parameters = info.target.parameters | {"problems": list(problem_ids), "with_timeouts": with_timeouts}
             with reading(store.path) as db:
                 table: pa.Table = db.sql(_STORED, params=parameters).to_arrow_table()
             self._table = table

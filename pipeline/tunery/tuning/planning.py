@@ -95,15 +95,7 @@ def finished_problems(
     exhaustive: bool = False,
 ) -> set[Identity]:
     """The problems that need no race, because the store has one of this build that did all that is asked."""
-    parameters = {
-        "device": info.device.name,
-        "provider": info.provider,
-        "build": info.build,
-        "method": info.method,
-        "now": clock.now(),
-        "keep_noisy": keep_noisy,
-        "exhaustive": exhaustive,
-    }
+    parameters = info.target.parameters | {"now": clock.now(), "keep_noisy": keep_noisy, "exhaustive": exhaustive}
     with reading(store.path) as db:
         races = db.execute(_LATEST_RACES, parameters).fetchall()
     wanted = _Scope.of(scope)

@@ -275,6 +275,9 @@ class Tuning:
                 entries.append(entry)
         return entries
 
+    def _scope(self, info: ProviderInfo) -> str:
+        return self.options.measure.scope_for(searches=info.searches, variant=info.variant)
+
     def _plan_jobs(self, info: ProviderInfo) -> list[Job]:
         return self._jobs_for(self._entries_for(info), info)
 
@@ -284,11 +287,10 @@ class Tuning:
         store = Store(options.store) if Path(options.store, CATALOG).exists() else None
         finished = set()
         if store is not None and not options.remeasure:
-            scope = options.measure.scope_for(searches=info.searches, variant=info.variant)
             finished = finished_problems(
                 store,
                 info,
-                scope,
+                self._scope(info),
                 options.retry_failed,
                 options.max_age_s,
                 options.keep_noisy,

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tunery.cluster.workers import Target
 from tunery.consumers.registry import consumer_named, perf_key
 from tunery.measure.jobs import QUICK, SLOW, Job
 from tunery.problems.problem import Problem
 from tunery.providers import Candidate, ProviderInfo
+from tunery.providers.info import Target
 from tunery.store.problem_texts import stored_problem
 from tunery.store.store import Store, reading
 
@@ -131,7 +131,7 @@ def shared_choices(
 ) -> dict[str, list[Candidate]]:
     """By a problem's id, the checked candidate that was the best for all problems of its key on that build."""
     choices: dict[str, list[Candidate]] = defaultdict(list)
-    target = info.device.name, info.provider, build, info.method
+    target = info.target._replace(build=build)
     for group in _with_races(store, _all_groups(store, problems, info), target):
         raced = [member for member in group if member.times_ms]
         if len(raced) > 1:

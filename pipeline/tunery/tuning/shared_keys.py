@@ -49,14 +49,7 @@ class _Sharer(NamedTuple):
 
 def _groups(store: Store, keys: list[str], info: ProviderInfo, scope: str) -> list[list[_Sharer]]:
     """For each perf key, every problem of the store that has it."""
-    parameters = {
-        "device": info.device.name,
-        "provider": info.provider,
-        "build": info.build,
-        "method": info.method,
-        "keys": keys,
-        "scope": scope,
-    }
+    parameters = info.target.parameters | {"keys": keys, "scope": scope}
     with reading(store.path) as db:
         problem_rows = records(db, _SHARERS, [keys])
         result_rows = db.execute(_LATEST_CANDIDATES, parameters).fetchall()

@@ -216,7 +216,7 @@ def compare_builds(
     store: Store, info: ProviderInfo, stale: Collection[Stale], scope: str, threshold: float
 ) -> list[Upgraded]:
     """As the store has them now, in the order of `stale`. `scope` is that of this run's searches."""
-    target = dict(zip(("device", "provider", "build", "method"), info.target, strict=True))
+    target = info.target.parameters
     with reading(store.path) as db:
         winners = {
             (row["problem_id"], row["find_key"]): row for row in records(db, _NEW_WINNERS, target | {"scope": scope})

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
-from tunery.cluster.workers import Target, Wanted
+from tunery.cluster.workers import Wanted
 from tunery.errors import InputError, Refused, log
 from tunery.inputs.reading import Input
 from tunery.inputs.workload import Entry, Workload
 from tunery.measure.jobs import Job
 from tunery.options.tuning import TuneKeywords, TuneOptions
 from tunery.providers import ProviderInfo, provider_names
+from tunery.providers.info import Target
 from tunery.publishing.publisher import publish_with
 from tunery.release.layout import BUILDS
 from tunery.store.chosen_builds import choose_builds
@@ -60,6 +61,7 @@ class Upgrading(Tuning):
             raise InputError("an upgrade chooses its own races, so it takes none of remeasure, quick and solvers")
         self._store = Store(options.store)
         self._from_builds = from_builds
+        self._earlier: dict[Target, list[str]] = {}
         self._stale: dict[Target, list[Stale]] = {}
         self._fleet_releases: list[Path] = []
         with reading(self._store.path) as db:
@@ -84,10 +86,14 @@ class Upgrading(Tuning):
                 continue  # reading the old races names it
         return [workload]
 
+    def _builds_before(self, info: ProviderInfo) -> list[str]:
+        if info.target not in self._earlier:
+            self._earlier[info.target] = earlier_builds(self._store, info, self._from_builds)
+        return self._earlier[info.target]
+
     def _stale_of(self, info: ProviderInfo) -> list[Stale]:
         if info.target not in self._stale:
-            builds = earlier_builds(self._store, info, self._from_builds)
-            self._stale[info.target] = stale_problems(self._store, info, builds)
+            self._stale[info.target] = stale_problems(self._store, info, self._builds_before(info))
         return self._stale[info.target]
 
     def _entries_for(self, info: ProviderInfo) -> list[Entry]:
@@ -97,12 +103,9 @@ class Upgrading(Tuning):
         threshold = self.options.publish.thresholds.sampled
         return compare_builds(self._store, info, self._stale_of(info), self._scope(info), threshold)
 
-    def _scope(self, info: ProviderInfo) -> str:
-        return self.options.measure.scope_for(searches=info.searches, variant=info.variant)
-
     def _plan_jobs(self, info: ProviderInfo) -> list[Job]:
         """The first round. What was worth the most goes first, in case the budget is short."""
-        builds = earlier_builds(self._store, info, self._from_builds)
+        builds = self._builds_before(info)
         if not builds:
             return []
         carried_scope = f"{CARRIED}{builds[0]} {self._scope(info)}"
@@ -167,7 +170,7 @@ class Upgrading(Tuning):
         upgraded = [work.profile for work in self.summary.work if self._stale_of(work.profile)]
         new_builds = {info.build for info in upgraded}
         with self._timed_stage("publish"):
-            self._publish_for({earlier_builds(self._store, info, self._from_builds)[0] for info in upgraded})
+            self._publish_for({self._builds_before(info)[0] for info in upgraded})
             self._publish_for(new_builds)
         # A worker of an old build may have been the last to be seen.
         self.options = replace(self.options, publish=replace(self.options.publish, builds=sorted(new_builds)))
