@@ -12,6 +12,7 @@ from helpers import conv, outcome, query, record, scripted
 from tunery.measure.hopeless import Family
 from tunery.measure.jobs import RaceResult
 from tunery.measure.shortlist import shortlist
+from tunery.providers.info import Target
 from tunery.store.store import Store
 from tunery.tuning.past_races import StoredRaces, findings_of
 
@@ -137,7 +138,8 @@ def test_the_store_remembers_for_the_same_build_and_a_family_is_tried_again_now_
 def test_one_disturbed_sample_of_a_loser_is_no_precedent():
     problem = conv()
     record({problem: {"A": [1.0], "B": [300.0, 4.0]}})
-    info = SimpleNamespace(target=query("SELECT DISTINCT device, provider, build, method FROM results")[0])
+    (target,) = query("SELECT DISTINCT device, provider, build, method FROM results")
+    info = SimpleNamespace(target=Target(*target))
     stored = StoredRaces(Store(), info, [problem.id], with_timeouts=False).get(problem.id)
     assert stored.fastest[Family("B")].slowdown == 4
 
