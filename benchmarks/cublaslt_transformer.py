@@ -143,7 +143,7 @@ def print_gains(folder):
     provider = opened_provider(folder)
     release = tunery.open_release(folder / "out")
     gains = {"torch.mm": [], "torch._scaled_mm": []}
-    for problem in tunery.read_problems(folder / "capture.jsonl").problems:
+    for problem in tunery.read_problems(folder / "problems.txt").problems:
         plan = release.select(problem)
         gain = gain_over_pytorch(provider, problem, plan[0]) if plan else None
         if gain is not None:
@@ -156,14 +156,15 @@ def print_gains(folder):
 
 
 def tuning_seconds(problems, folder):
+    listed = folder / "problems.txt"
+    listed.write_text("".join(f"{problem_to_text(problem)}\n" for problem in problems))
     places = ["--store", folder / "store", "--out", folder / "out"]
-    return cold_seconds("-m", "tunery_flows", "tune", problems, "--provider", "cublaslt", "--no-prefect", *places)
+    return cold_seconds("-m", "tunery_flows", "tune", listed, "--provider", "cublaslt", "--no-prefect", *places)
 
 
 def compare_with_plain_loop(problems, folder):
     folder.mkdir()
-    (folder / "problems.txt").write_text("".join(f"{problem_to_text(problem)}\n" for problem in problems))
-    ours = tuning_seconds(folder / "problems.txt", folder)
+    ours = tuning_seconds(problems, folder)
     plain = cold_seconds(__file__, folder, "--plain")
     print(f"{len(problems)} problems: Tunery {ours:.1f} s, plain loop {plain:.1f} s: {plain / ours:.2f}x")
 
@@ -181,10 +182,10 @@ def main():
     folder.mkdir(parents=True, exist_ok=True)
     capture = folder / "capture.jsonl"
     tunery.capture([sys.executable, Path(__file__).with_name("transformer_step.py")], out=capture)
-    problems = tunery.read_problems(capture).problems
-    print(f"{len(problems)} problems: Tunery {tuning_seconds(capture, folder):.1f} s")
+    products = [problem for problem in tunery.read_problems(capture).problems if stated_gemm(problem)]
+    print(f"{len(products)} problems: Tunery {tuning_seconds(products, folder):.1f} s")
     print_gains(folder)
-    compare_with_plain_loop(problems[:: arguments.every], folder / "sample")
+    compare_with_plain_loop(products[:: arguments.every], folder / "sample")
 
 
 if __name__ == "__main__":
