@@ -14,6 +14,7 @@ import pytest
 
 from helpers import TUNERY, conv, journal, marked_processes, query, scripted, wait_for, write_problems
 from tunery.cluster.ray_session import without_first_gpu
+from tunery.measure.children import Children
 from tunery.options.measuring import MeasureSettings
 from tunery.options.tuning import TuneOptions
 from tunery.tuning.run import Tuning
@@ -53,6 +54,23 @@ def test_later_problems_go_ahead_of_one_that_must_compile_after_all(monkeypatch)
     scripted(conv(n=1, image=(4, 4), k=40), conv(n=1, image=(3, 4), k=41), options=options)
     naive = "SELECT k, skip_reason FROM results JOIN problems USING (problem_id) WHERE solver = 'Naive'"
     assert query(f"{naive} ORDER BY finished_at") == [(41, "slow"), (41, "slow_before"), (40, "slow")]
+
+
+def test_no_reference_is_begun_for_a_problem_to_which_no_solver_applies(monkeypatch):
+    begun = []
+    write_data_ahead = Children.write_data_ahead
+
+    def noting(children, problem, *arguments):
+        begun.append(problem.id)
+        return write_data_ahead(children, problem, *arguments)
+
+    monkeypatch.setattr(Children, "write_data_ahead", noting)
+    scripted(conv(k=4), conv(k=5), options={"solvers": "Fast", "applies_from_k": json.dumps({"Fast": 5})})
+    assert begun == [conv(k=5).id]
+    assert query("SELECT k, status FROM results JOIN problems USING (problem_id) ORDER BY k") == [
+        (4, "skipped"),
+        (5, "ok"),
+    ]
 
 
 def test_with_a_head_start_a_gpu_measures_before_the_stages_are_called():

@@ -37,18 +37,19 @@ class BackgroundData:
         self._first: Future[Any] | None = _done(None) if is_brought else None
         self._sets: Future[list[InputSet]] | None = _done([]) if is_brought else None
 
-    def first(self) -> Future[ProblemData | None]:
-        """None if the device makes the data.
+    def require_measurable(self) -> None:
+        """Raises CandidateError for a problem that must be skipped. It starts no work."""
+        if self.is_brought:
+            return
+        if reason := why_unmeasurable(self._problem):
+            raise CandidateError(Status.SKIPPED, f"cannot be measured: {reason}")
+        if self._verify and (reason := why_uncheckable(self._problem)):
+            raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
 
-        The first call starts the work. Raises CandidateError for a problem that must be skipped.
-        """
+    def first(self) -> Future[ProblemData | None]:
+        """None if the device makes the data. The first call starts the work, so the problem must be measurable."""
         if self._first is None:
-            if reason := why_unmeasurable(self._problem):
-                raise CandidateError(Status.SKIPPED, f"cannot be measured: {reason}")
-            reason = why_uncheckable(self._problem)
-            if self._verify and reason:
-                raise CandidateError(Status.SKIPPED, f"cannot be checked: {reason}")
-            if reason is None and self._device_can():
+            if why_uncheckable(self._problem) is None and self._device_can():
                 self._first = _done(None)
                 self._sets = _done([])
             else:

@@ -96,12 +96,14 @@ class JobRunner:
         if self._entrants is not None:
             return
         with suppress(CandidateError):  # `run` meets it again, and records it
+            self._data.require_measurable()
+            # A search needs the device, and a follower's candidates depend on databases that are not yet written.
+            can_list = not (self._info.searches or self._info.follows)
+            if can_list and not self._list_and_start_compiling():
+                return  # a reference would take the cores from other problems for nothing
             self._data.first()
             if self._settings.verify:
                 self._data.sets()
-            # A search needs the device, and a follower's candidates depend on databases that are not yet written.
-            if not (self._info.searches or self._info.follows):
-                self._list_and_start_compiling()
 
     @property
     def has_device_work(self) -> bool:
@@ -234,12 +236,13 @@ class JobRunner:
         return entrant.candidate == self._lister.default
 
     def _measure(self) -> list[Timed]:
-        data = self._data.first()
+        self._data.require_measurable()
         entrants = self._entrants if self._admission else self._list_and_start_compiling()
         if not entrants:
             if self._failures.all:  # they say why there are none
                 return []
             raise CandidateError(Status.SKIPPED, f"no solver of {self._job.provider} applies")
+        data = self._data.first()
         self._children.keep_only(entrant.variables for entrant in entrants)
         self._postpone_if_compiling(entrants)
         self._postpone_unless_done("reference", data, [data])
