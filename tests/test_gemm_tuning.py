@@ -268,6 +268,12 @@ def test_they_run_unasked_only_where_there_is_a_matrix_product():
     assert {"hipblaslt", "cublaslt"} <= set(Wanted.of((), [conv(), PLAIN]).gpu[0])
 
 
+def test_miopen_stays_out_of_a_run_of_matrix_products():
+    assert "miopen" not in Wanted.of((), [PLAIN]).gpu[0]
+    for problem in (conv(), tunery.parse_problem("bnorm -n 2 -c 8 -H 4 -W 4 -m 1 --forw 2 -b 0")):
+        assert "miopen" in Wanted.of((), [PLAIN, problem]).gpu[0]
+
+
 def test_a_problem_of_another_kind_is_left_to_another_provider_or_else_gets_a_row(tune):
     summary = tune(conv(), PLAIN, provider=["cublaslt", "cpu"])
     counts = {work.profile.provider: (len(work.jobs), work.already_done, work.left_to_others) for work in summary.work}

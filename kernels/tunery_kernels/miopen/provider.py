@@ -18,7 +18,8 @@ from tunery.formats.miopen.names import Base, rocm_of
 from tunery.formats.miopen.records import FindEntry, find_line, perf_lines, read_perf_db, write_user_db
 from tunery.formats.miopen.system_folder import TAKES_NEAREST, files_read
 from tunery.problems.batchnorm import INFERENCE_INVERSE, BatchNorm
-from tunery.problems.conv import TF32, WGRAD, Conv
+from tunery.problems.batchnorm import OPS as NORM_OPS
+from tunery.problems.conv import ROLES, TF32, WGRAD, Conv
 from tunery.problems.problem import Problem
 from tunery.providers import (
     Candidate,
@@ -87,6 +88,10 @@ class MiopenProvider(Provider):
     searches = True
     consumers = ("hipdnn", "miopen")
     log_variables = MappingProxyType({"MIOPEN_LOG_LEVEL": "6"})
+
+    @classmethod
+    def is_for(cls, problem: Problem) -> bool:
+        return len(problem.nodes) == 1 and problem.nodes[0].op in (*ROLES, *NORM_OPS)
 
     @classmethod
     def reproducer(cls, problem: Problem, candidate: Candidate, facts: Mapping[str, str]) -> Reproducer | None:
