@@ -84,6 +84,15 @@ def test_the_main_job_stays_on_loopback_calls_nobody_and_leaves_nothing(tmp_path
     assert {"plan", "measure"} <= task_names
 
 
+@pytest.mark.parametrize(("name", "cause"), [("gone.pem", "No such file"), ("p.txt", "no certificate")])
+def test_unusable_certificates_are_named_before_any_work(monkeypatch, name, cause):
+    monkeypatch.setenv("SSL_CERT_FILE", name)
+    refused = cli_here("tune", write_problems("p.txt", 1), "--provider", "scripted", "--no-ray", expect=2)
+    assert f"SSL_CERT_FILE names {name}" in refused.stderr
+    assert cause in refused.stderr
+    assert not Path("tunery-store").exists()
+
+
 def press_ctrl_c(process):
     os.killpg(process.pid, signal.SIGINT)
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -136,6 +137,19 @@ def _wait_until_healthy(server: "subprocess.Popen[bytes]", home: Path) -> None:
             time.sleep(0.1)
 
 
+def _require_named_certificates() -> None:
+    """Prefect loads them on import, also for plain HTTP. A container often inherits the variable without the file."""
+    path = os.environ.get("SSL_CERT_FILE")
+    if not path:
+        return
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError as error:
+        raise TuneryError(
+            f"Prefect cannot start, as SSL_CERT_FILE names {path} ({error.strerror}); correct or unset that variable"
+        ) from None
+
+
 def uses_embedded_server() -> bool:
     """Whether a session would start a server, because PREFECT_API_URL names none."""
     return not os.environ.get("PREFECT_API_URL")
@@ -155,6 +169,7 @@ def prefect_session(
     `log_level` is Prefect's, unless PREFECT_LOGGING_LEVEL sets it. The default keeps Prefect silent, because Tunery
     reports progress itself. `meanwhile` is entered while the server starts, and lasts as long as the session.
     """
+    _require_named_certificates()
     meanwhile = meanwhile or nullcontext()
     settings = _QUIET | without_proxy(os.environ)
     logging = {"PREFECT_LOGGING_LEVEL": os.environ.get("PREFECT_LOGGING_LEVEL", log_level)}
