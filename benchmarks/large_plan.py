@@ -58,7 +58,7 @@ def add_races(store, entries):
         "solver": np.char.add("Solver", places.astype(str)),
         "time_ms": places.astype(float),
     }
-    constants = dict(zip(("device", "provider", "build", "method"), INFO.target, strict=True))
+    constants = INFO.target.parameters
     constants |= {"run_id": "run", "source": "measured", "scope": "", "complete": True, "finished_at": clock.now()}
     constants |= {"engine": "ENGINE", "params": "", "status": "ok", "workspace_bytes": 0}
     store.append(

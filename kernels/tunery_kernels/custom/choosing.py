@@ -74,7 +74,7 @@ class Selection(NamedTuple):
 
 
 def _choices(store: Path, info: ProviderInfo, problems: Sequence[Problem], max_loss: float) -> Choices:
-    parameters: dict[str, object] = dict(zip(("device", "provider", "build", "method"), info.target, strict=True))
+    parameters = info.target.parameters
     parameters["problems"] = [problem.id for problem in problems]
     with reading(store) as db:
         rows = db.execute(_TIMES, parameters).fetchall()

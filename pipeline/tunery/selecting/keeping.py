@@ -8,6 +8,7 @@ from typing import NamedTuple
 import duckdb
 
 from tunery.errors import InputError
+from tunery.providers.info import Target
 from tunery.selecting.files import read_selector, selector_bytes
 from tunery.selecting.selector import Origin, Selector
 from tunery.store.runs import recorded_run
@@ -49,7 +50,7 @@ def kept_selectors(db: duckdb.DuckDBPyConnection) -> list[Kept]:
     return found
 
 
-def selector_for(kept: Sequence[Kept], target: tuple[str, str, str, str], import_names: Sequence[str]) -> Kept | None:
+def selector_for(kept: Sequence[Kept], target: Target, import_names: Sequence[str]) -> Kept | None:
     """That of a device, provider, build and timing method; or else one of the imported results that serve it."""
     own = [
         one for one in kept if (one.origin.device, one.origin.provider, one.origin.build, one.origin.method) == target
