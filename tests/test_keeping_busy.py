@@ -131,6 +131,7 @@ def test_the_first_gpu_works_while_prefect_and_ray_start_and_the_others_join_it(
     try:
         wait_for(lambda: len(masks()) == 3 or process.poll() is not None, 300)
         wait_for(flow_is_running)
+        wait_for(has_winners)  # listing the problems ahead can outlast the start of both
     finally:
         process.send_signal(signal.SIGTERM)
     assert process.wait(60) == 128 + signal.SIGTERM, process.stderr.read()
