@@ -55,7 +55,7 @@ def selector_for(kept: Sequence[Kept], target: Target, import_names: Sequence[st
     own = [
         one for one in kept if (one.origin.device, one.origin.provider, one.origin.build, one.origin.method) == target
     ]
-    imported = [one for one in kept if (one.origin.provider, one.origin.build) == (target[1], IMPORTED)]
+    imported = [one for one in kept if (one.origin.provider, one.origin.build) == (target.provider, IMPORTED)]
     return next(iter(own + [one for one in imported if one.origin.device in import_names]), None)
 
 
